@@ -1,0 +1,89 @@
+//! The counting algorithms, as pure functions of one key's state.
+//!
+//! State is opaque bytes, and empty for a key with no history. The limiter's Lua gives the same answers.
+
+mod sliding_window;
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::is_default;
+
+pub const MAX_LIMIT: u32 = 1_000_000_000;
+pub const MAX_WINDOW_MS: u64 = 366 * 86_400_000;
+/// The largest `limit` of an algorithm that lists its items: `concurrency` and `distinct`.
+pub const MAX_ITEMS: u32 = 1000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Algorithm {
+    #[default]
+    SlidingWindow,
+    SlidingCounter,
+    FixedWindow,
+    TokenBucket,
+    LeakyBucket,
+    Concurrency,
+    Distinct,
+}
+
+/// The size of a limit, and how it counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Meter {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub algorithm: Algorithm,
+    pub limit: u32,
+    /// For `concurrency`, how long a slot is held unless it is renewed.
+    pub window_ms: u64,
+    /// A token bucket's size, or how much may wait in a leaky bucket's queue.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub burst: u32,
+    /// Whether the filter may hand charges back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refundable: bool,
+}
+
+/// What one request takes from a meter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Take {
+    pub cost: u32,
+    /// The slot (`concurrency`) or the member (`distinct`).
+    pub item: u32,
+}
+
+impl Meter {
+    pub fn sliding_window(limit: u32, window_ms: u64) -> Self {
+        Self { limit, window_ms, ..Self::default() }
+    }
+
+    /// The largest cost that can ever fit.
+    pub fn capacity(&self) -> u32 {
+        self.limit
+    }
+
+    /// How long until `take` fits, if nothing else is spent; 0 when it fits now.
+    pub fn wait_ms(&self, state: &[u8], now_ms: u64, take: Take) -> u64 {
+        sliding_window::wait_ms(self, state, now_ms, take.cost)
+    }
+
+    /// Records `take`, even where it does not fit; the state stays bounded.
+    /// Returns how long the request must be held back, which is 0 but for a leaky bucket.
+    pub fn spend(&self, state: &mut Vec<u8>, now_ms: u64, take: Take) -> u64 {
+        sliding_window::spend(self, state, now_ms, take.cost);
+        0
+    }
+
+    /// Hands back what was spent at `spent_ms`. It never frees more than that.
+    pub fn refund(&self, state: &mut Vec<u8>, _now_ms: u64, spent_ms: u64, take: Take) {
+        sliding_window::refund(self, state, spent_ms, take.cost);
+    }
+
+    /// The time from which `state` is as good as empty.
+    pub fn expires_ms(&self, state: &[u8]) -> u64 {
+        sliding_window::expires_ms(self, state)
+    }
+
+    /// About how much of [`Self::capacity`] is in use. A full table keeps the keys that use most.
+    pub fn used(&self, state: &[u8], now_ms: u64) -> u64 {
+        sliding_window::used(self, state, now_ms)
+    }
+}

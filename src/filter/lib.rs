@@ -1,0 +1,1 @@
+//! The proxy-wasm glue between Envoy and the engine.

@@ -1,0 +1,3 @@
+//! CPU per request, as a ratio to bare Envoy.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The limiter on real Redis.

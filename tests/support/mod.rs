@@ -1,0 +1,6 @@
+//! Private servers on free loopback ports, and the means to talk to them.
+
+// Each test crate uses its own part of this.
+#![allow(dead_code, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+pub mod process;

@@ -1,0 +1,110 @@
+//! Child processes that end with the test, free ports, and polling.
+
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+pub const TOKEN: &str = "a-token-for-tests-0123456789abcdef";
+/// Generous, for a busy machine: a test that passes never waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let output = File::options().append(true).open(log.path()).unwrap();
+        let spawned = command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn();
+        let child = spawned.unwrap_or_else(|error| panic!("{:?}: {error}; run `make setup`", command.get_program()));
+        Self { child, log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Standard output and standard error so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    pub async fn listening(&mut self, address: SocketAddr) {
+        eventually("the server listens", async || {
+            assert!(self.exit_status().is_none(), "the server exited");
+            TcpStream::connect(address).is_ok()
+        })
+        .await;
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("--- process {}\n{}", self.id(), lines[lines.len().saturating_sub(30)..].join("\n"));
+        }
+    }
+}
+
+pub fn nilgate() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_nilgate"))
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The program that `variable` names, else the one that `make setup` installed, else the one on PATH.
+pub fn tool(name: &str, variable: &str) -> PathBuf {
+    let installed = Some(repository().join(".tools/bin").join(name)).filter(|path| path.exists());
+    std::env::var_os(variable).map(PathBuf::from).or(installed).unwrap_or_else(|| name.into())
+}
+
+/// A port below the kernel's own range, locked against every other test process until this one ends.
+pub fn free_address() -> SocketAddr {
+    static LOCKS: Mutex<Vec<File>> = Mutex::new(Vec::new());
+    let folder = std::env::temp_dir().join(format!("nilgate-ports-{}", rustix::process::getuid().as_raw()));
+    fs::create_dir_all(&folder).unwrap();
+    loop {
+        let address = SocketAddr::from(([127, 0, 0, 1], 12_000 + (getrandom::u32().unwrap() % 8000) as u16));
+        let lock = File::create(folder.join(address.port().to_string())).unwrap();
+        if lock.try_lock().is_ok() && TcpListener::bind(address).is_ok() {
+            LOCKS.lock().unwrap().push(lock);
+            return address;
+        }
+    }
+}
+
+/// Polls until `condition` holds, and returns how long that took.
+pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) -> Duration {
+    let start = Instant::now();
+    while !condition().await {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    start.elapsed()
+}
