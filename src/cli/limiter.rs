@@ -1,8 +1,66 @@
 //! `nilgate limiter`.
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
 
-pub fn main(_: Arguments) -> anyhow::Result<()> {
-    anyhow::bail!("the limiter is not built yet")
+use anyhow::Context;
+use tokio::runtime::Builder;
+
+use crate::limiter::{self, RedisSettings, Settings};
+
+#[derive(clap::Args)]
+#[command(after_help = "Filters must present the token in NILGATE_TOKEN; without it their routes are off.")]
+pub struct Arguments {
+    /// Where to serve HTTP/1.1 and HTTP/2
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8470")]
+    listen: SocketAddr,
+    /// redis:// or rediss://[USER:PASSWORD@]HOST:PORT. Repeat it for more cluster nodes or Sentinels
+    #[arg(long, value_name = "URL", required = true, value_delimiter = ' ')]
+    #[arg(env = "NILGATE_REDIS", hide_env_values = true)]
+    redis: Vec<String>,
+    /// Take the URLs to be Sentinels, and follow the primary that they know by this name
+    #[arg(long, value_name = "NAME")]
+    sentinel: Option<String>,
+    /// The Sentinels' password, where it differs from the one in the URL
+    #[arg(long, value_name = "PASSWORD", env = "NILGATE_SENTINEL_PASSWORD", hide_env_values = true)]
+    sentinel_password: Option<String>,
+    /// Trust these PEM certificates for rediss://, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    redis_ca: Option<PathBuf>,
+    /// Answer 503 while this many callouts are in progress
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..1 << 24))]
+    max_in_flight: u32,
+    /// After SIGTERM, keep serving for this long while not ready
+    #[arg(long, value_name = "MS", default_value_t = 2000)]
+    drain_ms: u64,
+    /// One thread costs least for each decision
+    #[arg(long, value_name = "N", default_value = "1")]
+    threads: NonZeroUsize,
+}
+
+pub fn main(arguments: Arguments) -> anyhow::Result<()> {
+    let _ = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).try_init();
+    let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("reading {}", path.display()));
+    let settings = Settings {
+        listen: arguments.listen,
+        token: std::env::var("NILGATE_TOKEN").ok().filter(|token| !token.is_empty()),
+        max_in_flight: arguments.max_in_flight as usize,
+        drain: Duration::from_millis(arguments.drain_ms),
+        redis: RedisSettings {
+            urls: arguments.redis,
+            sentinel: arguments.sentinel,
+            sentinel_password: arguments.sentinel_password,
+            authorities: arguments.redis_ca.map(read).transpose()?,
+        },
+    };
+    let runtime = match arguments.threads.get() {
+        1 => Builder::new_current_thread().enable_all().build()?,
+        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+    };
+    let outcome = runtime.block_on(limiter::serve(settings));
+    // A DNS look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
 }

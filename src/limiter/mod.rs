@@ -1,1 +1,101 @@
-//! The limiter service.
+//! The limiter service: answers filters' callouts from Redis. It holds no policy and no state.
+
+mod batch;
+mod http;
+mod keys;
+mod lua;
+mod metrics;
+mod store;
+mod sync;
+mod validate;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use metrics::Metrics;
+pub use store::RedisSettings;
+use store::Store;
+
+const STRONG_TOKEN_BYTES: usize = 32;
+/// How long the first callouts are held back for Redis, so that a start does not look like an outage.
+const FIRST_CONTACT: Duration = Duration::from_millis(250);
+/// How long work in progress may take once the port has closed.
+const LAST_CALLS: Duration = Duration::from_secs(5);
+
+pub struct Settings {
+    pub listen: SocketAddr,
+    /// What filters must present; `None` switches their routes off.
+    pub token: Option<String>,
+    pub max_in_flight: usize,
+    pub drain: Duration,
+    pub redis: RedisSettings,
+}
+
+struct Service {
+    store: Arc<Store>,
+    metrics: Metrics,
+    token: Option<String>,
+    /// One permit for each callout in progress.
+    room: Arc<Semaphore>,
+    draining: AtomicBool,
+}
+
+/// Serves until SIGTERM or SIGINT.
+pub async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    match &settings.token {
+        None => {
+            warn!("NILGATE_TOKEN is not set, so /v1/batch and /v1/sync are off: no filter gets a verdict")
+        }
+        Some(token) if token.len() < STRONG_TOKEN_BYTES => {
+            warn!("NILGATE_TOKEN is shorter than {STRONG_TOKEN_BYTES} bytes, and may be guessed");
+        }
+        Some(_) => {}
+    }
+    let service = Arc::new(Service {
+        store: Store::open(settings.redis)?,
+        metrics: Metrics::new(),
+        token: settings.token,
+        room: Arc::new(Semaphore::new(settings.max_in_flight)),
+        draining: AtomicBool::new(false),
+    });
+    let listener = TcpListener::bind(settings.listen)
+        .await
+        .with_context(|| format!("listening on {}", settings.listen))?;
+    info!("listening on {}", listener.local_addr()?);
+    let _ = timeout(FIRST_CONTACT, service.store.settled()).await;
+
+    let (close, closed) = oneshot::channel::<()>();
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let server = axum::serve(listener, http::router(service.clone()).into_make_service())
+        .with_graceful_shutdown(async { drop(closed.await) });
+    let server = tokio::spawn(server.into_future());
+
+    let grace = tokio::select! {
+        _ = terminate.recv() => settings.drain,
+        _ = interrupt.recv() => Duration::ZERO,
+    };
+    info!("draining");
+    service.draining.store(true, Ordering::Relaxed);
+    sleep(grace).await;
+    drop(close);
+    let finished = async {
+        let _ = server.await;
+        // Refunds outlive their callouts.
+        let _ = service.room.acquire_many(settings.max_in_flight as u32).await;
+    };
+    if timeout(LAST_CALLS, finished).await.is_err() {
+        warn!("stopped with connections still open");
+    }
+    Ok(())
+}

@@ -1,1 +1,4 @@
 //! The limiter on real Redis.
+
+#[path = "../support/mod.rs"]
+mod support;

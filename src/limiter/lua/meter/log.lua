@@ -1,0 +1,92 @@
+-- Costs by time, oldest first: six bytes of total, then entries of six bytes of time and four of cost.
+--
+-- The text is never parsed whole. Live entries are text[head, tail), then the newest one, held in `at` and `cost`.
+
+local ENTRY, BYTES, MAX_COST = '>I6I4', 10, 4294967295
+-- No clock is this far ahead of another, so such an entry is corrupt.
+local FAR_AHEAD_MS = 30 * 86400000
+local log = {}
+
+local function pop_newest(state)
+  if state.head < state.tail then
+    state.tail = state.tail - BYTES
+    state.at, state.cost = read(ENTRY, state.text, state.tail)
+  else
+    state.at, state.cost, state.total = 0, 0, 0
+  end
+end
+
+-- Entries count for `life` milliseconds.
+function log.load(text, life)
+  local state = {text = text, head = 7, tail = 7, at = 0, cost = 0, total = 0, life = life}
+  if text == '' then return state end
+  local size = #text
+  if size % BYTES ~= 6 then return nil end
+  local total, head = read('>I6', text)
+  while head < size do
+    local at, cost = read(ENTRY, text, head)
+    if at + life > now then break end
+    total, head = total - cost, head + BYTES
+  end
+  state.head, state.tail, state.total = head, size + 1, total
+  pop_newest(state)
+  if state.total < state.cost or state.at > now + FAR_AHEAD_MS then return nil end
+  return state
+end
+
+-- The entry at `position`, which starts at `head` and grows by what this returns third; nil past the newest.
+function log.entry(state, position)
+  if position < state.tail then return read(ENTRY, state.text, position) end
+  if position == state.tail and state.cost > 0 then return state.at, state.cost, position + BYTES end
+end
+
+-- Keeps at most `most` entries.
+function log.add(state, at, cost, most)
+  if cost == 0 then return end
+  if state.cost > 0 and state.at >= at then
+    cost = min(cost, MAX_COST - state.cost)
+    state.cost = state.cost + cost
+  else
+    if state.cost > 0 then
+      local head = state.head
+      while state.tail - head > (most - 2) * BYTES do
+        state.total, head = state.total - read('>I4', state.text, head + 6), head + BYTES
+      end
+      state.text = sub(state.text, head, state.tail - 1) .. pack(ENTRY, state.at, state.cost)
+      state.head, state.tail = 1, #state.text + 1
+    end
+    state.at, state.cost = at, cost
+  end
+  state.total = state.total + cost
+end
+
+function log.remove(state, at, cost)
+  if state.at == at then
+    cost = min(cost, state.cost)
+    state.cost, state.total = state.cost - cost, state.total - cost
+    if state.cost == 0 then pop_newest(state) end
+    return
+  end
+  local text = state.text
+  for position = state.tail - BYTES, state.head, -BYTES do
+    local entry_at, held = read(ENTRY, text, position)
+    if entry_at < at then return end
+    if entry_at == at then
+      local rest = held > cost and pack(ENTRY, at, held - cost) or ''
+      state.text = sub(text, state.head, position - 1) .. rest .. sub(text, position + BYTES, state.tail - 1)
+      state.head, state.tail, state.total = 1, #state.text + 1, state.total - min(cost, held)
+      return
+    end
+  end
+end
+
+function log.expires(state)
+  return state.cost > 0 and state.at + state.life or 0
+end
+
+function log.save(state)
+  if state.cost == 0 then return '' end
+  return pack('>I6', state.total) .. sub(state.text, state.head, state.tail - 1) .. pack(ENTRY, state.at, state.cost)
+end
+
+return log

@@ -1,0 +1,34 @@
+-- The twin of the engine's `meter/sliding_window.rs`.
+
+local EXACT_UP_TO, SPARE_ENTRIES = 1000, 200
+local log = require('log')
+
+local function stamp(meter, at)
+  if meter.limit <= EXACT_UP_TO then return at end
+  return at + -at % max(floor(meter.window / 100), 1)
+end
+
+return {
+  load = function(text, meter) return log.load(text, meter.window) end,
+
+  wait = function(state, meter, cost)
+    local excess, position = state.total + cost - meter.limit, state.head
+    if excess <= 0 then return 0 end
+    while cost <= meter.limit do
+      local at, spent
+      at, spent, position = log.entry(state, position)
+      if not at then break end
+      excess = excess - spent
+      if excess <= 0 then return at + meter.window - now end
+    end
+    return meter.window
+  end,
+
+  spend = function(state, meter, cost)
+    log.add(state, stamp(meter, now), cost, min(meter.limit, EXACT_UP_TO) + SPARE_ENTRIES)
+  end,
+
+  refund = function(state, meter, cost, _, spent_at) log.remove(state, stamp(meter, spent_at), cost) end,
+  expires = log.expires,
+  save = log.save,
+}

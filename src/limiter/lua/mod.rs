@@ -1,0 +1,29 @@
+//! The scripts that Redis runs.
+
+use std::sync::LazyLock;
+
+pub struct Script {
+    pub source: String,
+    pub hash: String,
+}
+
+/// The files of `meter/`, for `decide.lua`. An algorithm goes by the code that it has in key names.
+const MODULES: &[(&str, &str)] =
+    &[("log", include_str!("meter/log.lua")), ("sw", include_str!("meter/sliding_window.lua"))];
+
+pub static DECIDE: LazyLock<Script> = LazyLock::new(|| {
+    // Redis runs a script from the top on every call, so only the modules that a call uses are evaluated.
+    let branches = MODULES.iter().map(|(name, body)| format!("if name == '{name}' then\n{body}end\n"));
+    let modules =
+        format!("local function evaluate(name, require, now)\n{}end\n", branches.collect::<String>());
+    Script::new(&[&modules, include_str!("decide.lua")])
+});
+pub static STREAKS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("streaks.lua")]));
+pub static FEEDS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("feeds.lua")]));
+
+impl Script {
+    fn new(parts: &[&str]) -> Self {
+        let source = [include_str!("prelude.lua"), &parts.concat()].concat();
+        Self { hash: redis::Script::new(&source).get_hash().into(), source }
+    }
+}

@@ -1,0 +1,155 @@
+//! Sends script calls, one pipeline a node. A call is sent again only when Redis says that it did not run.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, join_all};
+use redis::{Cmd, Pipeline, ServerError, Value};
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::warn;
+
+use super::Store;
+use super::node::Node;
+use crate::limiter::lua::Script;
+
+/// The pause before another try, while a slot or a primary is moving, doubles from 1 ms to this.
+const LONGEST_PAUSE_MS: u64 = 16;
+/// A missing script and a redirection need no pause.
+const PROMPT_TRIES: u32 = 2;
+const MAX_TRIES: u32 = 64;
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+
+/// All its keys have one [`super::Place`], and there is at least one.
+pub struct Call {
+    pub script: &'static Script,
+    pub keys: Vec<String>,
+    pub arguments: Vec<Vec<u8>>,
+}
+
+/// Keeps an error that meets every call from flooding the log.
+#[derive(Default)]
+pub struct Complaints(Mutex<Option<Instant>>);
+
+struct Attempt<'a> {
+    call: &'a Call,
+    reply: &'a mut Option<Value>,
+    /// Where a redirection pointed, in place of the slot's known owner.
+    node: Option<Arc<Node>>,
+    asking: bool,
+    with_source: bool,
+}
+
+impl Store {
+    /// One reply for each call; `None` where it failed, or was not answered by `deadline`.
+    pub async fn run(&self, calls: &[Call], deadline: Instant) -> Vec<Option<Value>> {
+        let mut replies = vec![None; calls.len()];
+        let first = |(call, reply)| Attempt { call, reply, node: None, asking: false, with_source: false };
+        self.spread(calls.iter().zip(&mut replies).map(first).collect(), deadline, 0).await;
+        replies
+    }
+
+    /// Each node's calls go their own way from here, so that a frozen node delays no other's second try.
+    fn spread<'a>(&'a self, attempts: Vec<Attempt<'a>>, deadline: Instant, tries: u32) -> BoxFuture<'a, ()> {
+        let topology = self.topology();
+        let mut by_node: Vec<(Arc<Node>, Vec<Attempt>)> = Vec::new();
+        for attempt in attempts {
+            let owner = || topology.owner(attempt.call.keys.first()?);
+            let Some(node) = attempt.node.as_ref().or_else(owner).cloned() else { continue };
+            match by_node.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &node)) {
+                Some((_, attempts)) => attempts.push(attempt),
+                None => by_node.push((node, vec![attempt])),
+            }
+        }
+        let sent = by_node.into_iter().map(move |(node, attempts)| async move {
+            let again = self.send(&node, attempts, deadline).await;
+            if !again.is_empty() && tries < MAX_TRIES {
+                if let Some(waits) = tries.checked_sub(PROMPT_TRIES) {
+                    let pause = Duration::from_millis((1 << waits).min(LONGEST_PAUSE_MS));
+                    let _ = timeout_at(deadline, sleep(pause)).await;
+                }
+                self.spread(again, deadline, tries + 1).await;
+            }
+        });
+        Box::pin(async { drop(join_all(sent).await) })
+    }
+
+    /// Returns the attempts that did not run and may succeed yet.
+    async fn send<'a>(
+        &self,
+        node: &Arc<Node>,
+        attempts: Vec<Attempt<'a>>,
+        deadline: Instant,
+    ) -> Vec<Attempt<'a>> {
+        let Ok(Ok(mut connection)) = timeout_at(deadline, node.connection()).await else { return Vec::new() };
+        if Instant::now() >= deadline {
+            return Vec::new();
+        }
+        let mut pipeline = Pipeline::with_capacity(attempts.len());
+        for attempt in &attempts {
+            if attempt.asking {
+                pipeline.cmd("ASKING");
+            }
+            pipeline.add_command(attempt.command());
+        }
+        let sent = connection.send_packed_commands(&pipeline, 0, pipeline.len());
+        let Ok(Ok(replies)) = timeout_at(deadline, sent).await else {
+            node.failed();
+            self.stale.notify_one();
+            return Vec::new();
+        };
+        node.answered();
+        let mut replies = replies.into_iter();
+        let settle = |attempt: Attempt<'a>| match replies.nth(attempt.asking.into())? {
+            Value::ServerError(error) => self.retry(node, attempt, &error),
+            reply => {
+                *attempt.reply = Some(reply);
+                None
+            }
+        };
+        attempts.into_iter().filter_map(settle).collect()
+    }
+
+    fn retry<'a>(&self, node: &Node, attempt: Attempt<'a>, error: &ServerError) -> Option<Attempt<'a>> {
+        match error.code() {
+            "NOSCRIPT" => Some(Attempt { with_source: true, ..attempt }),
+            code @ ("MOVED" | "ASK") if self.is_cluster() => {
+                let (host, port) = error.details()?.split_once(' ')?.1.rsplit_once(':')?;
+                let node = Some(self.node(&node.address.neighbour(host, port.parse().ok()?)));
+                self.stale.notify_one();
+                Some(Attempt { node, asking: code == "ASK", ..attempt })
+            }
+            "TRYAGAIN" | "READONLY" => {
+                self.stale.notify_one();
+                Some(Attempt { node: None, asking: false, ..attempt })
+            }
+            // The node's probe finds these too, and logs them once.
+            "OOM" | "CLUSTERDOWN" | "LOADING" => None,
+            _ => {
+                self.complaints.log(node, error);
+                None
+            }
+        }
+    }
+}
+
+impl Attempt<'_> {
+    fn command(&self) -> Cmd {
+        let Call { script, keys, arguments } = self.call;
+        let (verb, script) =
+            if self.with_source { ("EVAL", &script.source) } else { ("EVALSHA", &script.hash) };
+        let bytes = keys.iter().map(String::len).chain(arguments.iter().map(Vec::len)).sum::<usize>();
+        let mut command = Cmd::with_capacity(3 + keys.len() + arguments.len(), 16 + script.len() + bytes);
+        command.arg(verb).arg(script).arg(keys.len()).arg(keys).arg(arguments);
+        command
+    }
+}
+
+impl Complaints {
+    fn log(&self, node: &Node, error: &ServerError) {
+        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY) {
+            *last = Some(Instant::now());
+            warn!("Redis at {} refuses a script: {error}", node.address);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Takes in what a filter saw alone, and serves its poll of the feeds. Each part succeeds or fails by itself.
+
+mod feeds;
+mod streaks;
+
+use std::iter::once;
+use std::time::Duration;
+
+use nilgate_engine::meter::{Meter, Take};
+use nilgate_engine::protocol::{Sync, Synced};
+use tokio::time::Instant;
+
+use super::batch::program::{Entry, Mode, Programs};
+use super::keys::{self, Cell};
+use super::store::Store;
+
+const PATIENCE: Duration = Duration::from_millis(750);
+
+/// `sync` has been validated.
+pub async fn exchange(store: &Store, sync: &Sync) -> Synced {
+    let deadline = Instant::now() + PATIENCE;
+    let ((completed, ended), struck_out, page) = tokio::join!(
+        streaks::merge(store, sync, deadline),
+        strike(store, sync, deadline),
+        feeds::exchange(store, sync, deadline),
+    );
+    Synced { completed, ended, struck_out, ..page.unwrap_or_default() }
+}
+
+/// A strike is out when it does not fit a sliding window of one less than `after`.
+async fn strike(store: &Store, sync: &Sync, deadline: Instant) -> Vec<u16> {
+    let (place, mut programs) = (store.placer(), Programs::default());
+    for strike in &sync.strikes {
+        let entry = Entry {
+            cell: Cell { kind: keys::STRIKE, name: &strike.name, key: strike.key },
+            meter: Meter::sliding_window(strike.after - 1, strike.within_ms),
+            take: Take { cost: 1, item: 0 },
+        };
+        programs.ask(false, once((place(strike.key), entry, 0, Mode::Force)));
+    }
+    let findings = programs.run(store, &sync.namespace, deadline).await;
+    (0..)
+        .zip(findings)
+        .filter(|(_, finding)| finding.is_some_and(|it| it.wait_ms > 0))
+        .map(|it| it.0)
+        .collect()
+}

@@ -1,0 +1,108 @@
+//! Holds callouts to the protocol's limits, so that nothing after this needs to doubt them.
+
+use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
+use nilgate_engine::protocol::{
+    Batch, Change, MAX_BATCH_CHARGES, MAX_MARK_BYTES, MAX_NAME_BYTES, MAX_QUESTION_CHARGES,
+    MAX_REPORTED_MISSES, MAX_STREAK, MAX_SYNC_ITEMS, Sync, is_name,
+};
+
+/// Times cross into Lua as doubles, or as six bytes of milliseconds.
+const MAX_TIME_US: u64 = 1 << 53;
+const MAX_TIME_MS: u64 = (1 << 48) - 1;
+const MAX_CURSOR_BYTES: usize = 256;
+
+pub enum Invalid {
+    Malformed(String),
+    TooLarge(String),
+}
+
+type Checked = Result<(), Invalid>;
+
+pub fn batch(batch: &Batch) -> Checked {
+    let charges: usize = batch.questions.iter().map(|question| question.charges.len()).sum();
+    at_most("counters", batch.counters.len(), MAX_BATCH_CHARGES)?;
+    at_most("questions", batch.questions.len(), MAX_BATCH_CHARGES)?;
+    at_most("charges and settlements", charges + batch.settlements.len(), MAX_BATCH_CHARGES)?;
+    if !batch.counters.is_empty() {
+        name("namespace", &batch.namespace)?;
+    }
+    for counter in &batch.counters {
+        name("a counter's name", &counter.name)?;
+        meter(&counter.meter)?;
+    }
+    let known = |counter: u16| match usize::from(counter) < batch.counters.len() {
+        true => Ok(()),
+        false => Err(Invalid::Malformed(format!("there is no counter {counter}"))),
+    };
+    for settlement in &batch.settlements {
+        known(settlement.counter)?;
+        if let Change::Refund(at_ms) = settlement.change {
+            between("a refund's time", at_ms, 0, MAX_TIME_MS)?;
+        }
+    }
+    for question in &batch.questions {
+        at_most("charges in a question", question.charges.len(), MAX_QUESTION_CHARGES)?;
+        for (index, charge) in question.charges.iter().enumerate() {
+            known(charge.counter)?;
+            if question.charges[..index].iter().any(|it| (it.counter, it.key) == (charge.counter, charge.key))
+            {
+                return Err(Invalid::Malformed("a question charges one counter and key twice".into()));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn sync(sync: &Sync) -> Checked {
+    name("namespace", &sync.namespace)?;
+    at_most("streaks", sync.streaks.len(), MAX_SYNC_ITEMS)?;
+    at_most("strikes", sync.strikes.len(), MAX_SYNC_ITEMS)?;
+    at_most("marks", sync.publish.len(), MAX_SYNC_ITEMS)?;
+    at_most("tallies", sync.tallies.len(), MAX_SYNC_ITEMS)?;
+    at_most("bytes in a cursor", sync.cursor.as_ref().map_or(0, String::len), MAX_CURSOR_BYTES)?;
+    for streak in &sync.streaks {
+        name("a streak's name", &streak.name)?;
+        between("a streak's after", streak.after.into(), 1, MAX_STREAK.into())?;
+        between("a streak's within_ms", streak.within_ms, 1, MAX_WINDOW_MS)?;
+        between("reset_us", streak.reset_us, 0, MAX_TIME_US)?;
+        at_most("misses in a report", streak.misses.len(), MAX_REPORTED_MISSES)?;
+        streak.misses.iter().try_for_each(|miss| between("at_us", miss.at_us, 0, MAX_TIME_US))?;
+    }
+    for strike in &sync.strikes {
+        name("a strike's name", &strike.name)?;
+        between("a strike's after", strike.after.into(), 1, MAX_LIMIT.into())?;
+        between("a strike's within_ms", strike.within_ms, 1, MAX_WINDOW_MS)?;
+    }
+    for mark in &sync.publish {
+        at_most("bytes in a mark", mark.body.len(), MAX_MARK_BYTES)?;
+        between("a mark's ttl_ms", mark.ttl_ms, 0, MAX_WINDOW_MS)?;
+    }
+    Ok(())
+}
+
+fn meter(meter: &Meter) -> Checked {
+    let (most, least_burst) = match meter.algorithm {
+        Algorithm::Concurrency | Algorithm::Distinct => (MAX_ITEMS, 0),
+        Algorithm::TokenBucket => (MAX_LIMIT, 1),
+        _ => (MAX_LIMIT, 0),
+    };
+    between("limit", meter.limit.into(), 1, most.into())?;
+    between("window_ms", meter.window_ms, 1, MAX_WINDOW_MS)?;
+    between("burst", meter.burst.into(), least_burst, MAX_LIMIT.into())
+}
+
+fn name(what: &str, text: &str) -> Checked {
+    let cause = || format!("{what} must be 1 to {MAX_NAME_BYTES} letters, digits or any of -_./~@");
+    is_name(text).then_some(()).ok_or_else(|| Invalid::Malformed(cause()))
+}
+
+fn between(what: &str, value: u64, least: u64, most: u64) -> Checked {
+    let cause = || format!("{what} is {value}, and must be from {least} to {most}");
+    (least..=most).contains(&value).then_some(()).ok_or_else(|| Invalid::Malformed(cause()))
+}
+
+fn at_most(what: &str, count: usize, most: usize) -> Checked {
+    (count <= most)
+        .then_some(())
+        .ok_or_else(|| Invalid::TooLarge(format!("{count} {what}; the most is {most}")))
+}
