@@ -1,0 +1,127 @@
+//! Client addresses, and lists of networks.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use crate::policy::List;
+
+/// Who sent a request, as Envoy sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    /// With `::ffff:` folded to IPv4.
+    pub address: IpAddr,
+    /// Envoy took it from X-Forwarded-For, so some proxy is trusted.
+    pub forwarded: bool,
+}
+
+impl Peer {
+    /// Reads Envoy's `source.address`. All peers that have no IP address, as on a Unix socket, are one.
+    pub fn parse(text: &[u8]) -> Self {
+        match str::from_utf8(text).ok().and_then(|text| text.parse::<SocketAddr>().ok()) {
+            Some(socket) => Self { address: socket.ip().to_canonical(), forwarded: socket.port() == 0 },
+            None => Self { address: Ipv4Addr::UNSPECIFIED.into(), forwarded: false },
+        }
+    }
+
+    pub fn is_private(&self) -> bool {
+        match self.address {
+            IpAddr::V4(v4) => {
+                let carrier_nat = matches!(v4.octets(), [100, 64..128, ..]);
+                v4.is_private()
+                    || v4.is_loopback()
+                    || v4.is_link_local()
+                    || v4.is_unspecified()
+                    || carrier_nat
+            }
+            IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+        }
+    }
+}
+
+/// How many leading bits of an address name one client.
+#[derive(Clone, Copy, Debug)]
+pub struct Grouping {
+    pub v4_prefix: u8,
+    pub v6_prefix: u8,
+}
+
+impl Grouping {
+    /// One IPv6 subscriber has a whole /64 to choose from.
+    pub const CLIENT: Self = Self { v4_prefix: 32, v6_prefix: 64 };
+    pub const WHOLE: Self = Self { v4_prefix: 32, v6_prefix: 128 };
+
+    pub fn apply(self, address: IpAddr) -> IpAddr {
+        let prefix = if address.is_ipv4() { self.v4_prefix } else { self.v6_prefix };
+        IpNet::new(address, prefix).map_or(address, |network| network.network())
+    }
+}
+
+/// An address, or a network such as "192.0.2.0/24".
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
+#[serde(try_from = "String")]
+pub struct Network(IpNet);
+
+impl TryFrom<String> for Network {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let network =
+            text.trim().parse().ok().or_else(|| text.trim().parse::<IpAddr>().ok().map(IpNet::from));
+        network
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not an address, or a network such as \"192.0.2.0/24\""))
+    }
+}
+
+/// Addresses and networks.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "List<Network>"))]
+#[serde(from = "List<Network>")]
+pub struct Networks {
+    // Sorted and disjoint, so that a long list costs a binary search.
+    v4: Vec<RangeInclusive<u128>>,
+    v6: Vec<RangeInclusive<u128>>,
+}
+
+impl From<List<Network>> for Networks {
+    fn from(list: List<Network>) -> Self {
+        let mut ends: Vec<_> =
+            list.iter().map(|Network(net)| (number(net.network()), number(net.broadcast()))).collect();
+        ends.sort_unstable();
+        let mut networks = Self::default();
+        for ((first, starts_v4), (last, ends_v4)) in ends {
+            let ranges = if starts_v4 && ends_v4 { &mut networks.v4 } else { &mut networks.v6 };
+            match ranges.last_mut() {
+                Some(range) if range.contains(&first) => *range = *range.start()..=last.max(*range.end()),
+                _ => ranges.push(first..=last),
+            }
+        }
+        networks
+    }
+}
+
+impl Networks {
+    pub fn is_empty(&self) -> bool {
+        self.v4.is_empty() && self.v6.is_empty()
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let (number, is_v4) = number(address);
+        let ranges = if is_v4 { &self.v4 } else { &self.v6 };
+        ranges
+            .get(ranges.partition_point(|range| *range.end() < number))
+            .is_some_and(|range| range.contains(&number))
+    }
+}
+
+/// The address in its IPv6 form, and whether it is really IPv4.
+fn number(address: IpAddr) -> (u128, bool) {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => (v4.to_ipv6_mapped().into(), true),
+        IpAddr::V6(v6) => (v6.into(), false),
+    }
+}

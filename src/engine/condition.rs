@@ -1,0 +1,156 @@
+//! `when`: tests on a request's values and on the time, joined by `all`, `any` and `not`.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use crate::address::Networks;
+use crate::policy::Pattern;
+use crate::reason::Problem;
+use crate::schedule::Schedule;
+use crate::source::{Reader, Source, Value};
+
+/// One of `all`, `any`, `not`, `time`, or `from` with its tests.
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "ConditionDocument"))]
+#[serde(try_from = "ConditionDocument")]
+pub enum Condition {
+    All(Vec<Condition>),
+    Any(Vec<Condition>),
+    Not(Box<Condition>),
+    Time(Schedule),
+    Present(Source),
+    /// Holds if some copy of the value passes every test.
+    Passes(Source, Vec<Test>),
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(inline))]
+#[serde(deny_unknown_fields, expecting = "a condition object")]
+struct ConditionDocument {
+    all: Option<Vec<Condition>>,
+    any: Option<Vec<Condition>>,
+    not: Option<Box<Condition>>,
+    time: Option<Schedule>,
+    from: Option<Source>,
+    present: Option<bool>,
+    /// Strings, numbers or booleans.
+    #[serde(rename = "in")]
+    one_of: Option<Vec<Json>>,
+    /// Found anywhere in the value unless anchored.
+    regex: Option<Pattern>,
+    cidr: Option<Networks>,
+    above: Option<f64>,
+    below: Option<f64>,
+}
+
+pub enum Test {
+    In(BTreeSet<String>),
+    Regex(Pattern),
+    Cidr(Networks),
+    Above(f64),
+    Below(f64),
+}
+
+impl Condition {
+    /// A value that cannot be read is a problem, never "false": it would be a way around the gate.
+    pub fn holds(&self, reader: &Reader<'_>, now_ms: u64) -> Result<bool, Problem> {
+        match self {
+            Self::All(parts) => {
+                any(parts, |part| part.holds(reader, now_ms).map(|holds| !holds)).map(|fails| !fails)
+            }
+            Self::Any(parts) => any(parts, |part| part.holds(reader, now_ms)),
+            Self::Not(part) => part.holds(reader, now_ms).map(|holds| !holds),
+            Self::Time(schedule) => Ok(schedule.includes(now_ms)),
+            Self::Present(source) => Ok(!reader.copies(source)?.is_empty()),
+            Self::Passes(source, tests) => any(&reader.scalars(source)?, |value| {
+                any(tests, |test| test.passes(value, source).map(|passes| !passes)).map(|fails| !fails)
+            }),
+        }
+    }
+
+    pub fn sources(&self) -> Vec<&Source> {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::sources).collect(),
+            Self::Not(part) => part.sources(),
+            Self::Time(_) => Vec::new(),
+            Self::Present(source) | Self::Passes(source, _) => vec![source],
+        }
+    }
+}
+
+impl Test {
+    fn passes(&self, value: &Value<'_>, source: &Source) -> Result<bool, Problem> {
+        Ok(match self {
+            Self::In(listed) => listed.contains(&*value.text()),
+            Self::Regex(Pattern(regex)) => regex.is_match(&value.text()),
+            Self::Cidr(networks) => {
+                value.text().trim().parse().is_ok_and(|address| networks.contains(address))
+            }
+            Self::Above(bound) => value.number(source)? > *bound,
+            Self::Below(bound) => value.number(source)? < *bound,
+        })
+    }
+}
+
+fn any<T>(items: &[T], holds: impl Fn(&T) -> Result<bool, Problem>) -> Result<bool, Problem> {
+    items.iter().map(holds).find(|result| result != &Ok(false)).unwrap_or(Ok(false))
+}
+
+impl TryFrom<ConditionDocument> for Condition {
+    type Error = &'static str;
+
+    fn try_from(given: ConditionDocument) -> Result<Self, &'static str> {
+        if given.above.zip(given.below).is_some_and(|(above, below)| above >= below) {
+            return Err("no number is both `above` and `below` these");
+        }
+        let listed = given.one_of.map(|values| listed(&values, given.from.as_ref())).transpose()?;
+        let tests = [
+            listed.map(Test::In),
+            given.regex.map(Test::Regex),
+            given.cidr.map(Test::Cidr),
+            given.above.map(Test::Above),
+            given.below.map(Test::Below),
+        ];
+        let tests: Vec<_> = tests.into_iter().flatten().collect();
+        let on_value = match (given.from, given.present, tests.is_empty()) {
+            (None, None, true) => None,
+            (None, ..) => return Err("a test needs `from`, the value to test"),
+            (Some(_), None, true) => {
+                return Err("`from` needs a test: `in`, `regex`, `cidr`, `present`, `above` or `below`");
+            }
+            (Some(_), Some(false), false) => return Err("a value that is not present passes no other test"),
+            (Some(source), Some(false), true) => Some(Self::Not(Box::new(Self::Present(source)))),
+            (Some(source), Some(true), true) => Some(Self::Present(source)),
+            (Some(source), _, false) => Some(Self::Passes(source, tests)),
+        };
+        if given.all.iter().chain(&given.any).any(Vec::is_empty) {
+            return Err("`all` and `any` need at least one condition");
+        }
+        let kinds = [
+            given.all.map(Self::All),
+            given.any.map(Self::Any),
+            given.not.map(Self::Not),
+            given.time.map(Self::Time),
+        ];
+        let mut kinds = kinds.into_iter().chain([on_value]).flatten();
+        kinds
+            .next()
+            .filter(|_| kinds.next().is_none())
+            .ok_or("give exactly one of `from`, `all`, `any`, `not` and `time`")
+    }
+}
+
+fn listed(values: &[Json], source: Option<&Source>) -> Result<BTreeSet<String>, &'static str> {
+    if values.is_empty() {
+        return Err("`in` lists no value");
+    }
+    let text = |value: &Json| match value {
+        Json::String(text) => Ok(source.map_or_else(|| text.clone(), |source| source.spell(text))),
+        Json::Number(number) if number.is_f64() => Ok(number.as_f64().unwrap_or_default().to_string()),
+        Json::Number(_) | Json::Bool(_) => Ok(value.to_string()),
+        _ => Err("`in` lists strings, numbers or booleans"),
+    };
+    values.iter().map(text).collect()
+}

@@ -1,0 +1,73 @@
+//! The signed `nilgate` cookie, which names a visitor and carries its streak and tag to every Envoy.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use crate::http::Headers;
+use crate::key::Key;
+use crate::source::MAX_COOKIE_COPIES;
+use crate::streak::Streak;
+use crate::tag::Tag;
+
+const NAME: &str = "nilgate";
+/// The first byte. The rest is positional, so any change to [`Visitor`] needs a new version.
+const VERSION: u8 = 1;
+const SIGNATURE_BYTES: usize = 16;
+const MAX_TEXT_BYTES: usize = 512;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Visitor {
+    pub id: Key,
+    pub expires_ms: u64,
+    /// On the route where it last missed, which the number stands for.
+    pub streak: (u32, Streak),
+    pub tag: Option<Tag>,
+}
+
+pub struct Signer {
+    /// Keyed, and fed the namespace, so that one site's cookie means nothing on another.
+    secrets: Vec<Hmac<Sha256>>,
+}
+
+impl Signer {
+    pub fn new(namespace: &str, secrets: &[String]) -> Self {
+        let keyed =
+            secrets.iter().filter_map(|secret| Hmac::<Sha256>::new_from_slice(secret.as_bytes()).ok());
+        Self { secrets: keyed.map(|mac| mac.chain_update(format!("visitor {namespace} "))).collect() }
+    }
+
+    pub fn can_sign(&self) -> bool {
+        !self.secrets.is_empty()
+    }
+
+    /// A Set-Cookie value.
+    pub fn issue(&self, visitor: &Visitor, https: bool, now_ms: u64) -> Option<String> {
+        let mut bytes = postcard::to_allocvec(&(VERSION, visitor)).ok()?;
+        let signature = self.secrets.first()?.clone().chain_update(&bytes).finalize().into_bytes();
+        bytes.extend_from_slice(&signature[..SIGNATURE_BYTES]);
+        let (value, seconds) =
+            (BASE64_URL_SAFE_NO_PAD.encode(bytes), visitor.expires_ms.saturating_sub(now_ms).div_ceil(1000));
+        let secure = if https { "; Secure" } else { "" };
+        Some(format!("{NAME}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"))
+    }
+
+    /// The visitor that the request's cookies prove; of several, the one that is tagged for longest.
+    pub fn visitor(&self, headers: &Headers<'_>, now_ms: u64) -> Option<Visitor> {
+        let valid = headers.cookies(NAME).take(MAX_COOKIE_COPIES).filter_map(|text| self.verify(text));
+        let live = valid.filter(|visitor| visitor.expires_ms > now_ms);
+        live.max_by_key(|visitor| (visitor.tag.as_ref().map(|tag| tag.until_ms), visitor.expires_ms))
+    }
+
+    fn verify(&self, text: &[u8]) -> Option<Visitor> {
+        let bytes = (self.can_sign() && text.len() <= MAX_TEXT_BYTES)
+            .then(|| BASE64_URL_SAFE_NO_PAD.decode(text).ok())??;
+        let (signed, signature) = bytes.split_last_chunk::<SIGNATURE_BYTES>()?;
+        self.secrets
+            .iter()
+            .find(|mac| (*mac).clone().chain_update(signed).verify_truncated_left(signature).is_ok())?;
+        postcard::from_bytes(signed.strip_prefix(&[VERSION])?).ok()
+    }
+}

@@ -1,0 +1,120 @@
+//! Requests and responses as the engine sees them. All is bytes, because a client can send any.
+
+use crate::address::Peer;
+
+/// Headers of this prefix are nilgate's word to the origin, so a client's own are removed.
+pub const OWN_PREFIX: &[u8] = b"x-nilgate-";
+
+/// Names are in lower case, with HTTP/2's pseudo-headers among them.
+#[derive(Clone, Debug, Default)]
+pub struct Headers<'a>(pub Vec<(&'a [u8], &'a [u8])>);
+
+pub struct Request<'a> {
+    pub headers: Headers<'a>,
+    pub peer: Peer,
+    pub route: RouteHint<'a>,
+    pub body: Body<'a>,
+    /// Looks up one of Envoy's attributes, such as a verified claim.
+    pub attribute: &'a dyn Fn(&[&str]) -> Option<Vec<u8>>,
+}
+
+/// What the Envoy route's `filter_metadata.nilgate` says.
+#[derive(Clone, Copy, Debug)]
+pub enum RouteHint<'a> {
+    None,
+    Config(&'a [u8]),
+    Name(&'a [u8]),
+    Unreadable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body<'a> {
+    /// Empty for a request that has none.
+    Whole(&'a [u8]),
+    /// Still to come.
+    Pending,
+    TooLarge,
+    TooSlow,
+    /// Envoy is not set up to hand it over, so the gates that read it are left out.
+    Withheld,
+}
+
+pub struct Response<'a> {
+    pub headers: Headers<'a>,
+    /// False for Envoy's and nilgate's own replies.
+    pub from_origin: bool,
+    pub has_body: bool,
+}
+
+impl<'a> Headers<'a> {
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.0.iter().filter(move |(key, _)| *key == name.as_bytes()).map(|(_, value)| *value)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&'a [u8]> {
+        self.all(name).next()
+    }
+
+    pub fn is(&self, name: &str, value: &str) -> bool {
+        self.all(name).any(|found| found.trim_ascii().eq_ignore_ascii_case(value.as_bytes()))
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        str::from_utf8(self.get(name)?).ok()?.parse().ok()
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.all("content-encoding")
+            .any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
+    }
+
+    /// Every copy of a cookie, on every Cookie line.
+    pub fn cookies(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.all("cookie").flat_map(|line| line.split(|byte| *byte == b';')).filter_map(move |pair| {
+            let (key, value) = pair.split_at(pair.iter().position(|byte| *byte == b'=')?);
+            let value = value[1..].trim_ascii();
+            let unquoted = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+            (key.trim_ascii() == name.as_bytes()).then_some(unquoted.unwrap_or(value))
+        })
+    }
+}
+
+impl<'a> Request<'a> {
+    /// The path and query, as sent.
+    pub fn target(&self) -> &'a [u8] {
+        self.headers.get(":path").unwrap_or_default()
+    }
+
+    pub fn method(&self) -> &'a [u8] {
+        self.headers.get(":method").unwrap_or_default()
+    }
+
+    pub fn authority(&self) -> &'a [u8] {
+        self.headers.get(":authority").unwrap_or_default()
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.headers.is(":scheme", "https") || self.headers.is("x-forwarded-proto", "https")
+    }
+
+    /// A browser's preflight has no body, so a request cannot be smuggled past a limit as one.
+    pub fn is_preflight(&self) -> bool {
+        self.method() == b"OPTIONS"
+            && self.body == Body::Whole(&[])
+            && ["origin", "access-control-request-method"].iter().all(|name| self.headers.get(name).is_some())
+    }
+
+    /// Another site's page made the browser send this, and the user did not go here.
+    pub fn is_cross_site_subresource(&self) -> bool {
+        let destination = self.headers.get("sec-fetch-dest");
+        let navigates =
+            destination.map_or(self.headers.is("sec-fetch-mode", "navigate"), |it| it == b"document");
+        self.headers.is("sec-fetch-site", "cross-site") && !navigates
+    }
+}
+
+impl Response<'_> {
+    pub fn status(&self) -> u16 {
+        self.headers.number(":status").unwrap_or_default() as u16
+    }
+}

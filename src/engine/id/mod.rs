@@ -1,0 +1,65 @@
+//! The ID check: whether an ID could have been issued, from the time inside it.
+
+mod format;
+
+use std::sync::Arc;
+
+pub use self::format::{Bits, Format, Layout, Preset};
+use crate::reason::{Problem, Reason};
+
+pub struct IdRange {
+    pub formats: Vec<Format>,
+    pub max_age_ms: Option<u64>,
+    pub max_future_ms: u64,
+    pub legacy_below: u64,
+    pub fields: Vec<Field>,
+}
+
+pub struct Field {
+    pub name: Arc<str>,
+    pub bits: Bits,
+    pub values: Vec<u64>,
+}
+
+impl IdRange {
+    /// Passes if any format fits. Otherwise the problem is that of the first format that could read the ID.
+    pub fn check(&self, id: &[u8], now_ms: u64) -> Result<(), Problem> {
+        let number = format::decimal(id);
+        if number.is_some_and(|number| number < self.legacy_below) {
+            return Ok(());
+        }
+        let mut first_problem = None;
+        for format in &self.formats {
+            let Some(period) = format.period_ms(id) else { continue };
+            let number = number.filter(|_| matches!(format, Format::Decimal(_)));
+            match self.check_time(period, now_ms.into()).and_then(|()| self.check_fields(number)) {
+                Ok(()) => return Ok(()),
+                Err(problem) => first_problem = first_problem.or(Some(problem)),
+            }
+        }
+        Err(first_problem
+            .unwrap_or(Problem::new(Reason::IdMalformed, "The ID is not in a format that this site issues.")))
+    }
+
+    /// An ID stands for its whole period, and passes if any of that is in range.
+    fn check_time(&self, period: std::ops::Range<i128>, now_ms: i128) -> Result<(), Problem> {
+        if period.start > now_ms + i128::from(self.max_future_ms) {
+            return Err(Problem::new(Reason::IdFuture, "The time in the ID lies in the future."));
+        }
+        if self.max_age_ms.is_some_and(|age| period.end <= now_ms - i128::from(age)) {
+            return Err(Problem::new(Reason::IdTooOld, "The time in the ID lies too far in the past."));
+        }
+        Ok(())
+    }
+
+    fn check_fields(&self, number: Option<u64>) -> Result<(), Problem> {
+        let unlisted =
+            |number| self.fields.iter().find(|field| !field.values.contains(&field.bits.read(number)));
+        match number.and_then(unlisted) {
+            Some(field) => {
+                Err(Problem::new(Reason::IdField, format!("The ID's {} is not one in use.", field.name)))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What an empty result is on a route, and the tag for clients that keep getting them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::error::{Checked, Within, require};
+use super::gate::{Action, Gate, Mode, Setting};
+use super::shapes::{Either, List};
+use super::values::{Name, Span, Status};
+use crate::key::{Key, KeyHasher};
+use crate::meter::MAX_LIMIT;
+use crate::protocol::MAX_STREAK;
+
+const LONGEST_TAG: Span = Span::seconds(30 * 86_400);
+
+/// An origin response is empty if it fits any of `status`, `header` and `json`; with none, if it is a 404.
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Empty"))]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct EmptyDocument {
+    status: Option<List<Status>>,
+    /// The name of a response header, or its name and value.
+    header: Option<Either<Name, HeaderDocument>>,
+    /// A small JSON body. The response may have more fields than are given here.
+    json: Option<Value>,
+    tag: Option<TagDocument>,
+    mode: Option<Mode>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Header"))]
+#[serde(deny_unknown_fields)]
+struct HeaderDocument {
+    name: Name,
+    value: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Tag"))]
+#[serde(deny_unknown_fields, expecting = "an object")]
+struct TagDocument {
+    /// Empty results in a row; 3 by default.
+    after: Option<u32>,
+    /// 5m by default.
+    within: Option<Span>,
+    /// How long the tag lasts; 10m by default.
+    #[serde(rename = "for")]
+    lasts: Option<Span>,
+    scope: Option<Scope>,
+    /// `cache_only` by default.
+    action: Option<Action>,
+    /// Counts a repeated resource once.
+    #[serde(default)]
+    distinct: bool,
+    /// Empty results from one address, in a row or not, that tag all its clients; 100 by default.
+    per_address: Option<u32>,
+    mode: Option<Mode>,
+    /// The status of a refusal; 403 by default.
+    status: Option<Status>,
+    message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Site,
+    Route,
+}
+
+pub struct Empty {
+    pub gate: Gate,
+    pub status: Vec<Status>,
+    /// A lower-case name, and the value that it must have, if any.
+    pub header: Option<(String, Option<String>)>,
+    pub json: Option<Value>,
+    pub tag: Option<Arc<Tagging>>,
+}
+
+pub struct Tagging {
+    pub gate: Gate,
+    pub route: Arc<str>,
+    /// Names this route's streaks in Redis. A shadow tag has its own.
+    pub streak: Arc<str>,
+    /// Stands for namespace and `streak` in the Envoy's own tables.
+    pub table_id: Key,
+    pub after: u32,
+    pub within_ms: u64,
+    pub lasts_ms: u64,
+    pub scope: Scope,
+    pub distinct: bool,
+    pub per_address: u32,
+}
+
+impl EmptyDocument {
+    pub fn compile(self, setting: Setting<'_>, route: &Name) -> Checked<Empty> {
+        let setting = Setting { mode: setting.mode.max(self.mode.unwrap_or_default()), ..setting };
+        let status = match self.status {
+            None if self.header.is_none() && self.json.is_none() => vec![Status(404)],
+            given => given.unwrap_or_default().0,
+        };
+        require(
+            status.iter().all(|status| status.0 < 500),
+            "status",
+            "a 5xx is a failure, never an empty result",
+        )?;
+        let describes_one = !status.is_empty() || self.header.is_some() || self.json.is_some();
+        require(describes_one, "status", "lists no status, so no result would be empty")?;
+        Ok(Empty {
+            gate: Gate::built_in("empty", setting.mode),
+            status,
+            header: self.header.map(|header| match header {
+                Either::Short(name) => (name.to_ascii_lowercase(), None),
+                Either::Long(HeaderDocument { name, value }) => (name.to_ascii_lowercase(), value),
+            }),
+            json: self.json,
+            tag: self.tag.map(|tag| tag.compile(setting, route).map(Arc::new)).transpose().within("tag")?,
+        })
+    }
+}
+
+impl TagDocument {
+    fn compile(self, setting: Setting<'_>, route: &Name) -> Checked<Tagging> {
+        let (after, per_address) = (self.after.unwrap_or(3), self.per_address.unwrap_or(100));
+        require((1..=MAX_STREAK).contains(&after), "after", format_args!("must be from 1 to {MAX_STREAK}"))?;
+        require(
+            (1..=MAX_LIMIT).contains(&per_address),
+            "per_address",
+            format_args!("must be from 1 to {MAX_LIMIT}"),
+        )?;
+        let (within, lasts) =
+            (self.within.unwrap_or(Span::seconds(300)), self.lasts.unwrap_or(Span::seconds(600)));
+        within.up_to(LONGEST_TAG, "within")?;
+        lasts.up_to(LONGEST_TAG, "for")?;
+        let mode = setting.mode.max(self.mode.unwrap_or_default());
+        let streak = format!("{}{}", route.0, if mode == Mode::Shadow { "~shadow" } else { "" });
+        let action = self.action.unwrap_or(Action::CacheOnly);
+        Ok(Tagging {
+            gate: Gate { action, status: self.status, message: self.message, ..Gate::built_in("tag", mode) }
+                .checked_as_penalty()?,
+            route: route.0.clone(),
+            table_id: KeyHasher::new(setting.namespace.as_bytes()).part(b's', streak.as_bytes()).finish(),
+            streak: streak.into(),
+            after,
+            within_ms: within.ms,
+            lasts_ms: lasts.ms,
+            scope: self.scope.unwrap_or(Scope::Site),
+            distinct: self.distinct,
+            per_address,
+        })
+    }
+}

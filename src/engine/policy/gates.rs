@@ -1,0 +1,64 @@
+//! The lists, rules and limits that the top level and each route have alike.
+
+use std::sync::Arc;
+
+use super::error::{Checked, Within, fault, require};
+use super::gate::{Action, Gate, Rule, RuleDocument, Setting};
+use super::limit::{Limit, LimitDocument};
+use super::values::Name;
+use crate::address::Networks;
+
+/// With four copies of a cookie each, the top level's and a route's limits just fill a question.
+const MAX_LIMITS: usize = 16;
+const MAX_RULES: usize = 256;
+
+#[derive(Default)]
+pub struct Gates {
+    /// `allow`, then `deny`; an empty list is left out.
+    pub lists: Vec<(Gate, Networks)>,
+    pub rules: Vec<Rule>,
+    pub limits: Vec<Arc<Limit>>,
+    pub reads_body: bool,
+}
+
+impl Gates {
+    pub fn compile(
+        setting: Setting<'_>,
+        [allow, deny]: [Networks; 2],
+        rules: Vec<RuleDocument>,
+        limits: Vec<LimitDocument>,
+    ) -> Checked<Self> {
+        require(rules.len() <= MAX_RULES, "rules", format_args!("more than {MAX_RULES}"))?;
+        require(limits.len() <= MAX_LIMITS, "limits", format_args!("more than {MAX_LIMITS}"))?;
+        unique("rules", rules.iter().map(|rule| &rule.name))?;
+        unique("limits", limits.iter().map(|limit| &limit.name))?;
+        let lists = [("allow", Action::Allow, allow), ("deny", Action::Refuse, deny)]
+            .into_iter()
+            .filter(|(.., networks)| !networks.is_empty())
+            .map(|(name, action, networks)| (Gate { action, ..Gate::built_in(name, setting.mode) }, networks))
+            .collect();
+        let rules = each("rules", rules, |rule| rule.compile(setting))?;
+        let limits = each("limits", limits, |limit| limit.compile(setting).map(Arc::new))?;
+        let reads_body = rules.iter().any(Rule::reads_body) || limits.iter().any(|limit| limit.reads_body());
+        Ok(Self { lists, rules, limits, reads_body })
+    }
+}
+
+/// Compiles the items of the list `field`, with their places in any error.
+pub fn each<D, T>(field: &str, items: Vec<D>, compile: impl Fn(D) -> Checked<T>) -> Checked<Vec<T>> {
+    items
+        .into_iter()
+        .enumerate()
+        .map(|(index, item)| compile(item).within(format_args!("{field}[{index}]")))
+        .collect()
+}
+
+pub fn unique<'a>(field: &str, names: impl Iterator<Item = &'a Name>) -> Checked {
+    let mut seen = std::collections::BTreeSet::new();
+    match names.enumerate().find(|(_, name)| !seen.insert(&name.0)) {
+        Some((index, name)) => {
+            Err(fault(&format!("{field}[{index}].name"), format_args!("`{}` is used twice", name.0)))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,257 @@
+//! A limit: who is counted, how, and what happens past it.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::error::{Checked, Within, fault, require};
+use super::gate::{Action, Gate, Mode, Setting};
+use super::shapes::{Either, List};
+use super::values::{Name, Span, Status};
+use crate::condition::Condition;
+use crate::cost::Cost;
+use crate::key::{Key, KeyHasher};
+use crate::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
+use crate::protocol::Counter;
+use crate::source::Source;
+
+const MAX_KEY_PARTS: usize = 8;
+/// How soon the slots of an Envoy that died come back.
+const DEFAULT_LEASE: Span = Span::seconds(10);
+const DEFAULT_MAX_DELAY: Span = Span::seconds(30);
+const LONGEST_DELAY: Span = Span::seconds(120);
+
+/// At most `limit` in `window`, for each value of `key`.
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Limit"))]
+#[serde(deny_unknown_fields, expecting = "a limit object")]
+pub struct LimitDocument {
+    pub name: Name,
+    /// The sources that together name a client. An empty list is one counter for everybody.
+    key: List<Source>,
+    limit: u32,
+    /// Optional only for `concurrency`, where it is how long a dead Envoy's slots stay taken.
+    window: Option<Span>,
+    algorithm: Option<AlgorithmName>,
+    /// A token bucket's size, or a leaky bucket's queue; `limit` by default.
+    burst: Option<u32>,
+    /// The longest that a leaky bucket holds a request; 30s by default.
+    max_delay: Option<Span>,
+    /// Required where a part of the key can be missing.
+    on_missing: Option<OnMissing>,
+    /// Limits with one `counter` share their counts, on whichever routes they are.
+    counter: Option<Name>,
+    cost: Option<Cost>,
+    /// Counts the different values of this source, not requests.
+    distinct: Option<Source>,
+    /// Counts only some outcomes: "empty", or statuses.
+    count: Option<Either<EmptyResults, Statuses>>,
+    /// An answer that clears the key's count.
+    reset_on: Option<Statuses>,
+    when: Option<Condition>,
+    mode: Option<Mode>,
+    action: Option<Action>,
+    /// The status of a refusal; 429 by default.
+    status: Option<Status>,
+    message: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum AlgorithmName {
+    SlidingWindow,
+    SlidingCounter,
+    FixedWindow,
+    TokenBucket,
+    LeakyBucket,
+    Concurrency,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum OnMissing {
+    /// Answers 400.
+    Reject,
+    /// Counts by address in its place.
+    Ip,
+    /// The limit does not apply.
+    Skip,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum EmptyResults {
+    Empty,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "an object with `status`")]
+struct Statuses {
+    status: List<Status>,
+}
+
+pub enum Count {
+    Requests,
+    /// Reserved at admission and refunded on any other answer, so that parallel guesses cannot overshoot.
+    Statuses(List<Status>),
+    /// Charged afterwards, so that a client that finds things is never slowed.
+    EmptyResults,
+}
+
+pub struct Limit {
+    pub gate: Gate,
+    pub key: Vec<Source>,
+    pub on_missing: OnMissing,
+    pub counter: Arc<Counter>,
+    /// Stands for namespace, algorithm and counter in the Envoy's own table.
+    pub table_id: Key,
+    pub cost: Cost,
+    pub distinct: Option<Source>,
+    pub count: Count,
+    pub reset_on: List<Status>,
+    pub when: Option<Condition>,
+}
+
+impl LimitDocument {
+    pub fn compile(self, setting: Setting<'_>) -> Checked<Limit> {
+        let meter = self.meter()?;
+        self.check_sources(setting)?;
+        self.check_counting(setting, &meter)?;
+        let mode = setting.mode.max(self.mode.unwrap_or_default());
+        let name = match (&self.counter, setting.route) {
+            (Some(shared), _) => format!("@{}", shared.0),
+            (None, route) => format!("{}/{}", route.map_or("", |route| &route.name), self.name.0),
+        };
+        // Counts of its own, so that a shadow limit never spends an enforced one's quota.
+        let name = if mode == Mode::Shadow { name + "~shadow" } else { name };
+        let (action, status, message) = (self.action.unwrap_or_default(), self.status, self.message);
+        Ok(Limit {
+            gate: Gate { name: self.name.0, mode, action, status, message }.checked_as_penalty()?,
+            key: self.key.0.into_iter().map(Source::into_key_part).collect(),
+            on_missing: self.on_missing.unwrap_or(OnMissing::Reject),
+            table_id: KeyHasher::new(setting.namespace.as_bytes())
+                .part(meter.algorithm as u8, name.as_bytes())
+                .finish(),
+            counter: Arc::new(Counter { name, meter }),
+            cost: self.cost.unwrap_or(Cost::Fixed(1)),
+            distinct: self.distinct.map(Source::into_key_part),
+            count: match self.count {
+                None => Count::Requests,
+                Some(Either::Short(EmptyResults::Empty)) => Count::EmptyResults,
+                Some(Either::Long(Statuses { status })) => Count::Statuses(status),
+            },
+            reset_on: self.reset_on.map(|answers| answers.status).unwrap_or_default(),
+            when: self.when,
+        })
+    }
+
+    fn meter(&self) -> Checked<Meter> {
+        let algorithm = match (self.algorithm, &self.distinct) {
+            (None | Some(AlgorithmName::SlidingWindow), Some(_)) => Algorithm::Distinct,
+            (_, Some(_)) => return Err(fault("algorithm", "`distinct` always counts in a sliding window")),
+            (None | Some(AlgorithmName::SlidingWindow), _) => Algorithm::SlidingWindow,
+            (Some(AlgorithmName::SlidingCounter), _) => Algorithm::SlidingCounter,
+            (Some(AlgorithmName::FixedWindow), _) => Algorithm::FixedWindow,
+            (Some(AlgorithmName::TokenBucket), _) => Algorithm::TokenBucket,
+            (Some(AlgorithmName::LeakyBucket), _) => Algorithm::LeakyBucket,
+            (Some(AlgorithmName::Concurrency), _) => Algorithm::Concurrency,
+        };
+        let lists_items = matches!(algorithm, Algorithm::Concurrency | Algorithm::Distinct);
+        let (limit, most) = (self.limit, if lists_items { MAX_ITEMS } else { MAX_LIMIT });
+        require((1..=most).contains(&limit), "limit", format_args!("must be from 1 to {most}"))?;
+        require(!lists_items || self.cost.is_none(), "cost", "`concurrency` and `distinct` take no cost")?;
+
+        let lease = (algorithm == Algorithm::Concurrency).then_some(DEFAULT_LEASE);
+        let window = self.window.or(lease).ok_or_else(|| fault("window", "missing field `window`"))?;
+        window.up_to(Span { ms: MAX_WINDOW_MS }, "window")?;
+        require(lease.is_none() || window.ms >= 1000, "window", "a slot's lease must be at least 1s")?;
+
+        let leaky = algorithm == Algorithm::LeakyBucket;
+        require(leaky || self.max_delay.is_none(), "max_delay", "only `leaky_bucket` delays requests")?;
+        let max_delay = self.max_delay.unwrap_or(DEFAULT_MAX_DELAY);
+        max_delay.up_to(LONGEST_DELAY, "max_delay")?;
+        let burst = self.burst.unwrap_or(limit);
+        let burst_fits = (u32::from(!leaky)..=MAX_LIMIT).contains(&burst);
+        require(burst_fits, "burst", format_args!("must be from 1 to {MAX_LIMIT}"))?;
+        let burst = match algorithm {
+            Algorithm::TokenBucket => burst,
+            Algorithm::LeakyBucket => {
+                u64::from(burst).min(max_delay.ms * u64::from(limit) / window.ms) as u32
+            }
+            _ if self.burst.is_none() => 0,
+            _ => return Err(fault("burst", "only `token_bucket` and `leaky_bucket` have a burst")),
+        };
+        let refundable = lease.is_some() || matches!(self.count, Some(Either::Long(_)));
+        Ok(Meter { algorithm, limit, window_ms: window.ms, burst, refundable })
+    }
+
+    fn check_sources(&self, setting: Setting<'_>) -> Checked {
+        require(self.key.len() <= MAX_KEY_PARTS, "key", format_args!("more than {MAX_KEY_PARTS} parts"))?;
+        let check = |source: &Source| source.check(setting.route);
+        for (index, part) in self.key.iter().enumerate() {
+            check(part).within(format_args!("key[{index}]"))?;
+        }
+        self.distinct.iter().try_for_each(check).within("distinct")?;
+        self.cost.iter().filter_map(Cost::source).try_for_each(check).within("cost")?;
+        self.when.iter().flat_map(Condition::sources).try_for_each(check).within("when")?;
+        match self.key.iter().chain(&self.distinct).find(|part| part.can_be_missing(setting.route)) {
+            Some(part) if self.on_missing.is_none() => {
+                let choices =
+                    "say what happens then: \"reject\" (400), \"ip\" (count by address) or \"skip\"";
+                Err(fault("on_missing", format_args!("a request may have no {part}; {choices}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_counting(&self, setting: Setting<'_>, meter: &Meter) -> Checked {
+        if let Some(Cost::Fixed(cost)) = self.cost {
+            let most = meter.capacity();
+            require(
+                (1..=most).contains(&cost),
+                "cost",
+                format_args!("must be from 1 to {most}, or it can never fit"),
+            )?;
+        }
+        let paces = matches!(meter.algorithm, Algorithm::Concurrency | Algorithm::LeakyBucket);
+        for (field, set) in [("count", self.count.is_some()), ("reset_on", self.reset_on.is_some())] {
+            require(!(paces && set), field, "`concurrency` and `leaky_bucket` count every request")?;
+        }
+        match &self.count {
+            Some(Either::Short(_)) => {
+                let known = setting.route.is_none_or(|route| route.empty.is_some());
+                require(known, "count", "the route has no `empty` to say what an empty result is")?;
+            }
+            Some(Either::Long(answers)) => {
+                require(!answers.status.is_empty(), "count.status", "lists no status")?
+            }
+            None => {}
+        }
+        let cause =
+            "on a key of addresses alone, logging in to one's own account would wipe the guesses at others";
+        require(
+            self.reset_on.is_none() || self.key.iter().any(Source::can_name_an_account),
+            "reset_on",
+            cause,
+        )
+    }
+}
+
+impl Limit {
+    pub fn meter(&self) -> &Meter {
+        &self.counter.meter
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        let conditions = self.when.iter().flat_map(Condition::sources);
+        self.key.iter().chain(&self.distinct).chain(self.cost.source()).chain(conditions)
+    }
+
+    pub fn reads_body(&self) -> bool {
+        self.gate.mode != Mode::Off && self.sources().any(Source::reads_body)
+    }
+}

@@ -1,0 +1,238 @@
+//! The policy: one strict JSON document, compiled once into what requests are checked against.
+
+mod empty;
+mod error;
+mod gate;
+mod gates;
+mod id;
+mod limit;
+mod route;
+mod shapes;
+mod values;
+mod warnings;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+pub use self::empty::{Empty, Scope, Tagging};
+pub use self::error::PolicyError;
+pub(crate) use self::error::{Checked, fault, require, suggestion};
+use self::error::{Within, read_json};
+pub use self::gate::{Action, Gate, Mode, Rule};
+use self::gate::{RuleDocument, Setting};
+pub use self::gates::Gates;
+use self::gates::{each, unique};
+pub use self::id::IdCheck;
+use self::limit::LimitDocument;
+pub use self::limit::{Count, Limit, OnMissing};
+pub use self::route::Route;
+use self::route::RouteDocument;
+pub use self::shapes::{Either, List};
+use self::values::Secret;
+pub use self::values::{Env, Name, Pattern, Span, Status};
+pub(crate) use self::values::{clock_seconds, offset_seconds};
+use crate::address::Networks;
+use crate::cookie::Signer;
+use crate::key::KeyHasher;
+
+pub const MAX_POLICY_BYTES: usize = 1 << 20;
+const MAX_SECRETS: usize = 4;
+const DEFAULT_MAX_BODY: u32 = 64 << 10;
+/// Half of Envoy's default buffer, which must also hold the chunk that passes the limit.
+const LARGEST_MAX_BODY: u32 = 512 << 10;
+
+/// A nilgate policy.
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Policy"))]
+#[serde(deny_unknown_fields)]
+struct PolicyDocument {
+    /// For editors; nilgate does not read it.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    /// 1.
+    version: Option<u32>,
+    /// Keeps two sites on one Redis apart.
+    namespace: Option<Name>,
+    mode: Option<Mode>,
+    /// The first signs cookies and all verify them, so that they can rotate.
+    #[serde(default)]
+    secrets: Vec<Secret>,
+    /// Keys the hashes of client keys. Changing it starts every count afresh.
+    key_secret: Option<Secret>,
+    /// Without it, each Envoy counts by itself.
+    limiter: Option<LimiterDocument>,
+    /// Addresses that meet no gate.
+    allow: Option<Networks>,
+    /// Addresses that get 403.
+    deny: Option<Networks>,
+    #[serde(default)]
+    rules: Vec<RuleDocument>,
+    #[serde(default)]
+    limits: Vec<LimitDocument>,
+    /// The first whose `match` fits is used.
+    #[serde(default)]
+    routes: Vec<RouteDocument>,
+    /// What a request gets when its Envoy route's metadata is bad.
+    on_bad_route: Option<OnBadRoute>,
+    /// The most bytes of a request body that `json:` and `form:` sources read; 65536 by default.
+    max_body: Option<u32>,
+    /// The `payload_in_metadata` of Envoy's JWT filter; "jwt_payload" or "payload" by default.
+    jwt_payload: Option<List<String>>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Limiter"))]
+#[serde(deny_unknown_fields, expecting = "an object")]
+struct LimiterDocument {
+    /// The Envoy cluster of limiters.
+    cluster: String,
+    token: Secret,
+    /// How long a request waits for its verdict; 100ms by default.
+    timeout: Option<Span>,
+    on_failure: Option<OnFailure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    /// Each Envoy counts by itself, from what it already knows.
+    Local,
+    Allow,
+    /// Answers 503.
+    Refuse,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum OnBadRoute {
+    Allow,
+    Refuse,
+}
+
+pub struct Policy {
+    pub namespace: Arc<str>,
+    pub mode: Mode,
+    pub signer: Signer,
+    pub hasher: KeyHasher,
+    pub limiter: Option<Limiter>,
+    pub gates: Gates,
+    pub routes: Vec<Arc<Route>>,
+    pub refuses_bad_routes: bool,
+    pub max_body: usize,
+    pub jwt_payloads: Vec<String>,
+    by_name: BTreeMap<Arc<str>, Arc<Route>>,
+}
+
+pub struct Limiter {
+    pub cluster: String,
+    pub token: String,
+    pub timeout_ms: u64,
+    pub on_failure: OnFailure,
+}
+
+impl Policy {
+    pub fn parse(text: &str, env: Env<'_>) -> Result<Self, PolicyError> {
+        let document: PolicyDocument = read_json(text)?;
+        require(
+            document.version.is_none_or(|version| version == 1),
+            "version",
+            "this nilgate reads version 1",
+        )?;
+        require(document.secrets.len() <= MAX_SECRETS, "secrets", format_args!("more than {MAX_SECRETS}"))?;
+        let max_body = document.max_body.unwrap_or(DEFAULT_MAX_BODY);
+        let body_fits = (1..=LARGEST_MAX_BODY).contains(&max_body);
+        require(body_fits, "max_body", format_args!("must be from 1 to {LARGEST_MAX_BODY} bytes"))?;
+        unique("routes", document.routes.iter().map(|route| &route.name))?;
+
+        let namespace = document.namespace.map_or_else(|| "default".into(), |name| name.0);
+        let setting = Setting { namespace: &namespace, mode: document.mode.unwrap_or_default(), route: None };
+        let secrets = each("secrets", document.secrets, |secret| secret.reveal(env))?;
+        let key_secret =
+            document.key_secret.map(|secret| secret.reveal(env)).transpose().within("key_secret")?;
+        let lists = [document.allow, document.deny].map(Option::unwrap_or_default);
+        let gates = Gates::compile(setting, lists, document.rules, document.limits)?;
+        let routes = each("routes", document.routes, |route| {
+            route.compile(setting, !secrets.is_empty()).map(Arc::new)
+        })?;
+        let policy = Self {
+            mode: setting.mode,
+            signer: Signer::new(&namespace, &secrets),
+            hasher: KeyHasher::new(key_secret.unwrap_or_default().as_bytes()),
+            limiter: document.limiter.map(|limiter| limiter.compile(env)).transpose().within("limiter")?,
+            gates,
+            by_name: routes.iter().map(|route| (route.name.0.clone(), route.clone())).collect(),
+            routes,
+            refuses_bad_routes: document.on_bad_route == Some(OnBadRoute::Refuse),
+            max_body: max_body as usize,
+            jwt_payloads: document
+                .jwt_payload
+                .map_or_else(|| vec!["jwt_payload".into(), "payload".into()], |names| names.0),
+            namespace,
+        };
+        policy.check_shared_counters()?;
+        Ok(policy)
+    }
+
+    /// Reads a route that an Envoy route's metadata holds.
+    pub fn parse_route(&self, text: &str) -> Result<Route, PolicyError> {
+        let setting = Setting { namespace: &self.namespace, mode: self.mode, route: None };
+        read_json::<RouteDocument>(text)?.compile(setting, self.signer.can_sign())
+    }
+
+    pub fn route(&self, name: &str) -> Option<&Arc<Route>> {
+        self.by_name.get(name)
+    }
+
+    /// Whether Envoy needs the second filter entry, which sees request bodies.
+    pub fn reads_body(&self) -> bool {
+        self.gates.reads_body || self.routes.iter().any(|route| route.gates.reads_body)
+    }
+
+    /// Every limit, with its path in the document.
+    fn limits(&self) -> impl Iterator<Item = (String, &Limit)> {
+        let routes =
+            self.routes.iter().enumerate().map(|(index, route)| (format!("routes[{index}]."), &route.gates));
+        std::iter::once((String::new(), &self.gates)).chain(routes).flat_map(|(parent, gates)| {
+            gates
+                .limits
+                .iter()
+                .enumerate()
+                .map(move |(index, limit)| (format!("{parent}limits[{index}]"), &**limit))
+        })
+    }
+
+    /// One history can serve several limits only if they all keep it in the same way.
+    fn check_shared_counters(&self) -> Checked {
+        let mut first_uses = BTreeMap::new();
+        for (path, limit) in self.limits() {
+            let shape = (limit.meter().algorithm, limit.meter().window_ms);
+            let (first, first_shape) = first_uses.entry(&limit.counter.name).or_insert((path.clone(), shape));
+            let cause = format_args!("is shared with {first}, which has another `algorithm` or `window`");
+            require(*first_shape == shape, "counter", cause).within(path)?;
+        }
+        Ok(())
+    }
+}
+
+impl LimiterDocument {
+    fn compile(self, env: Env<'_>) -> Checked<Limiter> {
+        require(!self.cluster.is_empty(), "cluster", "must name an Envoy cluster")?;
+        let timeout = self.timeout.unwrap_or(Span { ms: 100 });
+        timeout.up_to(Span::seconds(60), "timeout")?;
+        let token = self.token.reveal_token(env).within("token")?;
+        let fits_a_header = token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+        require(fits_a_header, "token", "must be printable ASCII, with no line end")?;
+        let on_failure = self.on_failure.unwrap_or(OnFailure::Local);
+        Ok(Limiter { cluster: self.cluster, token, timeout_ms: timeout.ms, on_failure })
+    }
+}
+
+/// The policy's JSON Schema.
+#[cfg(feature = "schema")]
+pub fn schema() -> serde_json::Value {
+    schemars::schema_for!(PolicyDocument).into()
+}

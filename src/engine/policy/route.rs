@@ -1,0 +1,68 @@
+//! A route: which requests it covers, and its gates.
+
+use serde::Deserialize;
+
+use super::empty::{Empty, EmptyDocument};
+use super::error::{Checked, Within, require};
+use super::gate::{Mode, RuleDocument, Setting};
+use super::gates::Gates;
+use super::id::{IdCheck, IdDocument};
+use super::limit::LimitDocument;
+use super::values::Name;
+use crate::address::Networks;
+use crate::matcher::{Match, MatchDocument};
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Route"))]
+#[serde(deny_unknown_fields, expecting = "a route object")]
+pub struct RouteDocument {
+    pub name: Name,
+    /// Without it, only an Envoy route's metadata can choose this route.
+    #[serde(rename = "match")]
+    matcher: Option<MatchDocument>,
+    mode: Option<Mode>,
+    /// `false` leaves out the top-level `limits` and `rules`.
+    inherit: Option<bool>,
+    allow: Option<Networks>,
+    deny: Option<Networks>,
+    #[serde(default)]
+    rules: Vec<RuleDocument>,
+    id: Option<IdDocument>,
+    empty: Option<EmptyDocument>,
+    #[serde(default)]
+    limits: Vec<LimitDocument>,
+}
+
+pub struct Route {
+    pub name: Name,
+    pub matcher: Option<Match>,
+    pub inherit: bool,
+    pub id: Option<IdCheck>,
+    pub empty: Option<Empty>,
+    pub gates: Gates,
+}
+
+impl RouteDocument {
+    pub fn compile(self, policy: Setting<'_>, has_secrets: bool) -> Checked<Route> {
+        let setting = Setting { mode: policy.mode.max(self.mode.unwrap_or_default()), ..policy };
+        let mut route = Route {
+            matcher: self.matcher.map(MatchDocument::compile).transpose().within("match")?,
+            inherit: self.inherit.unwrap_or(true),
+            id: None,
+            empty: self.empty.map(|empty| empty.compile(setting, &self.name)).transpose().within("empty")?,
+            gates: Gates::default(),
+            name: self.name,
+        };
+        let signs = route.empty.as_ref().is_some_and(|empty| empty.tag.is_some());
+        require(has_secrets || !signs, "empty.tag", "a tag signs a cookie, so the policy needs `secrets`")?;
+
+        let setting = Setting { route: Some(&route), ..setting };
+        let id = self.id.map(|id| id.compile(setting)).transpose().within("id")?;
+        let lists = [self.allow, self.deny].map(Option::unwrap_or_default);
+        route.gates = Gates::compile(setting, lists, self.rules, self.limits)?;
+        route.gates.reads_body |=
+            id.as_ref().is_some_and(|id| id.gate.mode != Mode::Off && id.from.reads_body());
+        route.id = id;
+        Ok(route)
+    }
+}

@@ -1,0 +1,71 @@
+//! What is valid in a policy, but unlikely to do what its author meant.
+
+use super::{Count, Limit, Mode, OnMissing, Policy, Route};
+use crate::id::Format;
+
+/// An ID layout that ends sooner than this gets a warning.
+const NOTICE_MS: i128 = 2 * 366 * 86_400_000;
+
+impl Policy {
+    pub fn warnings(&self, now_ms: u64) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.mode == Mode::Off {
+            warnings.push("mode: the policy is off, so nothing is checked".to_owned());
+        }
+        for (index, route) in self.routes.iter().enumerate() {
+            let found = [self.hidden(index), self.forgeable(route), layout_ending(route, now_ms)];
+            warnings.extend(found.into_iter().flatten().map(|warning| format!("routes[{index}].{warning}")));
+        }
+        let knows_empty = self.routes.iter().any(|route| route.empty.is_some());
+        for (path, limit) in self.limits() {
+            if limit.sources().any(|source| source.is_phone_with_no_country()) {
+                warnings.push(format!("{path}: with no `country`, a number's national form is another key"));
+            }
+            if matches!(limit.count, Count::EmptyResults) && !knows_empty {
+                warnings.push(format!("{path}.count: no route has `empty`, so nothing is counted"));
+            }
+        }
+        warnings
+    }
+
+    fn hidden(&self, index: usize) -> Option<String> {
+        let (earlier, [route, ..]) = self.routes.split_at(index) else { return None };
+        let later = route.matcher.as_ref()?;
+        let first =
+            earlier.iter().find(|route| route.matcher.as_ref().is_some_and(|first| first.covers(later)))?;
+        Some(format!(
+            "match: the earlier route `{}` takes all of these requests; put this one before it",
+            first.name.0
+        ))
+    }
+
+    fn forgeable(&self, route: &Route) -> Option<String> {
+        let inherited = if route.inherit { self.gates.limits.as_slice() } else { &[] };
+        let limits = &route.gates.limits;
+        (!limits.is_empty() && limits.iter().chain(inherited).all(|limit| can_be_dodged(limit))).then(|| {
+            let advice = "add a limit on `ip` or on a verified claim";
+            format!("limits: every key rests on something that the client can make up, for a fresh quota; {advice}")
+        })
+    }
+}
+
+fn can_be_dodged(limit: &Limit) -> bool {
+    let can_be_left_out =
+        limit.on_missing == OnMissing::Skip && limit.key.iter().any(|part| part.can_be_missing(None));
+    limit.gate.mode == Mode::Off || can_be_left_out || limit.key.iter().any(|part| part.can_be_made_up())
+}
+
+fn layout_ending(route: &Route, now_ms: u64) -> Option<String> {
+    let ends = route.id.as_ref()?.range.formats.iter().map(|format| match format {
+        Format::Decimal(layout) => layout.end_ms(),
+        _ => i128::MAX,
+    });
+    let left_ms = ends.max()?.saturating_sub(now_ms.into());
+    let when = if left_ms > 0 {
+        format!("run out in {} days", left_ms / 86_400_000)
+    } else {
+        "have run out".to_owned()
+    };
+    (left_ms < NOTICE_MS)
+        .then(|| format!("id.format: the time bits {when}; list the next layout beside this one"))
+}

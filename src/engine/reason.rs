@@ -1,0 +1,70 @@
+//! Why a gate caught a request.
+
+use std::borrow::Cow;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    AmbiguousPath,
+    BadRoute,
+    Listed,
+    Rule,
+    Tagged,
+    IdMalformed,
+    IdFuture,
+    IdTooOld,
+    IdField,
+    ValueMissing,
+    ValueConflict,
+    ValueTooLong,
+    ValueMalformed,
+    BodyMalformed,
+    BodyTooLarge,
+    BodyTooSlow,
+    BodyUnsupported,
+    CostTooHigh,
+    Limit,
+    NoVerdict,
+    CacheOnlyMiss,
+}
+
+/// A reason, and a sentence for the client. The sentence never quotes the request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: Reason,
+    pub detail: Cow<'static, str>,
+}
+
+impl Problem {
+    pub fn new(reason: Reason, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self { reason, detail: detail.into() }
+    }
+}
+
+impl Reason {
+    /// Its name in replies and logs, and the status of a refusal unless the gate gives one.
+    pub fn code_and_status(self) -> (&'static str, u16) {
+        match self {
+            Self::AmbiguousPath => ("ambiguous_path", 400),
+            Self::BadRoute => ("bad_route", 503),
+            Self::Listed => ("listed", 403),
+            Self::Rule => ("rule", 403),
+            Self::Tagged => ("tagged", 403),
+            Self::IdMalformed => ("id_malformed", 400),
+            Self::IdFuture => ("id_future", 400),
+            Self::IdTooOld => ("id_too_old", 400),
+            Self::IdField => ("id_field", 400),
+            Self::ValueMissing => ("value_missing", 400),
+            Self::ValueConflict => ("value_conflict", 400),
+            Self::ValueTooLong => ("value_too_long", 400),
+            Self::ValueMalformed => ("value_malformed", 400),
+            Self::BodyMalformed => ("body_malformed", 400),
+            Self::BodyTooLarge => ("body_too_large", 413),
+            Self::BodyTooSlow => ("body_too_slow", 408),
+            Self::BodyUnsupported => ("body_unsupported", 415),
+            Self::CostTooHigh => ("cost_too_high", 400),
+            Self::Limit => ("limit", 429),
+            Self::NoVerdict => ("no_verdict", 503),
+            Self::CacheOnlyMiss => ("cache_only_miss", 503),
+        }
+    }
+}

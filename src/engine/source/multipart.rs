@@ -1,0 +1,50 @@
+//! multipart/form-data as browsers and HTTP clients write it.
+//!
+//! Origins disagree about everything looser, and each disagreement would be a way to hide a field.
+
+use super::body::Field;
+
+pub fn fields(content_type: &str, body: &[u8]) -> Option<Vec<Field<'static>>> {
+    let mut parameters = content_type.split(';').map(str::trim);
+    parameters.next().filter(|kind| kind.eq_ignore_ascii_case("multipart/form-data"))?;
+    let mut parameters = parameters.filter(|it| !it.to_ascii_lowercase().starts_with("charset="));
+    let (name, boundary) = parameters.next()?.split_once('=')?;
+    let boundary = boundary.trim_matches('"');
+    if !name.eq_ignore_ascii_case("boundary") || boundary.is_empty() || parameters.next().is_some() {
+        return None;
+    }
+
+    let (body, delimiter) = (String::from_utf8_lossy(body), format!("--{boundary}"));
+    let parts = body.trim_end_matches(['\r', '\n']).strip_suffix("--")?.strip_suffix(&delimiter)?;
+    if parts.is_empty() {
+        return Some(Vec::new());
+    }
+    parts.strip_prefix(&delimiter)?.split(&delimiter).map(field).collect()
+}
+
+fn field(part: &str) -> Option<Field<'static>> {
+    let (head, value) = part.strip_prefix("\r\n")?.strip_suffix("\r\n")?.split_once("\r\n\r\n")?;
+    let mut name = None;
+    for line in head.split("\r\n") {
+        let (header, text) = line.split_once(':').filter(|_| !line.contains(['\r', '\n']))?;
+        let lower = text.trim().to_ascii_lowercase();
+        match header.to_ascii_lowercase().as_str() {
+            "content-disposition" if name.is_none() => name = Some(field_name(text.trim())?),
+            "content-type" if !lower.contains("charset") || lower.ends_with("charset=utf-8") => {}
+            "content-transfer-encoding" if matches!(&*lower, "binary" | "8bit" | "7bit") => {}
+            "content-length" => {}
+            _ => return None,
+        }
+    }
+    Some((name?.to_owned().into(), value.to_owned().into()))
+}
+
+fn field_name(disposition: &str) -> Option<&str> {
+    let named = disposition.strip_prefix("form-data;")?.trim_start().strip_prefix("name=")?;
+    let (name, rest) = match named.strip_prefix('"') {
+        Some(quoted) => quoted.split_once('"')?,
+        None => named.split_at(named.find(';').unwrap_or(named.len())),
+    };
+    let only_file_names = !rest.to_ascii_lowercase().replace("filename", "").contains("name");
+    (only_file_names && !name.contains(['\\', '%', '\''])).then_some(name)
+}

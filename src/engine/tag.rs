@@ -1,0 +1,68 @@
+//! A tag on a client, and what it means under the policy of the moment.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Action, Gate, Mode, Policy, Route, Scope, Tagging};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tag {
+    /// Where it was earned.
+    pub route: Arc<str>,
+    pub until_ms: u64,
+    pub shadow: bool,
+    /// On an address: covers its clients that have cookies too.
+    pub everyone: bool,
+    /// Set if the route is in Envoy's metadata, where other routes' requests cannot look it up.
+    pub terms: Option<(Scope, Action)>,
+}
+
+impl Tag {
+    pub fn new(policy: &Policy, tagging: &Arc<Tagging>, everyone: bool, now_ms: u64) -> Self {
+        let listed = policy.route(&tagging.route).and_then(|route| Self::tagging(route));
+        let in_policy = listed.is_some_and(|listed| Arc::ptr_eq(listed, tagging));
+        Self {
+            route: tagging.route.clone(),
+            until_ms: now_ms + tagging.lasts_ms,
+            shadow: tagging.gate.mode == Mode::Shadow,
+            everyone,
+            terms: (!in_policy).then_some((tagging.scope, tagging.gate.action)),
+        }
+    }
+
+    /// The gate that it puts before a request on `route`, if any.
+    /// The policy has the last word, so switching a tag off frees every client at once.
+    pub fn gate<'a>(
+        &self,
+        policy: &'a Policy,
+        route: Option<&'a Route>,
+        now_ms: u64,
+    ) -> Option<Cow<'a, Gate>> {
+        let own_route = route.filter(|route| route.name.0 == self.route);
+        let (scope, gate) = match (own_route, self.terms) {
+            (None, Some((scope, action))) => {
+                let mode = policy.mode.max(if self.shadow { Mode::Shadow } else { Mode::Enforce });
+                (scope, Cow::Owned(Gate { action, ..Gate::built_in("tag", mode) }))
+            }
+            _ => {
+                let tagging =
+                    Self::tagging(own_route.or_else(|| policy.route(&self.route).map(|route| &**route))?)?;
+                (tagging.scope, Cow::Borrowed(&tagging.gate))
+            }
+        };
+        let reaches = scope == Scope::Site || own_route.is_some();
+        let counts = if self.shadow { gate.mode == Mode::Shadow } else { gate.mode != Mode::Off };
+        (reaches && counts && self.until_ms > now_ms).then_some(gate)
+    }
+
+    /// Whether one of the two makes the other needless, but for their times.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.route, self.shadow, self.everyone) == (&other.route, other.shadow, other.everyone)
+    }
+
+    fn tagging(route: &Route) -> Option<&Arc<Tagging>> {
+        route.empty.as_ref()?.tag.as_ref()
+    }
+}
