@@ -2,6 +2,13 @@
 //!
 //! State is opaque bytes, and empty for a key with no history. The limiter's Lua gives the same answers.
 
+mod bucket;
+mod concurrency;
+mod distinct;
+mod fixed_window;
+mod log;
+mod roster;
+mod sliding_counter;
 mod sliding_window;
 
 use serde::{Deserialize, Serialize};
@@ -46,8 +53,20 @@ pub struct Meter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Take {
     pub cost: u32,
-    /// The slot (`concurrency`) or the member (`distinct`).
+    /// The slot (`concurrency`) or the member (`distinct`). A slot is not used again once released.
     pub item: u32,
+}
+
+/// One algorithm. Each method has the contract of its namesake on [`Meter`].
+trait Counting {
+    fn capacity(&self, meter: &Meter) -> u32 {
+        meter.limit
+    }
+    fn wait_ms(&self, meter: &Meter, state: &[u8], now_ms: u64, take: Take) -> u64;
+    fn spend(&self, meter: &Meter, state: &mut Vec<u8>, now_ms: u64, take: Take) -> u64;
+    fn refund(&self, meter: &Meter, state: &mut Vec<u8>, now_ms: u64, spent_ms: u64, take: Take);
+    fn expires_ms(&self, meter: &Meter, state: &[u8]) -> u64;
+    fn used(&self, meter: &Meter, state: &[u8], now_ms: u64) -> u64;
 }
 
 impl Meter {
@@ -57,33 +76,45 @@ impl Meter {
 
     /// The largest cost that can ever fit.
     pub fn capacity(&self) -> u32 {
-        self.limit
+        self.counting().capacity(self)
     }
 
     /// How long until `take` fits, if nothing else is spent; 0 when it fits now.
+    /// A cost above [`Self::capacity`] is told to wait one window.
     pub fn wait_ms(&self, state: &[u8], now_ms: u64, take: Take) -> u64 {
-        sliding_window::wait_ms(self, state, now_ms, take.cost)
+        self.counting().wait_ms(self, state, now_ms, take)
     }
 
     /// Records `take`, even where it does not fit; the state stays bounded.
     /// Returns how long the request must be held back, which is 0 but for a leaky bucket.
     pub fn spend(&self, state: &mut Vec<u8>, now_ms: u64, take: Take) -> u64 {
-        sliding_window::spend(self, state, now_ms, take.cost);
-        0
+        self.counting().spend(self, state, now_ms, take)
     }
 
     /// Hands back what was spent at `spent_ms`. It never frees more than that.
-    pub fn refund(&self, state: &mut Vec<u8>, _now_ms: u64, spent_ms: u64, take: Take) {
-        sliding_window::refund(self, state, spent_ms, take.cost);
+    pub fn refund(&self, state: &mut Vec<u8>, now_ms: u64, spent_ms: u64, take: Take) {
+        self.counting().refund(self, state, now_ms, spent_ms, take);
     }
 
     /// The time from which `state` is as good as empty.
     pub fn expires_ms(&self, state: &[u8]) -> u64 {
-        sliding_window::expires_ms(self, state)
+        self.counting().expires_ms(self, state)
     }
 
     /// About how much of [`Self::capacity`] is in use. A full table keeps the keys that use most.
     pub fn used(&self, state: &[u8], now_ms: u64) -> u64 {
-        sliding_window::used(self, state, now_ms)
+        self.counting().used(self, state, now_ms)
+    }
+
+    fn counting(&self) -> &'static dyn Counting {
+        match self.algorithm {
+            Algorithm::SlidingWindow => &sliding_window::SlidingWindow,
+            Algorithm::SlidingCounter => &sliding_counter::SlidingCounter,
+            Algorithm::FixedWindow => &fixed_window::FixedWindow,
+            Algorithm::TokenBucket => &bucket::Bucket::Token,
+            Algorithm::LeakyBucket => &bucket::Bucket::Leaky,
+            Algorithm::Concurrency => &concurrency::Concurrency,
+            Algorithm::Distinct => &distinct::Distinct,
+        }
     }
 }

@@ -8,8 +8,19 @@ pub struct Script {
 }
 
 /// The files of `meter/`, for `decide.lua`. An algorithm goes by the code that it has in key names.
-const MODULES: &[(&str, &str)] =
-    &[("log", include_str!("meter/log.lua")), ("sw", include_str!("meter/sliding_window.lua"))];
+const MODULES: &[(&str, &str)] = &[
+    ("sw", include_str!("meter/sliding_window.lua")),
+    ("sc", include_str!("meter/sliding_counter.lua")),
+    ("fw", include_str!("meter/fixed_window.lua")),
+    ("tb", include_str!("meter/token_bucket.lua")),
+    ("lb", include_str!("meter/leaky_bucket.lua")),
+    ("cc", include_str!("meter/concurrency.lua")),
+    ("di", include_str!("meter/distinct.lua")),
+    ("log", include_str!("meter/log.lua")),
+    ("bucket", include_str!("meter/bucket.lua")),
+    ("roster", include_str!("meter/roster.lua")),
+    ("muldiv", include_str!("meter/muldiv.lua")),
+];
 
 pub static DECIDE: LazyLock<Script> = LazyLock::new(|| {
     // Redis runs a script from the top on every call, so only the modules that a call uses are evaluated.

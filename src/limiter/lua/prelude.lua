@@ -3,6 +3,9 @@
 local call, pack, read, sub = redis.call, struct.pack, struct.unpack, string.sub
 local floor, min, max = math.floor, math.min, math.max
 
+-- No clock or rounding puts a stored time this far ahead, so a value that has one is corrupt.
+local FAR_AHEAD_MS = 30 * 86400000
+
 local function clock_ms()
   local time = call('TIME')
   return time[1] * 1000 + floor(time[2] / 1000)

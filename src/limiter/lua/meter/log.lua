@@ -3,8 +3,6 @@
 -- The text is never parsed whole. Live entries are text[head, tail), then the newest one, held in `at` and `cost`.
 
 local ENTRY, BYTES, MAX_COST = '>I6I4', 10, 4294967295
--- No clock is this far ahead of another, so such an entry is corrupt.
-local FAR_AHEAD_MS = 30 * 86400000
 local log = {}
 
 local function pop_newest(state)

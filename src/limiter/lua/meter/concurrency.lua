@@ -1,0 +1,30 @@
+-- The twin of the engine's `meter/concurrency.rs`.
+
+local WIDTH, MAX_ITEMS, REMEMBERED_MS, REMEMBERED_SLOTS = 10, 1000, 2000, 16
+local roster = require('roster')(WIDTH)
+
+return {
+  load = function(text, meter)
+    local split = (string.byte(text) or 0) * WIDTH + 1
+    local released = roster.live(sub(text, 2, split), REMEMBERED_MS)
+    local held = roster.live(sub(text, split + 1), meter.window)
+    return released and held and {released = released, held = held}
+  end,
+
+  wait = function(state, meter, _, item) return roster.wait(state.held, meter, item) end,
+
+  spend = function(state, _, _, item)
+    if not roster.find(state.released, item) then state.held = roster.with(state.held, item, '', MAX_ITEMS) end
+  end,
+
+  refund = function(state, _, _, item)
+    state.released = roster.with(state.released, item, '', REMEMBERED_SLOTS)
+    state.held = roster.without(state.held, item)
+  end,
+
+  expires = function(state, meter)
+    return max(roster.expires(state.released, REMEMBERED_MS), roster.expires(state.held, meter.window))
+  end,
+
+  save = function(state) return string.char(#state.released / WIDTH) .. state.released .. state.held end,
+}
