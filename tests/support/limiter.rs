@@ -1,5 +1,6 @@
 //! A private `nilgate limiter`.
 
+use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::process::Command;
 
@@ -21,7 +22,7 @@ impl Limiter {
     }
 
     /// `arguments` are all but `--listen`, so they include `--redis`.
-    pub async fn start_with(arguments: &[&str]) -> Self {
+    pub async fn start_with(arguments: &[impl AsRef<OsStr>]) -> Self {
         let limiter = Self::launch(|command| command.args(arguments)).await;
         limiter.ready().await;
         limiter
