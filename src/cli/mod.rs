@@ -1,7 +1,14 @@
 //! The subcommands.
 
+mod check;
+mod demo;
+mod envoy;
 mod limiter;
+mod policy_file;
+mod run;
+mod wasm;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -15,13 +22,34 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start Envoy in front of an origin, and reload the policy when it changes
+    Run(run::Arguments),
     /// Serve verdicts to filters, from Redis
     Limiter(limiter::Arguments),
+    /// Print Envoy's configuration for a policy
+    Envoy(envoy::Arguments),
+    /// Write the Wasm module to a file
+    Wasm(wasm::Arguments),
+    /// Check a policy
+    Check(check::Arguments),
+    /// Print the policy's JSON Schema
+    Schema,
+    /// Start an origin, Redis, a limiter and Envoy, and print what to try
+    Demo(demo::Arguments),
+    /// Serve the demo's origin alone
+    DemoOrigin(demo::origin::Arguments),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
+        Command::Run(arguments) => on_this_thread(run::main(arguments)),
         Command::Limiter(arguments) => limiter::main(arguments),
+        Command::Envoy(arguments) => envoy::main(arguments),
+        Command::Wasm(arguments) => wasm::main(arguments),
+        Command::Check(arguments) => check::main(arguments),
+        Command::Schema => print(&format!("{:#}\n", nilgate_engine::policy::schema())),
+        Command::Demo(arguments) => on_this_thread(demo::main(arguments)),
+        Command::DemoOrigin(arguments) => on_this_thread(demo::origin::main(arguments)),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -30,4 +58,16 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// `print!` would panic when a reader such as `head` has had enough.
+fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+fn on_this_thread(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }

@@ -1,0 +1,182 @@
+# Printed by: nilgate envoy --policy policy.json --upstream 127.0.0.1:8080
+node:
+  id: nilgate
+  cluster: nilgate
+admin:
+  address:
+    socket_address:
+      address: 127.0.0.1
+      port_value: 9901
+static_resources:
+  listeners:
+  - name: ingress
+    address:
+      socket_address:
+        address: 127.0.0.1
+        port_value: 10000
+    filter_chains:
+    - filters:
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: ingress
+          http_protocol_options:
+            accept_http_10: true
+          request_headers_timeout: 30s
+          upgrade_configs:
+          - upgrade_type: websocket
+          route_config:
+            virtual_hosts:
+            - name: site
+              domains:
+              - '*'
+              routes:
+              - match:
+                  prefix: /
+                  grpc: {}
+                route:
+                  cluster: origin_grpc
+                  timeout: 0s
+              - match:
+                  prefix: /
+                route:
+                  cluster: origin
+                  timeout: 0s
+          use_remote_address: true
+          xff_num_trusted_hops: 0
+          early_header_mutation_extensions:
+          - name: envoy.http.early_header_mutation.header_mutation
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+              mutations:
+              - remove_on_match:
+                  key_matcher:
+                    prefix: x-nilgate-
+          access_log:
+          - name: envoy.access_loggers.stdout
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+              log_format:
+                text_format_source:
+                  inline_string: |
+                    %START_TIME% %DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT% %REQ(:METHOD)% %PATH(NQ:PATH):256% %RESPONSE_CODE% %FILTER_STATE(wasm.nilgate:PLAIN)%
+            filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: '''wasm.nilgate'' in filter_state'
+          http_filters:
+          - name: nilgate
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+              config:
+                name: nilgate
+                failure_policy: FAIL_RELOAD
+                reload_config:
+                  backoff:
+                    base_interval: 0.01s
+                vm_config:
+                  vm_id: nilgate
+                  runtime: envoy.wasm.runtime.v8
+                  code:
+                    local:
+                      filename: nilgate.wasm
+                  environment_variables:
+                    host_env_keys:
+                    - NILGATE_SECRET
+                  configuration:
+                    '@type': type.googleapis.com/google.protobuf.StringValue
+                    value: NILGATE_SECRET
+                configuration:
+                  '@type': type.googleapis.com/google.protobuf.StringValue
+                  value: |
+                    {
+                      "version": 1,
+                      "secrets": [{"env": "NILGATE_SECRET"}],
+                      "routes": [
+                        {
+                          "name": "content",
+                          "match": {"methods": ["GET"], "path": "/content/{id}"},
+                          "id": {
+                            "from": "path:id",
+                            "format": {"time_shift": 16, "time_bits": 24, "unit": "1d", "epoch": "1970-01-01T00:00:00Z"},
+                            "max_age": "90d",
+                            "max_future": "1d"
+                          },
+                          "empty": {"status": [404], "tag": {"after": 3, "for": "10m"}},
+                          "limits": [{"name": "per-ip", "key": ["ip"], "limit": 600, "window": "1m"}]
+                        },
+                        {
+                          "name": "login",
+                          "match": {"methods": ["POST"], "path": "/login"},
+                          "limits": [{"name": "per-ip", "key": ["ip"], "limit": 5, "window": "1m"}]
+                        }
+                      ]
+                    }
+          - name: envoy.filters.http.router
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+  clusters:
+  - name: origin
+    connect_timeout: 5s
+    load_assignment:
+      cluster_name: origin
+      endpoints:
+      - lb_endpoints:
+        - endpoint:
+            address:
+              socket_address:
+                address: 127.0.0.1
+                port_value: 8080
+    circuit_breakers:
+      thresholds:
+      - max_connections: 100000
+        max_pending_requests: 100000
+        max_requests: 100000
+        max_retries: 100000
+  - name: origin_grpc
+    connect_timeout: 5s
+    load_assignment:
+      cluster_name: origin_grpc
+      endpoints:
+      - lb_endpoints:
+        - endpoint:
+            address:
+              socket_address:
+                address: 127.0.0.1
+                port_value: 8080
+    circuit_breakers:
+      thresholds:
+      - max_connections: 100000
+        max_pending_requests: 100000
+        max_requests: 100000
+        max_retries: 100000
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        explicit_http_config:
+          http2_protocol_options: {}
+stats_config:
+  stats_tags:
+  - tag_name: route
+    regex: ^wasmcustom\.nilgate\.decisions_total(\.route\.([^.]+))
+  - tag_name: gate
+    regex: ^wasmcustom\.nilgate\.decisions_total\.route\.[^.]+(\.gate\.([^.]+))
+  - tag_name: outcome
+    regex: ^wasmcustom\.nilgate\.decisions_total\.route\.[^.]+\.gate\.[^.]+(\.outcome\.([^.]+))
+  - tag_name: event
+    regex: ^wasmcustom\.nilgate\.events_total(\.event\.([^.]+))
+layered_runtime:
+  layers:
+  - name: nilgate
+    static_layer:
+      upstream.base_retry_backoff_ms: 1
+  - name: admin
+    admin_layer: {}
+overload_manager:
+  resource_monitors:
+  - name: envoy.resource_monitors.global_downstream_max_connections
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig
+      max_active_downstream_connections: 100000

@@ -1,0 +1,79 @@
+//! `nilgate demo`: the whole stack on loopback, with the example policy.
+
+pub mod origin;
+mod tour;
+
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::process::Command;
+
+use super::envoy::Proxy;
+use super::policy_file::now_ms;
+use super::run::children::{Children, free_address, supervise};
+use super::run::{self, Gateway};
+
+const EXAMPLE: &str = include_str!("../../../envoy/policy.json");
+const GET_REDIS: &str = "Install Redis or Valkey, or give its path with --redis-server";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A policy in place of the example; reloaded when it changes
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Where clients connect
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:10000")]
+    listen: SocketAddr,
+    /// Envoy's admin interface and metrics
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9901")]
+    admin: SocketAddr,
+    /// The Envoy program
+    #[arg(long, value_name = "PATH", env = "NILGATE_ENVOY", default_value = "envoy")]
+    envoy: PathBuf,
+    /// The Redis or Valkey program
+    #[arg(long, value_name = "PATH", env = "NILGATE_REDIS_SERVER", default_value = "redis-server")]
+    redis_server: PathBuf,
+}
+
+pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { policy, listen, admin, envoy, redis_server } = arguments;
+    let folder = TempDir::with_prefix("nilgate-demo-")?;
+    let example = folder.path().join("policy.json");
+    fs::write(&example, EXAMPLE)?;
+
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let proxy = Proxy {
+        upstream: Some(listener.local_addr()?.into()),
+        cache_upstream: None,
+        listen,
+        admin,
+        limiters: Vec::new(),
+        trusted_proxies: Vec::new(),
+        trusted_hops: None,
+    };
+    tokio::spawn(origin::serve(listener));
+
+    supervise(async |children| {
+        let redis = vec![start_redis(&redis_server, folder.path(), children).await?];
+        let policy = policy.unwrap_or(example);
+        let arguments = run::Arguments { policy, proxy, redis, sentinel: None, envoy, workers: Some(2) };
+        let gateway = Gateway::start(arguments, &["NILGATE_SECRET"], children).await?;
+        super::print(&tour::tour(listen, now_ms()))?;
+        gateway.serve(children).await
+    })
+    .await
+}
+
+/// Returns its URL.
+async fn start_redis(program: &Path, folder: &Path, children: &mut Children) -> anyhow::Result<String> {
+    let address = free_address()?;
+    let mut command = Command::new(program);
+    command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""]);
+    command.args(["--loglevel", "warning", "--dir"]).arg(folder).stdout(Stdio::null());
+    children.start("Redis", &mut command, address, GET_REDIS).await?;
+    Ok(format!("redis://{address}"))
+}

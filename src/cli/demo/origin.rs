@@ -1,0 +1,98 @@
+//! The demo's origin: a small cache in front of a "database" that counts its reads.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use anyhow::Context;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::Serialize;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+
+use crate::cli::run::children::supervise;
+
+/// The sequence numbers, the low 16 bits of an ID, that exist on each day.
+pub const PUBLISHED: RangeInclusive<u16> = 1..=1000;
+const CACHED_ARTICLES: usize = 256;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where to serve /content/ID and /stats; any other path answers 200
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+}
+
+#[derive(Default)]
+struct Site {
+    cache: VecDeque<u64>,
+    stats: Stats,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Stats {
+    cache_hits: u64,
+    database_reads: u64,
+    /// Misses of tagged clients, which never reached the database.
+    cache_only_misses: u64,
+    other_requests: u64,
+}
+
+type Shared = State<Arc<Mutex<Site>>>;
+
+pub async fn main(Arguments { listen }: Arguments) -> anyhow::Result<()> {
+    let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    eprintln!("listening on http://{listen}");
+    // As a container's first process it would otherwise ignore SIGTERM.
+    supervise(async |_| Ok(serve(listener).await?)).await
+}
+
+pub async fn serve(listener: TcpListener) -> std::io::Result<()> {
+    let router =
+        Router::new().route("/content/{id}", get(content)).route("/stats", get(stats)).fallback(other);
+    axum::serve(listener, router.with_state(Arc::default())).await
+}
+
+impl Site {
+    /// Where the article was found, if it was.
+    fn find(&mut self, id: u64, cache_only: bool) -> Option<&'static str> {
+        if self.cache.contains(&id) {
+            self.stats.cache_hits += 1;
+            return Some("cache");
+        }
+        // All that an origin has to do for nilgate.
+        if cache_only {
+            self.stats.cache_only_misses += 1;
+            return None;
+        }
+        self.stats.database_reads += 1;
+        PUBLISHED.contains(&(id as u16)).then(|| {
+            self.cache.truncate(CACHED_ARTICLES - 1);
+            self.cache.push_front(id);
+            "database"
+        })
+    }
+}
+
+async fn content(State(site): Shared, Path(id): Path<u64>, headers: HeaderMap) -> Response {
+    let cache_only = headers.contains_key("x-nilgate-cache-only");
+    match site.lock().await.find(id, cache_only) {
+        Some(source) => Json(json!({"id": id.to_string(), "from": source})).into_response(),
+        None => (StatusCode::NOT_FOUND, Json(json!({"error": "no such article"}))).into_response(),
+    }
+}
+
+async fn stats(State(site): Shared) -> Json<Stats> {
+    Json(site.lock().await.stats)
+}
+
+async fn other(State(site): Shared) -> &'static str {
+    site.lock().await.stats.other_requests += 1;
+    "ok\n"
+}

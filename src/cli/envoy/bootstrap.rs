@@ -1,0 +1,64 @@
+//! A whole configuration.
+
+use anyhow::{Context, ensure};
+use serde_json::{Value, json};
+
+use super::listener::{CACHE_CLUSTER, GRPC_CLUSTER, ORIGIN_CLUSTER, listener};
+use super::{Endpoint, Proxy, cluster, extension};
+use crate::cli::policy_file::PolicyFile;
+
+pub fn bootstrap(proxy: &Proxy, file: &PolicyFile, filters: Vec<Value>) -> anyhow::Result<Value> {
+    let upstream = proxy.upstream.as_ref().context("--upstream is required")?;
+    let mut clusters = vec![
+        cluster::origin(ORIGIN_CLUSTER, upstream),
+        cluster::over_http2(cluster::origin(GRPC_CLUSTER, upstream)),
+    ];
+    clusters.extend(proxy.cache_upstream.iter().map(|cache| cluster::origin(CACHE_CLUSTER, cache)));
+    if let Some(limiter) = cluster::limiter(proxy, file) {
+        let name = &limiter["name"];
+        ensure!(
+            clusters.iter().all(|other| other["name"] != *name),
+            "limiter.cluster: {name} is the origin's name"
+        );
+        clusters.push(limiter);
+    }
+    Ok(json!({
+        "node": {"id": "nilgate", "cluster": "nilgate"},
+        "admin": {"address": Endpoint::from(proxy.admin).address()},
+        "static_resources": {"listeners": [listener(proxy, filters)], "clusters": clusters},
+        "stats_config": stats_config(),
+        "layered_runtime": layered_runtime(),
+        "overload_manager": {"resource_monitors": [connection_limit()]},
+    }))
+}
+
+fn connection_limit() -> Value {
+    extension(
+        "envoy.resource_monitors.global_downstream_max_connections",
+        "envoy.extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig",
+        json!({"max_active_downstream_connections": cluster::MAX_IN_FLIGHT}),
+    )
+}
+
+/// Turns the parts of the filter's metric names into labels. Envoy cuts out the outer group.
+pub fn stats_config() -> Value {
+    let labelled: [(&str, &[&str]); 2] =
+        [("decisions_total", &["route", "gate", "outcome"]), ("events_total", &["event"])];
+    let mut tags = Vec::new();
+    for (metric, labels) in labelled {
+        let mut before = format!(r"^wasmcustom\.nilgate\.{metric}");
+        for label in labels {
+            tags.push(json!({"tag_name": label, "regex": format!(r"{before}(\.{label}\.([^.]+))")}));
+            before += &format!(r"\.{label}\.[^.]+");
+        }
+    }
+    json!({"stats_tags": tags})
+}
+
+/// A callout that found its limiter gone is retried. The default pause could use up half of its timeout.
+pub fn layered_runtime() -> Value {
+    json!({"layers": [
+        {"name": "nilgate", "static_layer": {"upstream.base_retry_backoff_ms": 1}},
+        {"name": "admin", "admin_layer": {}},
+    ]})
+}

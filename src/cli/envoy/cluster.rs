@@ -1,0 +1,77 @@
+//! Envoy's clusters: the origin and the limiters.
+
+use std::slice;
+
+use serde_json::{Value, json};
+
+use super::{Endpoint, Proxy, type_url};
+use crate::cli::policy_file::PolicyFile;
+
+/// Envoy's default, 1,024, is within a flood's reach. Past it callouts fail, and innocent clients get 503.
+pub const MAX_IN_FLIGHT: u32 = 100_000;
+const HEALTH_INTERVAL: &str = "0.25s";
+
+pub fn origin(name: &str, endpoint: &Endpoint) -> Value {
+    cluster(name, slice::from_ref(endpoint), "5s")
+}
+
+/// `None` when the filter counts by itself, or the limiters' addresses are not known.
+pub fn limiter(proxy: &Proxy, file: &PolicyFile) -> Option<Value> {
+    let name = &file.policy.limiter.as_ref().filter(|_| !proxy.limiters.is_empty())?.cluster;
+    let mut cluster = over_http2(cluster(name, &proxy.limiters, "0.5s"));
+    cluster["health_checks"] = json!([{
+        "http_health_check": {"path": "/readyz"},
+        "timeout": "0.5s",
+        "interval": HEALTH_INTERVAL,
+        // Otherwise a minute, until the first callout.
+        "no_traffic_interval": HEALTH_INTERVAL,
+        "unhealthy_threshold": 2,
+        "healthy_threshold": 1,
+    }]);
+    // Timeouts eject a frozen node before its health checks fail. The next one that passes brings it back.
+    cluster["outlier_detection"] = json!({
+        "consecutive_5xx": 2,
+        "interval": "1s",
+        "base_ejection_time": "2s",
+        "max_ejection_time": "2s",
+        "max_ejection_percent": 100,
+        "enforcing_success_rate": 0,
+    });
+    // Ask unhealthy nodes only when there is no other. The default does so once half are down.
+    cluster["common_lb_config"] = json!({"healthy_panic_threshold": {"value": 1}});
+    Some(cluster)
+}
+
+pub fn over_http2(mut cluster: Value) -> Value {
+    const OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
+    cluster["typed_extension_protocol_options"] = json!({
+        OPTIONS: {"@type": type_url(OPTIONS), "explicit_http_config": {"http2_protocol_options": {}}},
+    });
+    cluster
+}
+
+fn cluster(name: &str, endpoints: &[Endpoint], connect_timeout: &str) -> Value {
+    let members = endpoints.iter().map(|endpoint| json!({"endpoint": {"address": endpoint.address()}}));
+    let mut cluster = json!({
+        "name": name,
+        "connect_timeout": connect_timeout,
+        "load_assignment": {"cluster_name": name, "endpoints": [{"lb_endpoints": Value::from_iter(members)}]},
+        "circuit_breakers": {"thresholds": [{
+            "max_connections": MAX_IN_FLIGHT,
+            "max_pending_requests": MAX_IN_FLIGHT,
+            "max_requests": MAX_IN_FLIGHT,
+            "max_retries": MAX_IN_FLIGHT,
+        }]},
+    });
+    if endpoints.iter().any(Endpoint::needs_dns) {
+        cluster["cluster_type"] = json!({
+            "name": "envoy.cluster.dns",
+            "typed_config": {
+                "@type": type_url("envoy.extensions.clusters.dns.v3.DnsCluster"),
+                "dns_lookup_family": "V4_PREFERRED",
+                "dns_refresh_rate": "1s",
+            },
+        });
+    }
+    cluster
+}

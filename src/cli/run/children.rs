@@ -1,0 +1,102 @@
+//! The programs that a command starts. None outlives it.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use futures_util::future::select_all;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::net::TcpStream;
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+const STARTUP_POLL: Duration = Duration::from_millis(20);
+/// From SIGTERM to SIGKILL.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Children {
+    running: Vec<(&'static str, Child)>,
+}
+
+/// Runs `work` until it ends or a signal asks to stop, then stops what it started, last first.
+pub async fn supervise(work: impl AsyncFnOnce(&mut Children) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut children = Children::default();
+    let outcome = tokio::select! {
+        outcome = work(&mut children) => outcome,
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    };
+    for (_, child) in children.running.iter_mut().rev() {
+        stop(child).await;
+    }
+    outcome
+}
+
+impl Children {
+    /// Returns once the program listens on `address`. `advice` says how to get one that is missing.
+    pub async fn start(
+        &mut self,
+        name: &'static str,
+        command: &mut Command,
+        address: SocketAddr,
+        advice: &str,
+    ) -> anyhow::Result<()> {
+        // In a group of its own, so that Ctrl-C reaches only this process, which stops them in order.
+        command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
+        #[cfg(target_os = "linux")]
+        die_with_this_process(command);
+        let child = command.spawn().map_err(|error| {
+            anyhow!("cannot start {name} ({}): {error}. {advice}", command.as_std().get_program().display())
+        })?;
+        self.running.push((name, child));
+        let listening = async {
+            while TcpStream::connect(address).await.is_err() {
+                sleep(STARTUP_POLL).await;
+            }
+        };
+        tokio::select! {
+            () = listening => Ok(()),
+            error = self.exit() => Err(error),
+        }
+    }
+
+    /// Waits until one exits, which is always a failure.
+    pub async fn exit(&mut self) -> anyhow::Error {
+        let exits =
+            self.running.iter_mut().map(|(name, child)| Box::pin(async { (*name, child.wait().await) }));
+        match select_all(exits).await.0 {
+            (name, Ok(status)) => anyhow!("{name} stopped ({status}); its own message is above"),
+            (name, Err(error)) => anyhow!("lost track of {name}: {error}"),
+        }
+    }
+}
+
+async fn stop(child: &mut Child) {
+    let Some(id) = child.id().and_then(|id| Pid::from_raw(id as i32)) else { return };
+    if kill_process(id, Signal::TERM).is_err() || timeout(GRACE, child.wait()).await.is_err() {
+        let _ = child.kill().await;
+    }
+}
+
+/// The kernel ties this to the spawning thread, which is the main one.
+#[cfg(target_os = "linux")]
+fn die_with_this_process(command: &mut Command) {
+    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
+
+    let parent = getpid();
+    let arrange = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        if getppid() == Some(parent) { Ok(()) } else { Err(std::io::ErrorKind::Interrupted.into()) }
+    };
+    // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(arrange) };
+}
+
+pub fn free_address() -> anyhow::Result<SocketAddr> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr().context("no free port")
+}

@@ -1,0 +1,182 @@
+//! `nilgate run`: Envoy in front of an origin, and a limiter if there is a Redis.
+
+mod changes;
+pub mod children;
+mod counting;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::TcpListener;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use self::changes::Changes;
+use self::children::{Children, free_address, supervise};
+use self::counting::Counting;
+use super::envoy::{Proxy, bootstrap, watched};
+use super::policy_file::{self, PolicyFile, TOKEN_VARIABLE};
+use super::wasm;
+
+const GET_ENVOY: &str = "Install Envoy 1.36 or later (https://www.envoyproxy.io/docs/envoy/latest/start/install), \
+                         or give its path with --envoy";
+
+#[derive(clap::Args)]
+#[command(mut_arg("upstream", |upstream| upstream.required(true)))]
+pub struct Arguments {
+    /// The policy, a JSON file; reloaded when it changes
+    #[arg(long, value_name = "FILE")]
+    pub policy: PathBuf,
+    #[command(flatten)]
+    pub proxy: Proxy,
+    /// Start a limiter that counts in this Redis (repeats, for the nodes of a cluster or for Sentinels)
+    #[arg(long, value_name = "URL", conflicts_with = "limiters")]
+    pub redis: Vec<String>,
+    /// The --redis addresses are Sentinels that watch the primary of this name
+    #[arg(long, value_name = "NAME", requires = "redis")]
+    pub sentinel: Option<String>,
+    /// The Envoy program
+    #[arg(long, value_name = "PATH", env = "NILGATE_ENVOY", default_value = "envoy")]
+    pub envoy: PathBuf,
+    /// Envoy's worker threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub workers: Option<u16>,
+}
+
+/// A running Envoy, and what is needed to give it a new policy.
+pub struct Gateway {
+    arguments: Arguments,
+    counting: Counting,
+    /// Made up for this run, and given to the children beside this process's own environment.
+    secrets: BTreeMap<&'static str, String>,
+    changes: Changes,
+    folder: TempDir,
+}
+
+pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
+    supervise(async |children| Gateway::start(arguments, &[], children).await?.serve(children).await).await
+}
+
+impl Gateway {
+    /// Each variable in `invent` that is unset gets a random value.
+    pub async fn start(
+        arguments: Arguments,
+        invent: &[&'static str],
+        children: &mut Children,
+    ) -> anyhow::Result<Self> {
+        let counting = match (arguments.redis.as_slice(), arguments.proxy.limiters.as_slice()) {
+            ([], []) => Counting::Embedded,
+            ([], _) => Counting::OtherLimiters,
+            _ => Counting::OwnLimiter,
+        };
+        let mut secrets = BTreeMap::new();
+        let token = (counting == Counting::OwnLimiter).then_some(TOKEN_VARIABLE);
+        for name in invent.iter().copied().chain(token).filter(|name| std::env::var_os(name).is_none()) {
+            secrets.insert(name, random_secret()?);
+        }
+        let path = arguments.policy.display().to_string();
+        let text = policy_file::read(&arguments.policy).context(path.clone())?;
+        let changes = Changes::since(arguments.policy.clone(), text.clone());
+        let folder = TempDir::with_prefix("nilgate-")?;
+        let mut gateway = Self { arguments, counting, secrets, changes, folder };
+
+        let (file, filters) = gateway.publish(text).context(path)?;
+        wasm::write(&gateway.module())?;
+        gateway.check_ports()?;
+        // The usual soft limit, 1,024 descriptors, would let a small flood stop Envoy.
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        if counting == Counting::OwnLimiter {
+            gateway.start_limiter(children).await?;
+        }
+        gateway.start_envoy(&bootstrap(&gateway.arguments.proxy, &file, filters)?, children).await?;
+
+        let Proxy { listen, admin, .. } = gateway.arguments.proxy;
+        eprintln!("listening on http://{listen}, counting {}", counting.place());
+        eprintln!("metrics at http://{admin}/stats/prometheus");
+        Ok(gateway)
+    }
+
+    /// Reloads the policy whenever it changes, until a child exits.
+    pub async fn serve(mut self, children: &mut Children) -> anyhow::Result<()> {
+        loop {
+            let text = tokio::select! {
+                text = self.changes.next() => text,
+                error = children.exit() => return Err(error),
+            };
+            let path = self.arguments.policy.display();
+            match text.and_then(|text| self.publish(text)) {
+                Ok(_) => eprintln!("reloaded {path}"),
+                Err(error) => eprintln!("error: {path}: {error:#}; the previous policy stays in force"),
+            }
+        }
+    }
+
+    fn publish(&self, text: String) -> anyhow::Result<(PolicyFile, Vec<Value>)> {
+        let file = self.counting.fit(PolicyFile::parse(text)?)?;
+        match file.unset_variables().find(|name| !self.secrets.contains_key(name)) {
+            Some(TOKEN_VARIABLE) => {
+                bail!("{TOKEN_VARIABLE} is not set; give it the value that the limiter has")
+            }
+            Some(name) => {
+                bail!("{name} is not set; make a value with: export {name}=$(openssl rand -hex 32)")
+            }
+            None => file.print_warnings(),
+        }
+        let filters = watched::publish(self.folder.path(), &file, &self.module().to_string_lossy())?;
+        Ok((file, filters))
+    }
+
+    fn module(&self) -> PathBuf {
+        self.folder.path().join("nilgate.wasm")
+    }
+
+    /// Envoy would share a busy port with another Envoy, and say nothing.
+    fn check_ports(&self) -> anyhow::Result<()> {
+        let Proxy { listen, admin, .. } = self.arguments.proxy;
+        let mut held = Vec::new();
+        for (flag, address) in [("--listen", listen), ("--admin", admin)] {
+            if address.port() == 0 {
+                bail!("{flag} needs a port other than 0");
+            }
+            let bound = TcpListener::bind(address);
+            held.push(
+                bound.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?,
+            );
+        }
+        Ok(())
+    }
+
+    async fn start_limiter(&mut self, children: &mut Children) -> anyhow::Result<()> {
+        let address = free_address()?;
+        let mut command = Command::new(std::env::current_exe()?);
+        // Envoy stops first, so there is nothing to drain.
+        command.args(["limiter", "--drain-ms=0", &format!("--listen={address}")]).envs(&self.secrets);
+        command.args(self.arguments.redis.iter().map(|url| format!("--redis={url}")));
+        command.args(self.arguments.sentinel.iter().map(|name| format!("--sentinel={name}")));
+        self.arguments.proxy.limiters.push(address.into());
+        children.start("the limiter", &mut command, address, "Was nilgate moved while it ran?").await
+    }
+
+    async fn start_envoy(&self, bootstrap: &Value, children: &mut Children) -> anyhow::Result<()> {
+        let config = self.folder.path().join("envoy.json");
+        fs::write(&config, bootstrap.to_string())?;
+        let mut command = Command::new(&self.arguments.envoy);
+        command.args(["--disable-hot-restart", "--log-level", "warn", "--file-flush-interval-msec", "200"]);
+        command.arg("--config-path").arg(config).envs(&self.secrets);
+        if let Some(workers) = self.arguments.workers {
+            command.args(["--concurrency", &workers.to_string()]);
+        }
+        children.start("Envoy", &mut command, self.arguments.proxy.listen, GET_ENVOY).await
+    }
+}
+
+fn random_secret() -> anyhow::Result<String> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(anyhow::Error::msg)?;
+    Ok(bytes.map(|byte| format!("{byte:02x}")).concat())
+}
