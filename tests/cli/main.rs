@@ -1,1 +1,13 @@
 //! The commands, run as a user runs them.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod check;
+mod config;
+mod demo;
+mod examples;
+mod proxy;
+mod run;
+mod shell;
+#[path = "../support/mod.rs"]
+mod support;

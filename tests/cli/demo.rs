@@ -1,0 +1,37 @@
+//! `nilgate demo`, which is `make run`.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::shell::{Outcome, Shell, children, is_running, logged};
+use crate::support::client;
+use crate::support::process::{Process, eventually, free_address, tool};
+
+#[tokio::test]
+async fn every_printed_line_does_what_it_says_and_ctrl_c_leaves_nothing() {
+    let (shell, listen, admin) = (Shell::with(""), free_address(), free_address());
+    let mut command = shell.command(&format!("demo --listen {listen} --admin {admin}"));
+    let mut demo =
+        Process::spawn(command.arg("--redis-server").arg(tool("redis-server", "NILGATE_REDIS_SERVER")));
+    logged(&mut demo, "curl -i").await;
+
+    let tour = demo.log();
+    let lines = Vec::from_iter(tour.lines().filter_map(|line| Some((line, line.split_once("# → ")?.1))));
+    assert_eq!(lines.len(), 5);
+    for (line, expected) in lines {
+        let printed =
+            Outcome::of(Command::new("sh").args(["-c", line]).env("no_proxy", "*")).succeeds().stdout;
+        assert_eq!(printed.trim(), expected, "{line}");
+    }
+    let stats = client::get(listen, "/stats").send().await.json();
+    assert_eq!([&stats["database_reads"], &stats["cache_only_misses"], &stats["cache_hits"]], [4, 2, 1]);
+    logged(&mut demo, " 127.0.0.1 POST /login 429 route=login gate=").await;
+
+    let started = children(&demo);
+    assert_eq!(started.len(), 3, "Redis, the limiter and Envoy");
+    demo.signal(Signal::INT);
+    eventually("the demo exits", async || demo.exit_status().is_some()).await;
+    assert!(demo.exit_status().unwrap().success());
+    assert!(!started.into_iter().any(is_running));
+}

@@ -1,0 +1,189 @@
+//! `nilgate run`.
+
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::symlink;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::shell::{Outcome, Shell, children, is_running, limited, limited_by_body, logged};
+use crate::support::client;
+use crate::support::limiter::Limiter;
+use crate::support::origin::Origin;
+use crate::support::process::{Process, TOKEN, eventually, free_address};
+use crate::support::redis::Redis;
+
+struct Run {
+    process: Process,
+    listen: SocketAddr,
+    origin: Origin,
+    shell: Shell,
+}
+
+impl Run {
+    async fn start(policy: &Value, flags: &str, variables: &[(&str, &str)]) -> Self {
+        let (shell, origin, listen) =
+            (Shell::with(policy.to_string()), Origin::start().await, free_address());
+        let mut command = shell.command(&line(origin.address, listen, flags));
+        let mut process = Process::spawn(command.envs(variables.iter().copied()));
+        logged(&mut process, "metrics at").await;
+        Self { process, listen, origin, shell }
+    }
+
+    async fn statuses<const N: usize>(&self) -> [u16; N] {
+        let mut statuses = [0; N];
+        for status in &mut statuses {
+            *status = client::get(self.listen, "/limited").status().await;
+        }
+        statuses
+    }
+
+    async fn comes_to_answer(&self, expected: u16) {
+        eventually("the new policy applies", async || {
+            client::get(self.listen, "/").status().await == expected
+        })
+        .await;
+    }
+}
+
+fn line(upstream: SocketAddr, listen: SocketAddr, flags: &str) -> String {
+    let admin = free_address();
+    format!("run --policy policy.json --upstream {upstream} --listen {listen} --admin {admin} {flags}")
+}
+
+fn refuse_to_start(policy: &Value, flags: &str) -> Outcome {
+    Shell::with(policy.to_string()).nilgate(&line(free_address(), free_address(), flags))
+}
+
+fn denying(range: &str) -> Value {
+    json!({"version": 1, "deny": [range]})
+}
+
+/// With patience for a busy machine, and no fallback that could pass for Redis.
+fn shared(limit: u32) -> Value {
+    let mut policy = limited(limit);
+    policy["limiter"] =
+        json!({"cluster": "mine", "token": {"env": "MY_TOKEN"}, "timeout": "5s", "on_failure": "refuse"});
+    policy
+}
+
+#[tokio::test]
+async fn with_no_redis_it_counts_inside_envoy_and_says_so() {
+    let run = Run::start(&shared(2), "", &[]).await;
+    assert_eq!(run.statuses().await, [200, 200, 429]);
+    assert_eq!(run.origin.count(), 2);
+    assert!(run.process.log().contains("the policy's `limiter` is unused"));
+}
+
+#[tokio::test]
+async fn its_own_limiter_and_another_share_one_redis() {
+    let redis = Redis::start().await;
+    let limiter = Limiter::start(&redis.url()).await;
+    let own = Run::start(&shared(3), &format!("--redis {}", redis.url()), &[]).await;
+    let other =
+        Run::start(&shared(3), &format!("--limiter {}", limiter.address), &[("MY_TOKEN", TOKEN)]).await;
+    assert_eq!(own.statuses().await, [200, 200]);
+    assert_eq!(other.statuses().await, [200, 429]);
+}
+
+#[tokio::test]
+async fn it_reloads_however_the_file_is_saved() {
+    let (open, closed) = (denying("192.0.2.0/24"), denying("127.0.0.0/8"));
+    let run = Run::start(&open, "", &[]).await;
+    let (policy, draft) = (run.shell.path("policy.json"), run.shell.path("draft"));
+
+    fs::write(&policy, closed.to_string()).unwrap();
+    run.comes_to_answer(403).await;
+
+    fs::write(&draft, open.to_string()).unwrap();
+    fs::rename(&draft, &policy).unwrap();
+    run.comes_to_answer(200).await;
+
+    fs::remove_file(&policy).unwrap();
+    fs::write(&draft, closed.to_string()).unwrap();
+    symlink(&draft, &policy).unwrap();
+    run.comes_to_answer(403).await;
+}
+
+#[tokio::test]
+async fn a_bad_policy_is_reported_and_the_old_one_serves_on_with_its_counts() {
+    let mut run = Run::start(&limited(2), "", &[]).await;
+    assert_eq!(run.statuses().await, [200]);
+    run.shell.write("policy.json", limited(9).to_string().replace("window", "widow"));
+    logged(&mut run.process, "routes[0].limits[0]").await;
+    fs::remove_file(run.shell.path("policy.json")).unwrap();
+    logged(&mut run.process, "No such file").await;
+    assert_eq!(run.statuses().await, [200, 429]);
+    assert_eq!(run.process.log().matches("stays in force").count(), 2);
+
+    run.shell.write("policy.json", denying("127.0.0.0/8").to_string());
+    run.comes_to_answer(403).await;
+}
+
+#[tokio::test]
+async fn a_reload_may_start_and_stop_reading_bodies() {
+    let run = Run::start(&denying("192.0.2.0/24"), "--workers 1", &[]).await;
+    let post = |body: Value| client::request(run.listen, "POST", "/limited").json(&body).status();
+
+    run.shell.write("policy.json", limited_by_body(1).to_string());
+    eventually("bodies are read", async || post(json!({})).await == 400).await;
+    assert_eq!([post(json!({"user": "a"})).await, post(json!({"user": "a"})).await], [200, 429]);
+
+    run.shell.write("policy.json", denying("192.0.2.0/24").to_string());
+    eventually("bodies are not read", async || post(json!({})).await == 200).await;
+}
+
+#[tokio::test]
+async fn a_reload_may_name_a_new_variable() {
+    let run = Run::start(&denying("192.0.2.0/24"), "", &[("LATER_SECRET", TOKEN)]).await;
+    let mut policy = denying("127.0.0.0/8");
+    policy["secrets"] = json!([{"env": "LATER_SECRET"}]);
+    run.shell.write("policy.json", policy.to_string());
+    run.comes_to_answer(403).await;
+}
+
+#[tokio::test]
+async fn no_signal_leaves_anything_running() {
+    let redis = Redis::start().await;
+    let kill = cfg!(target_os = "linux").then_some(Signal::KILL);
+    for signal in [Signal::INT, Signal::TERM].into_iter().chain(kill) {
+        let mut run = Run::start(&limited(1), &format!("--redis {}", redis.url()), &[]).await;
+        let started = children(&run.process);
+        assert_eq!(started.len(), 2, "the limiter and Envoy");
+        run.process.signal(signal);
+        eventually("run exits", async || run.process.exit_status().is_some()).await;
+        eventually("its children exit", async || !started.iter().copied().any(is_running)).await;
+        if signal != Signal::KILL {
+            assert!(run.process.exit_status().unwrap().success());
+            assert_eq!(fs::read_dir(run.shell.path("")).unwrap().count(), 1, "only the policy is left");
+        }
+    }
+}
+
+#[tokio::test]
+async fn it_fails_when_envoy_dies() {
+    let mut run = Run::start(&limited(1), "", &[]).await;
+    kill_process(Pid::from_raw(children(&run.process)[0] as i32).unwrap(), Signal::KILL).unwrap();
+    eventually("run exits", async || run.process.exit_status().is_some()).await;
+    assert_eq!(run.process.exit_status().unwrap().code(), Some(1));
+    assert!(run.process.log().contains("Envoy stopped"));
+}
+
+#[test]
+fn it_says_what_is_missing() {
+    refuse_to_start(&limited(1), "--envoy ./absent").fails(1, "Install Envoy");
+    refuse_to_start(&limited(1), &format!("--limiter {}", free_address()))
+        .fails(1, "NILGATE_TOKEN is not set");
+    refuse_to_start(&json!({"version": 1, "secrets": [{"env": "NILGATE_SECRET"}]}), "")
+        .fails(1, "export NILGATE_SECRET=");
+    refuse_to_start(&json!({"version": 1, "rutes": []}), "").fails(1, "rutes");
+}
+
+#[test]
+fn it_says_when_a_port_is_busy() {
+    let busy = TcpListener::bind(free_address()).unwrap();
+    let outcome =
+        Shell::with(limited(1).to_string()).nilgate(&line(free_address(), busy.local_addr().unwrap(), ""));
+    outcome.fails(1, "choose another with --listen");
+}
