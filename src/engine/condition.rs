@@ -70,6 +70,10 @@ impl Condition {
         }
     }
 
+    pub fn reads_body(&self) -> bool {
+        self.sources().into_iter().any(Source::reads_body)
+    }
+
     pub fn sources(&self) -> Vec<&Source> {
         match self {
             Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::sources).collect(),

@@ -2,8 +2,7 @@
 
 use crate::address::Peer;
 
-/// Headers of this prefix are nilgate's word to the origin, so a client's own are removed.
-pub const OWN_PREFIX: &[u8] = b"x-nilgate-";
+const OWN_PREFIX: &[u8] = b"x-nilgate-";
 
 /// Names are in lower case, with HTTP/2's pseudo-headers among them.
 #[derive(Clone, Debug, Default)]
@@ -68,6 +67,15 @@ impl<'a> Headers<'a> {
             .any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
     }
 
+    /// The names that only nilgate may send to the origin. CGI and its heirs read `_` as `-`.
+    pub fn reserved_names(&self) -> impl Iterator<Item = &'a [u8]> {
+        let is_reserved = |name: &&[u8]| {
+            let letters = name.iter().map(|letter| if *letter == b'_' { &b'-' } else { letter });
+            letters.take(OWN_PREFIX.len()).eq(OWN_PREFIX)
+        };
+        self.0.iter().map(|(name, _)| *name).filter(is_reserved)
+    }
+
     /// Every copy of a cookie, on every Cookie line.
     pub fn cookies(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
         self.all("cookie").flat_map(|line| line.split(|byte| *byte == b';')).filter_map(move |pair| {
@@ -76,6 +84,24 @@ impl<'a> Headers<'a> {
             let unquoted = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
             (key.trim_ascii() == name.as_bytes()).then_some(unquoted.unwrap_or(value))
         })
+    }
+}
+
+impl Body<'_> {
+    /// What is known of a body when the request's headers arrive.
+    pub fn announced(headers: &Headers<'_>, end_of_stream: bool, max_body: usize) -> Self {
+        let length = headers.number("content-length");
+        // What follows a WebSocket's handshake is no body, and waits for the origin's answer.
+        let is_handshake = headers.is(":method", "GET")
+            && headers.get("upgrade").is_some()
+            && headers.get("transfer-encoding").is_none()
+            && length.is_none();
+        match length {
+            _ if end_of_stream || is_handshake => Self::Whole(&[]),
+            Some(0) => Self::Whole(&[]),
+            Some(length) if length > max_body as u64 => Self::TooLarge,
+            _ => Self::Pending,
+        }
     }
 }
 

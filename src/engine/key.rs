@@ -37,10 +37,33 @@ impl KeyHasher {
     }
 }
 
+/// Keys that nobody can guess without the seed.
+pub struct Random {
+    hasher: KeyHasher,
+    drawn: u64,
+}
+
+impl Random {
+    pub fn new(seed: &[u8]) -> Self {
+        Self { hasher: KeyHasher::new(seed), drawn: 0 }
+    }
+
+    pub fn key(&mut self) -> Key {
+        self.drawn += 1;
+        self.hasher.part(0, &self.drawn.to_le_bytes()).finish()
+    }
+}
+
 impl Key {
     /// Enough of the hash to tell a handful of things apart.
     pub fn short(self) -> u32 {
         u128::from_le_bytes(self.0) as u32
+    }
+
+    /// This client's entry in one of an Envoy's own tables, for the counter or streak that `scope` stands for.
+    #[must_use]
+    pub fn within(self, scope: Self) -> Self {
+        Self((u128::from_le_bytes(self.0) ^ u128::from_le_bytes(scope.0)).to_le_bytes())
     }
 
     fn with_text<T>(self, read: impl FnOnce(&str) -> T) -> T {

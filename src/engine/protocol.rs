@@ -136,6 +136,12 @@ pub struct Verdict {
     pub provisional: bool,
 }
 
+impl Verdict {
+    pub fn wait_ms(&self, charge: usize) -> u64 {
+        self.waits_ms.get(charge).copied().unwrap_or(0)
+    }
+}
+
 /// What a filter saw alone, and its poll of the feeds. No request waits for it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::source::Source;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     AmbiguousPath,
@@ -37,6 +39,14 @@ pub struct Problem {
 impl Problem {
     pub fn new(reason: Reason, detail: impl Into<Cow<'static, str>>) -> Self {
         Self { reason, detail: detail.into() }
+    }
+
+    pub fn missing(source: &Source) -> Self {
+        Self::new(Reason::ValueMissing, format!("The request has no {source}."))
+    }
+
+    pub fn conflict(source: &Source) -> Self {
+        Self::new(Reason::ValueConflict, format!("The request gives different values for {source}."))
     }
 }
 

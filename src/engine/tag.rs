@@ -21,7 +21,7 @@ pub struct Tag {
 
 impl Tag {
     pub fn new(policy: &Policy, tagging: &Arc<Tagging>, everyone: bool, now_ms: u64) -> Self {
-        let listed = policy.route(&tagging.route).and_then(|route| Self::tagging(route));
+        let listed = policy.route(&tagging.route).and_then(|route| route.tagging());
         let in_policy = listed.is_some_and(|listed| Arc::ptr_eq(listed, tagging));
         Self {
             route: tagging.route.clone(),
@@ -48,7 +48,7 @@ impl Tag {
             }
             _ => {
                 let tagging =
-                    Self::tagging(own_route.or_else(|| policy.route(&self.route).map(|route| &**route))?)?;
+                    own_route.or_else(|| policy.route(&self.route).map(|route| &**route))?.tagging()?;
                 (tagging.scope, Cow::Borrowed(&tagging.gate))
             }
         };
@@ -60,9 +60,5 @@ impl Tag {
     /// Whether one of the two makes the other needless, but for their times.
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.route, self.shadow, self.everyone) == (&other.route, other.shadow, other.everyone)
-    }
-
-    fn tagging(route: &Route) -> Option<&Arc<Tagging>> {
-        route.empty.as_ref()?.tag.as_ref()
     }
 }

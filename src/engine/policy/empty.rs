@@ -9,6 +9,7 @@ use super::error::{Checked, Within, require};
 use super::gate::{Action, Gate, Mode, Setting};
 use super::shapes::{Either, List};
 use super::values::{Name, Span, Status};
+use crate::http::Response;
 use crate::key::{Key, KeyHasher};
 use crate::meter::MAX_LIMIT;
 use crate::protocol::MAX_STREAK;
@@ -118,6 +119,38 @@ impl EmptyDocument {
             json: self.json,
             tag: self.tag.map(|tag| tag.compile(setting, route).map(Arc::new)).transpose().within("tag")?,
         })
+    }
+}
+
+impl Empty {
+    /// A longer body is never an empty result.
+    pub const MAX_BODY_BYTES: usize = 4096;
+
+    pub fn fits_headers(&self, response: &Response<'_>) -> bool {
+        let has_header = |(name, value): &(String, Option<String>)| match value {
+            Some(value) => response.headers.is(name, value),
+            None => response.headers.get(name).is_some(),
+        };
+        self.status.contains(&Status(response.status())) || self.header.as_ref().is_some_and(has_header)
+    }
+
+    pub fn could_fit_body(&self, response: &Response<'_>) -> bool {
+        let length = response.headers.number("content-length");
+        let small = length.is_none_or(|length| length <= Self::MAX_BODY_BYTES as u64);
+        self.json.is_some() && response.has_body && small && !response.headers.is_compressed()
+    }
+
+    pub fn fits_body(&self, body: &[u8]) -> bool {
+        let found = serde_json::from_slice(body).ok();
+        self.json.as_ref().zip(found).is_some_and(|(pattern, found)| has_fields(&found, pattern))
+    }
+}
+
+/// An empty object stands for itself, or it would fit every object.
+fn has_fields(found: &Value, pattern: &Value) -> bool {
+    match pattern.as_object().filter(|fields| !fields.is_empty()) {
+        Some(fields) => fields.iter().all(|(name, it)| found.get(name).is_some_and(|found| has_fields(found, it))),
+        None => found == pattern,
     }
 }
 

@@ -8,7 +8,6 @@ use super::error::{Checked, Within, require};
 use super::route::Route;
 use super::values::{Name, Status};
 use crate::condition::Condition;
-use crate::source::Source;
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
@@ -97,6 +96,7 @@ pub struct RuleDocument {
 pub struct Rule {
     pub gate: Gate,
     pub when: Condition,
+    pub reads_body: bool,
 }
 
 impl RuleDocument {
@@ -106,12 +106,6 @@ impl RuleDocument {
         let mode = setting.mode.max(mode.unwrap_or_default());
         let gate =
             Gate { name: name.0, mode, action: action.unwrap_or_default(), status, message }.checked()?;
-        Ok(Rule { gate, when })
-    }
-}
-
-impl Rule {
-    pub fn reads_body(&self) -> bool {
-        self.gate.mode != Mode::Off && self.when.sources().into_iter().any(Source::reads_body)
+        Ok(Rule { gate, reads_body: mode != Mode::Off && when.reads_body(), when })
     }
 }

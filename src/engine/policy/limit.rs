@@ -114,6 +114,9 @@ pub struct Limit {
     pub count: Count,
     pub reset_on: List<Status>,
     pub when: Option<Condition>,
+    pub when_reads_body: bool,
+    /// In its key, its cost or its condition.
+    pub reads_body: bool,
 }
 
 impl LimitDocument {
@@ -129,7 +132,7 @@ impl LimitDocument {
         // Counts of its own, so that a shadow limit never spends an enforced one's quota.
         let name = if mode == Mode::Shadow { name + "~shadow" } else { name };
         let (action, status, message) = (self.action.unwrap_or_default(), self.status, self.message);
-        Ok(Limit {
+        let limit = Limit {
             gate: Gate { name: self.name.0, mode, action, status, message }.checked_as_penalty()?,
             key: self.key.0.into_iter().map(Source::into_key_part).collect(),
             on_missing: self.on_missing.unwrap_or(OnMissing::Reject),
@@ -145,8 +148,12 @@ impl LimitDocument {
                 Some(Either::Long(Statuses { status })) => Count::Statuses(status),
             },
             reset_on: self.reset_on.map(|answers| answers.status).unwrap_or_default(),
+            when_reads_body: self.when.as_ref().is_some_and(Condition::reads_body),
+            reads_body: false,
             when: self.when,
-        })
+        };
+        let reads_body = mode != Mode::Off && limit.sources().any(Source::reads_body);
+        Ok(Limit { reads_body, ..limit })
     }
 
     fn meter(&self) -> Checked<Meter> {
@@ -251,7 +258,7 @@ impl Limit {
         self.key.iter().chain(&self.distinct).chain(self.cost.source()).chain(conditions)
     }
 
-    pub fn reads_body(&self) -> bool {
-        self.gate.mode != Mode::Off && self.sources().any(Source::reads_body)
+    pub fn holds_slots(&self) -> bool {
+        self.meter().algorithm == Algorithm::Concurrency
     }
 }

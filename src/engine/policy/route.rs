@@ -1,8 +1,10 @@
 //! A route: which requests it covers, and its gates.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
-use super::empty::{Empty, EmptyDocument};
+use super::empty::{Empty, EmptyDocument, Tagging};
 use super::error::{Checked, Within, require};
 use super::gate::{Mode, RuleDocument, Setting};
 use super::gates::Gates;
@@ -36,6 +38,7 @@ pub struct RouteDocument {
 pub struct Route {
     pub name: Name,
     pub matcher: Option<Match>,
+    pub mode: Mode,
     pub inherit: bool,
     pub id: Option<IdCheck>,
     pub empty: Option<Empty>,
@@ -47,13 +50,14 @@ impl RouteDocument {
         let setting = Setting { mode: policy.mode.max(self.mode.unwrap_or_default()), ..policy };
         let mut route = Route {
             matcher: self.matcher.map(MatchDocument::compile).transpose().within("match")?,
+            mode: setting.mode,
             inherit: self.inherit.unwrap_or(true),
             id: None,
             empty: self.empty.map(|empty| empty.compile(setting, &self.name)).transpose().within("empty")?,
             gates: Gates::default(),
             name: self.name,
         };
-        let signs = route.empty.as_ref().is_some_and(|empty| empty.tag.is_some());
+        let signs = route.tagging().is_some();
         require(has_secrets || !signs, "empty.tag", "a tag signs a cookie, so the policy needs `secrets`")?;
 
         let setting = Setting { route: Some(&route), ..setting };
@@ -64,5 +68,11 @@ impl RouteDocument {
             id.as_ref().is_some_and(|id| id.gate.mode != Mode::Off && id.from.reads_body());
         route.id = id;
         Ok(route)
+    }
+}
+
+impl Route {
+    pub fn tagging(&self) -> Option<&Arc<Tagging>> {
+        self.empty.as_ref()?.tag.as_ref()
     }
 }

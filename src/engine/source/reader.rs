@@ -61,10 +61,7 @@ impl<'a> Reader<'a> {
         values.dedup();
         let most = if values.first().is_some_and(|value| value.kind == b'c') { MAX_COOKIE_COPIES } else { 1 };
         if values.len() > most {
-            return Err(Problem::new(
-                Reason::ValueConflict,
-                format!("The request gives different values for {source}."),
-            ));
+            return Err(Problem::conflict(source));
         }
         Ok(values)
     }

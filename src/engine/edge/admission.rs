@@ -1,0 +1,130 @@
+//! From a screened request to its ruling: who counts its claims, and what follows from the verdict.
+
+use std::rc::Rc;
+
+use super::exchange::{Exchange, Hold, Phase};
+use super::{Edge, Output, StreamId};
+use crate::claim::Claim;
+use crate::policy::{Action, Mode, OnFailure};
+use crate::protocol::Verdict;
+use crate::reason::{Problem, Reason};
+use crate::ruling::{Finding, Ruling};
+
+impl Edge {
+    /// `None` if the request must wait.
+    pub(super) fn admit(
+        &mut self,
+        stream: StreamId,
+        mut exchange: Exchange,
+        claims: Vec<Claim>,
+        now_us: u64,
+    ) -> Option<Ruling> {
+        let now_ms = now_us / 1000;
+        if let Some(uplink) = &mut self.uplink {
+            uplink.has_traffic = true;
+            if let Some(verdict) = self.counters.remembered(&claims, now_ms) {
+                exchange.apply(&claims, &verdict, &[], false, now_us);
+            } else if !claims.is_empty() {
+                let claims: Rc<[Claim]> = claims.into();
+                if uplink.ask(stream, &claims, &self.monitor) {
+                    exchange.phase = Phase::Asking(claims);
+                } else {
+                    self.do_without_verdict(&mut exchange, &claims, now_us);
+                }
+            }
+        } else {
+            self.decide_here(&mut exchange, &claims, now_us);
+        }
+        self.conclude(stream, exchange, now_us)
+    }
+
+    pub(super) fn awaits_verdict(&self, stream: StreamId) -> bool {
+        self.exchanges.get(&stream).is_some_and(Exchange::is_asking)
+    }
+
+    /// Ends the wait of a request that [`Self::awaits_verdict`].
+    pub(super) fn on_verdict(&mut self, stream: StreamId, verdict: Option<&Verdict>, now_us: u64) {
+        let Some(mut exchange) = self.take(stream) else { return };
+        let Phase::Asking(claims) = std::mem::replace(&mut exchange.phase, Phase::Screened) else { return };
+        match verdict {
+            Some(verdict) => {
+                let local_ms = self.counters.record(&claims, verdict, now_us / 1000);
+                exchange.apply(&claims, verdict, &local_ms, true, now_us);
+            }
+            None => self.do_without_verdict(&mut exchange, &claims, now_us),
+        }
+        let ruling = self.conclude(stream, exchange, now_us);
+        self.outputs.extend(ruling.map(|ruling| Output::Rule(stream, ruling)));
+    }
+
+    /// Rules on what the gates found, and counts and logs that.
+    pub(super) fn rule(&mut self, exchange: &mut Exchange, now_us: u64) -> Ruling {
+        let (label, refusal) = (&exchange.label, Ruling::refusal(&exchange.findings));
+        // A refusal is the one enforced outcome of its request.
+        let others = exchange.findings.iter().filter(|it| refusal.is_none() || it.gate.mode == Mode::Shadow);
+        for finding in others.chain(refusal) {
+            self.monitor.decision(label, &finding.gate.name, finding.outcome());
+        }
+        if refusal.is_none() {
+            self.monitor.decision(label, &self.none, "passed");
+        }
+        let ruling = Ruling::from_findings(label, &exchange.findings);
+        if let Some(note) = &ruling.note {
+            let kind = if refusal.is_some() { "refused" } else { "noted" };
+            self.monitor.log(kind, format_args!("address={} {note}", exchange.address), now_us / 1000);
+        }
+        exchange.phase = if refusal.is_some() { Phase::Answered } else { Phase::Forwarded };
+        ruling
+    }
+
+    fn conclude(&mut self, stream: StreamId, mut exchange: Exchange, now_us: u64) -> Option<Ruling> {
+        let ruling = matches!(exchange.phase, Phase::Screened).then(|| self.rule(&mut exchange, now_us));
+        if let Phase::Delayed { .. } = exchange.phase {
+            self.monitor.decision(&exchange.label, &self.none, "delayed");
+        }
+        self.keep(stream, exchange);
+        ruling
+    }
+
+    fn decide_here(&self, exchange: &mut Exchange, claims: &[Claim], now_us: u64) {
+        let verdict = self.counters.decide(claims, now_us / 1000);
+        exchange.apply(claims, &verdict, &verdict.at_ms, false, now_us);
+    }
+
+    fn do_without_verdict(&mut self, exchange: &mut Exchange, claims: &[Claim], now_us: u64) {
+        self.monitor.decision(&exchange.label, &self.none, "no_verdict");
+        let on_failure = self.policy.limiter.as_ref().map(|limiter| limiter.on_failure);
+        match (on_failure, claims.iter().find(|claim| claim.can_refuse())) {
+            (Some(OnFailure::Allow), _) => {}
+            (Some(OnFailure::Refuse), Some(claim)) => {
+                let problem = Problem::new(Reason::NoVerdict, "The rate limiter did not answer.");
+                exchange.findings.push(Finding::unreadable(&claim.limit.gate, problem).lasting(1000));
+            }
+            _ => self.decide_here(exchange, claims, now_us),
+        }
+    }
+}
+
+impl Exchange {
+    pub(super) fn is_asking(&self) -> bool {
+        matches!(self.phase, Phase::Asking(_))
+    }
+
+    fn apply(&mut self, claims: &[Claim], verdict: &Verdict, local_ms: &[u64], remote: bool, now_us: u64) {
+        let mut waits_ms = verdict.waits_ms.iter().copied();
+        for copies in claims.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.limit, &b.limit)) {
+            let (limit, wait_ms) = (&copies[0].limit, waits_ms.by_ref().take(copies.len()).max());
+            if let Some(wait_ms) = wait_ms.filter(|wait_ms| *wait_ms > 0) {
+                self.findings.push(Finding::over_limit(&limit.gate, limit.meter(), wait_ms));
+            }
+        }
+        if self.findings.iter().any(|finding| finding.enforces(Action::Refuse)) {
+            return;
+        }
+        self.holds = Hold::all(claims, verdict, local_ms, remote);
+        self.schedule_renewal(now_us);
+        if verdict.delay_ms > 0 {
+            self.phase = Phase::Delayed { until_us: now_us.saturating_add(verdict.delay_ms.saturating_mul(1000)) };
+        }
+    }
+}

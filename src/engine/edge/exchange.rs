@@ -1,0 +1,104 @@
+//! What is remembered of one request between events.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::claim::Claim;
+use crate::policy::{Action, Count, Empty, Mode, Route};
+use crate::protocol::Verdict;
+use crate::ruling::Finding;
+use crate::tracker::Visit;
+
+pub struct Exchange {
+    pub route: Option<Arc<Route>>,
+    pub label: Arc<str>,
+    pub address: IpAddr,
+    pub findings: Vec<Finding>,
+    pub visit: Option<Visit>,
+    pub holds: Vec<Hold>,
+    pub phase: Phase,
+    /// When the leases on its slots are next renewed.
+    pub renew_us: Option<u64>,
+}
+
+pub enum Phase {
+    Screened,
+    Asking(Rc<[Claim]>),
+    /// Admitted by a leaky bucket.
+    Delayed { until_us: u64 },
+    Forwarded,
+    /// The response so far, which may yet prove an empty result.
+    Watching(Vec<u8>),
+    Answered,
+}
+
+/// An admitted request's claim, where its end changes the count.
+pub struct Hold {
+    pub claim: Claim,
+    /// When this Envoy's table was charged, and when Redis was.
+    pub local_ms: Option<u64>,
+    pub remote_ms: Option<u64>,
+}
+
+impl Exchange {
+    pub fn new(
+        route: Option<Arc<Route>>,
+        label: Arc<str>,
+        address: IpAddr,
+        findings: Vec<Finding>,
+        visit: Option<Visit>,
+    ) -> Self {
+        Self { route, label, address, findings, visit, holds: Vec::new(), phase: Phase::Screened, renew_us: None }
+    }
+
+    pub fn empty(&self) -> Option<&Empty> {
+        self.route.as_ref()?.empty.as_ref()
+    }
+
+    /// Whether its result is counted. A miss from a cache says nothing about the content.
+    pub fn judges_result(&self) -> bool {
+        self.empty().is_some_and(|empty| empty.gate.mode != Mode::Off) && self.cache_only().is_none()
+    }
+
+    pub fn cache_only(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.enforces(Action::CacheOnly))
+    }
+
+    pub fn schedule_renewal(&mut self, now_us: u64) {
+        let slots = self.holds.iter().filter(|hold| hold.is_slot());
+        self.renew_us = slots.map(|hold| now_us + hold.claim.meter().window_ms * 1000 / 3).min();
+    }
+
+    pub fn alarm_us(&self) -> Option<u64> {
+        let delay = if let Phase::Delayed { until_us } = self.phase { Some(until_us) } else { None };
+        delay.into_iter().chain(self.renew_us).min()
+    }
+
+    pub fn is_over(&self) -> bool {
+        match self.phase {
+            Phase::Forwarded => self.holds.is_empty() && !self.judges_result() && self.cache_only().is_none(),
+            Phase::Answered => self.renew_us.is_none(),
+            _ => false,
+        }
+    }
+}
+
+impl Hold {
+    /// `local_ms` has the time of each claim's charge here; `verdict` has Redis's if `remote`.
+    pub fn all(claims: &[Claim], verdict: &Verdict, local_ms: &[u64], remote: bool) -> Vec<Self> {
+        let matters = |claim: &Claim| {
+            let limit = &claim.limit;
+            limit.holds_slots() || !matches!(limit.count, Count::Requests) || !limit.reset_on.is_empty()
+        };
+        let hold = |(index, claim): (usize, &Claim)| {
+            let time = |times: &[u64]| times.get(index).copied().filter(|_| claim.is_spent(claims, verdict));
+            Self { claim: claim.clone(), local_ms: time(local_ms), remote_ms: time(&verdict.at_ms).filter(|_| remote) }
+        };
+        claims.iter().enumerate().filter(|(_, claim)| matters(claim)).map(hold).collect()
+    }
+
+    pub fn is_slot(&self) -> bool {
+        self.claim.limit.holds_slots() && self.local_ms.is_some()
+    }
+}

@@ -1,0 +1,193 @@
+//! One worker's requests under one policy. Events and the time go in; rulings and callouts come out.
+
+mod admission;
+mod exchange;
+mod outcome;
+mod uplink;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use self::exchange::{Exchange, Phase};
+use self::uplink::Uplink;
+use crate::host::{Host, Signal};
+use crate::http::{Body, Request};
+use crate::key::Random;
+use crate::link::Callout;
+use crate::monitor::Monitor;
+use crate::policy::{Action, Mode, Policy};
+use crate::routing::{Choice, Router, Trouble};
+use crate::ruling::Ruling;
+use crate::screening::Screen;
+use crate::source::Reader;
+use crate::store::{Counters, Store};
+use crate::tracker::Tracker;
+
+/// How often [`Edge::poll`] is due while a request waits, and otherwise.
+pub const BUSY_TICK_MS: u64 = 5;
+pub const IDLE_TICK_MS: u64 = 100;
+
+/// Unique among the requests in progress.
+pub type StreamId = u32;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    Rule(Ruling),
+    /// The ruling will come from [`Edge::poll`].
+    Wait,
+    /// Hold the request, and present it again with its body.
+    ReadBody,
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Rule(StreamId, Ruling),
+    Call(Callout),
+}
+
+pub struct Edge {
+    policy: Policy,
+    router: Router,
+    counters: Counters,
+    tracker: Tracker,
+    monitor: Monitor,
+    uplink: Option<Uplink>,
+    random: Random,
+    /// The requests that wait, or whose responses matter.
+    exchanges: BTreeMap<StreamId, Exchange>,
+    alarms: BTreeSet<(u64, StreamId)>,
+    outputs: VecDeque<Output>,
+    /// The label for no route, and for no gate.
+    none: Arc<str>,
+}
+
+impl Edge {
+    /// `seed` is secret, and differs for each worker.
+    pub fn new(policy: Policy, host: Rc<dyn Host>, seed: &[u8]) -> Self {
+        let mut random = Random::new(seed);
+        let store = Store::new(host.clone(), random.key());
+        let uplink = Uplink::new(&policy, &store);
+        host.signal(Signal::Outage(uplink.as_ref().is_some_and(|uplink| uplink.breaker.is_open())));
+        Self {
+            router: Router::default(),
+            counters: Counters::new(&store),
+            tracker: Tracker::new(&store, &policy, Random::new(&random.key().0)),
+            monitor: Monitor::new(host, uplink.is_some()),
+            uplink,
+            random,
+            exchanges: BTreeMap::new(),
+            alarms: BTreeSet::new(),
+            outputs: VecDeque::new(),
+            none: "-".into(),
+            policy,
+        }
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Counts a fault in Envoy's configuration, and logs it now and then.
+    pub fn complain(&mut self, event: &'static str, line: &str, now_us: u64) {
+        self.monitor.event(event);
+        self.monitor.log(event, line, now_us / 1000);
+    }
+
+    /// Whether some gate on the request's route reads bodies.
+    pub fn reads_body(&mut self, request: &Request<'_>) -> bool {
+        let route = self.choose_route(request).route;
+        let inherits = route.as_ref().is_none_or(|route| route.inherit);
+        (inherits && self.policy.gates.reads_body) || route.is_some_and(|route| route.gates.reads_body)
+    }
+
+    pub fn on_request(&mut self, stream: StreamId, request: &Request<'_>, now_us: u64) -> Step {
+        if self.policy.mode == Mode::Off {
+            return Step::Rule(Ruling::default());
+        }
+        let (choice, now_ms) = (self.choose_route(request), now_us / 1000);
+        let reader = Reader::new(&self.policy, request, &choice);
+        let (tags, visit) = self.tracker.recognize(&reader, now_ms);
+        let Some(screening) = Screen::new(&reader, now_ms).run(&tags, self.random.key().short()) else {
+            return Step::ReadBody;
+        };
+
+        self.monitor.sample(request.peer, now_ms);
+        if matches!(choice.trouble, Some(Trouble::BadMetadata(_))) {
+            self.monitor.event("bad_route");
+        }
+        if request.body == Body::Withheld {
+            let line = "the gates that read `json:` or `form:` are skipped, because Envoy does not hand over \
+                        request bodies. Add the second filter entry, `nilgate-body`, with \
+                        `allow_on_headers_stop_iteration: true`, as `nilgate envoy --snippet` prints it.";
+            self.complain("body_withheld", line, now_us);
+        }
+        let label = choice.route.as_ref().map_or(&self.none, |route| &route.name.0).clone();
+        for (gate, instead) in &screening.missing {
+            self.monitor.decision(&label, gate, instead);
+        }
+        let allowed_in = |mode| screening.findings.iter().any(|it| (it.gate.action, it.gate.mode) == (Action::Allow, mode));
+        let visit = visit.filter(|visit| !allowed_in(Mode::Enforce) && !allowed_in(visit.tagging.gate.mode));
+        let exchange = Exchange::new(choice.route, label, request.peer.address, screening.findings, visit);
+        self.admit(stream, exchange, screening.claims, now_us).map_or(Step::Wait, Step::Rule)
+    }
+
+    /// The next thing to do. Call it until it has none: after a callout ends, on each tick, and soon after
+    /// [`Self::has_work`].
+    pub fn poll(&mut self, now_us: u64) -> Option<Output> {
+        if self.outputs.is_empty() {
+            while let Some((_, stream)) = self.alarms.first().filter(|(at_us, _)| *at_us <= now_us) {
+                self.on_alarm(*stream, now_us);
+            }
+            self.drive_uplink(now_us);
+        }
+        self.outputs.pop_front()
+    }
+
+    pub fn has_work(&self, now_us: u64) -> bool {
+        self.uplink.as_ref().is_some_and(|uplink| uplink.has_work(&self.tracker, now_us))
+    }
+
+    /// Whether the next [`Self::poll`] is due in [`BUSY_TICK_MS`].
+    pub fn is_busy(&self, now_us: u64) -> bool {
+        self.alarms.first().is_some_and(|(at_us, _)| *at_us < now_us + 2 * IDLE_TICK_MS * 1000)
+            || self.uplink.as_ref().is_some_and(|uplink| uplink.batcher.is_awaited())
+    }
+
+    /// Whether dropping this now would lose nothing that the limiter should hear.
+    pub fn is_drained(&self) -> bool {
+        self.uplink.as_ref().is_none_or(|uplink| uplink.is_drained(&self.tracker))
+    }
+
+    fn choose_route(&mut self, request: &Request<'_>) -> Choice {
+        let choice = self.router.choose(&self.policy, request);
+        if let Some(Trouble::BadMetadata(Some(cause))) = &choice.trouble {
+            self.monitor.signal(Signal::Log(&format!("an Envoy route's `nilgate` metadata is bad: {cause}")));
+        }
+        choice
+    }
+
+    fn on_alarm(&mut self, stream: StreamId, now_us: u64) {
+        self.alarms.pop_first();
+        let Some(mut exchange) = self.take(stream) else { return };
+        self.renew_slots(&mut exchange, now_us);
+        if matches!(exchange.phase, Phase::Delayed { until_us } if until_us <= now_us) {
+            let ruling = self.rule(&mut exchange, now_us);
+            self.outputs.push_back(Output::Rule(stream, ruling));
+        }
+        self.keep(stream, exchange);
+    }
+
+    fn take(&mut self, stream: StreamId) -> Option<Exchange> {
+        let exchange = self.exchanges.remove(&stream)?;
+        exchange.alarm_us().map(|at_us| self.alarms.remove(&(at_us, stream)));
+        Some(exchange)
+    }
+
+    fn keep(&mut self, stream: StreamId, exchange: Exchange) {
+        if !exchange.is_over() {
+            self.alarms.extend(exchange.alarm_us().map(|at_us| (at_us, stream)));
+            self.exchanges.insert(stream, exchange);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What follows from how a request ends: refunds, resets, freed slots, streaks and cookies.
+
+use super::exchange::{Exchange, Hold, Phase};
+use super::{Edge, StreamId};
+use crate::http::Response;
+use crate::policy::{Count, Empty, Mode, Status, Tagging};
+use crate::protocol::Change;
+use crate::reason::{Problem, Reason};
+use crate::ruling::{Edit, Finding, Ruling};
+
+/// For a rule, which does not end at any known time.
+const CACHE_RETRY_MS: u64 = 30_000;
+
+impl Edge {
+    /// Whether [`Self::on_response`] has anything to do.
+    pub fn awaits_response(&self, stream: StreamId) -> bool {
+        self.exchanges.get(&stream).is_some_and(|exchange| matches!(exchange.phase, Phase::Forwarded))
+    }
+
+    pub fn watches_body(&self, stream: StreamId) -> bool {
+        self.exchanges.get(&stream).is_some_and(|exchange| matches!(exchange.phase, Phase::Watching(_)))
+    }
+
+    pub fn on_response(&mut self, stream: StreamId, response: &Response<'_>, now_us: u64) -> Ruling {
+        let Some(mut exchange) = self.awaits_response(stream).then(|| self.take(stream)).flatten() else {
+            return Ruling::default();
+        };
+        let (status, now_ms) = (Status(response.status()), now_us / 1000);
+        for hold in &exchange.holds {
+            let limit = &hold.claim.limit;
+            if response.from_origin && limit.reset_on.contains(&status) {
+                self.settle(hold, Change::Reset, now_ms);
+            } else if matches!(&limit.count, Count::Statuses(counted) if !counted.contains(&status)) {
+                self.refund(hold, now_ms);
+            }
+        }
+        exchange.phase = Phase::Answered;
+        let is_result = response.from_origin && status.0 < 500;
+        let is_empty = is_result && exchange.empty().is_some_and(|empty| empty.fits_headers(response));
+        let mut ruling = Ruling::default();
+        if let Some(cause) = exchange.cache_only() {
+            let missed = is_empty || (is_result && status.0 == 404);
+            ruling = if missed { self.refuse_cache_miss(&exchange, cause) } else { Ruling::private() };
+        } else if is_result && exchange.judges_result() {
+            if !is_empty && exchange.empty().is_some_and(|empty| empty.could_fit_body(response)) {
+                exchange.phase = Phase::Watching(Vec::new());
+            } else if let Some(cookie) = self.count_result(&mut exchange, is_empty, now_us) {
+                ruling = Ruling::private();
+                ruling.edits.push(Edit::Add("set-cookie", cookie));
+            }
+        }
+        self.keep(stream, exchange);
+        ruling
+    }
+
+    /// The next part of a response whose body the edge [watches](Self::watches_body).
+    /// More than [`Empty::MAX_BODY_BYTES`] and one need not be passed.
+    pub fn on_response_body(&mut self, stream: StreamId, chunk: &[u8], is_last: bool, now_us: u64) {
+        let Some(mut exchange) = self.take(stream) else { return };
+        if let Phase::Watching(body) = &mut exchange.phase {
+            body.extend_from_slice(chunk);
+            let is_small = body.len() <= Empty::MAX_BODY_BYTES;
+            if is_last || !is_small {
+                let body = std::mem::take(body);
+                let is_empty = is_small && exchange.empty().is_some_and(|empty| empty.fits_body(&body));
+                // The headers have left, so there is no cookie.
+                self.count_result(&mut exchange, is_empty, now_us);
+                exchange.phase = Phase::Answered;
+            }
+        }
+        self.keep(stream, exchange);
+    }
+
+    /// The response is complete, or the client has left. It may be called twice.
+    pub fn on_end(&mut self, stream: StreamId, now_us: u64) {
+        let Some(exchange) = self.take(stream) else { return };
+        // A client that leaves once the origin has its guess keeps the charge.
+        let never_forwarded = matches!(exchange.phase, Phase::Delayed { .. });
+        for hold in &exchange.holds {
+            if hold.is_slot() || (never_forwarded && hold.claim.meter().refundable) {
+                self.refund(hold, now_us / 1000);
+            }
+        }
+    }
+
+    pub(super) fn renew_slots(&mut self, exchange: &mut Exchange, now_us: u64) {
+        if exchange.renew_us.is_none_or(|at_us| at_us > now_us) {
+            return;
+        }
+        for hold in exchange.holds.iter_mut().filter(|hold| hold.is_slot()) {
+            self.settle(hold, Change::Spend, now_us / 1000);
+            // A slot that was taken during an outage is now in Redis too.
+            hold.remote_ms.get_or_insert(0);
+        }
+        exchange.schedule_renewal(now_us);
+    }
+
+    pub(super) fn count_tag(&mut self, tagging: &Tagging) {
+        let outcome = if tagging.gate.mode == Mode::Enforce { "tagged" } else { "shadow_tagged" };
+        self.monitor.decision(&tagging.route, &tagging.gate.name, outcome);
+    }
+
+    /// Returns the cookie to set.
+    fn count_result(&mut self, exchange: &mut Exchange, is_empty: bool, now_us: u64) -> Option<String> {
+        if is_empty {
+            self.monitor.decision(&exchange.label, &exchange.empty()?.gate.name, "empty");
+            for hold in exchange.holds.iter().filter(|it| matches!(it.claim.limit.count, Count::EmptyResults)) {
+                self.settle(hold, Change::Spend, now_us / 1000);
+            }
+        }
+        let visit = exchange.visit.take()?;
+        let tagging = visit.tagging.clone();
+        let tracked = match is_empty {
+            true => self.tracker.miss(&self.policy, visit, now_us),
+            false => self.tracker.hit(&self.policy, visit, now_us),
+        };
+        if tracked.tagged {
+            self.count_tag(&tagging);
+        }
+        tracked.set_cookie
+    }
+
+    /// A 404 would be kept by a CDN or a crawler, though the thing may exist.
+    fn refuse_cache_miss(&mut self, exchange: &Exchange, cause: &Finding) -> Ruling {
+        let detail = "Only cached content is available to you for now, after too many requests.";
+        let finding = Finding::unreadable(&cause.gate, Problem::new(Reason::CacheOnlyMiss, detail));
+        self.monitor.decision(&exchange.label, &cause.gate.name, "cache_only_miss");
+        Ruling::from_findings(&exchange.label, &[finding.lasting(cause.wait_ms.unwrap_or(CACHE_RETRY_MS))])
+    }
+
+    pub(super) fn refund(&mut self, hold: &Hold, now_ms: u64) {
+        if let Some(at_ms) = hold.local_ms {
+            self.counters.settle(&hold.claim, Change::Refund(at_ms), now_ms);
+        }
+        if let Some((uplink, at_ms)) = self.uplink.as_mut().zip(hold.remote_ms) {
+            uplink.settle(&hold.claim, Change::Refund(at_ms), &self.monitor);
+        }
+    }
+
+    fn settle(&mut self, hold: &Hold, change: Change, now_ms: u64) {
+        self.counters.settle(&hold.claim, change, now_ms);
+        if let Some(uplink) = &mut self.uplink {
+            uplink.settle(&hold.claim, change, &self.monitor);
+        }
+    }
+}

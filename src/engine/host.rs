@@ -1,0 +1,19 @@
+//! What the engine needs from whatever runs it.
+
+/// Shared by the workers of one Envoy.
+pub trait Host {
+    /// A cell's bytes, empty if it was never stored, and its version. Cells cannot be deleted.
+    fn load(&self, cell: &str) -> (Vec<u8>, u32);
+    /// Fails if the cell has been stored since `version` was loaded.
+    fn store(&self, cell: &str, value: &[u8], version: u32) -> bool;
+    fn signal(&self, signal: Signal<'_>);
+}
+
+/// What operators see. No label holds anything from a client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal<'a> {
+    Decision { route: &'a str, gate: &'a str, outcome: &'static str },
+    Event(&'static str),
+    Outage(bool),
+    Log(&'a str),
+}

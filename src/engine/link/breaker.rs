@@ -1,0 +1,86 @@
+//! Stops requests waiting for a limiter that does not answer. All of an Envoy's workers share it.
+
+use serde::{Deserialize, Serialize};
+
+use super::Turn;
+use crate::host::Signal;
+use crate::monitor::Monitor;
+use crate::store::{Store, cell_name};
+
+const FAILURES_TO_OPEN: u8 = 3;
+const PROBE_PERIOD_MS: u64 = 200;
+
+pub struct Breaker {
+    store: Store,
+    cell: String,
+    cluster: String,
+    /// As of the last look, so that a request costs no read.
+    open: bool,
+    probes: Turn,
+}
+
+/// Failed callouts in a row.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Failures(u8);
+
+impl Breaker {
+    pub fn new(store: &Store, cluster: &str) -> Self {
+        let probes = Turn::new(store, &format!("probe.{cluster}"), PROBE_PERIOD_MS);
+        let cell = cell_name("breaker", cluster);
+        let mut breaker = Self { store: store.clone(), cell, cluster: cluster.to_owned(), open: false, probes };
+        breaker.refresh();
+        breaker
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open
+    }
+
+    pub fn refresh(&mut self) {
+        self.change(|count| count);
+    }
+
+    pub fn should_probe(&mut self, now_ms: u64) -> bool {
+        self.open && self.probes.take(now_ms)
+    }
+
+    pub fn succeeded(&mut self, monitor: &Monitor) {
+        if self.change(|_| 0) {
+            monitor.signal(Signal::Outage(false));
+            monitor.signal(Signal::Log(&format!("outage over: the limiter cluster `{}` answers again", self.cluster)));
+        }
+    }
+
+    /// Ends a run of failures, but not an outage.
+    pub fn forgive(&mut self) {
+        self.change(|count| if count < FAILURES_TO_OPEN { 0 } else { count });
+    }
+
+    /// `status` is `None` when Envoy could not make the call.
+    pub fn failed(&mut self, status: Option<u16>, monitor: &Monitor) {
+        if !self.change(|count| (count + 1).min(FAILURES_TO_OPEN)) {
+            return;
+        }
+        let cause = match status {
+            None => "is unknown to Envoy, has no host, or cut its answer short".to_owned(),
+            Some(200) => "does not answer as a nilgate limiter does".to_owned(),
+            Some(401 | 403) => "refuses `limiter.token`, which must equal its NILGATE_TOKEN".to_owned(),
+            Some(503) => "cannot be reached, is overloaded, or has no Redis".to_owned(),
+            Some(504) => "does not answer within `limiter.timeout`".to_owned(),
+            Some(status) => format!("answers {status}"),
+        };
+        monitor.signal(Signal::Outage(true));
+        let line = format!("outage: the limiter cluster `{}` {cause}; `on_failure` applies", self.cluster);
+        monitor.signal(Signal::Log(&line));
+    }
+
+    /// Returns whether this opened or closed the breaker, which only one worker sees.
+    fn change(&mut self, next: impl Fn(u8) -> u8) -> bool {
+        let (was_open, is_open) = self.store.update(&self.cell, |Failures(count): &mut Failures| {
+            let before = std::mem::replace(count, next(*count));
+            (before >= FAILURES_TO_OPEN, *count >= FAILURES_TO_OPEN)
+        });
+        self.open = is_open;
+        was_open != is_open
+    }
+}

@@ -1,0 +1,55 @@
+//! The filter's side of the protocol: what to send to the limiter, and when.
+
+mod batcher;
+mod breaker;
+mod feed;
+mod reporter;
+
+pub(crate) use self::batcher::{Batcher, Inquiry};
+pub(crate) use self::breaker::Breaker;
+pub(crate) use self::feed::MarkFeed;
+pub(crate) use self::reporter::{News, Reporter};
+use crate::store::{Store, cell_name};
+
+/// One POST to the limiter's cluster. Its end goes to [`crate::edge::Edge::on_answer`], whatever it is.
+#[derive(Debug)]
+pub struct Callout {
+    pub id: CallId,
+    pub path: &'static str,
+    pub body: Vec<u8>,
+    pub timeout_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallId {
+    Batch(u32),
+    Sync,
+}
+
+/// A chore that one of an Envoy's workers does in each period, whichever comes first.
+struct Turn {
+    store: Store,
+    cell: String,
+    period_ms: u64,
+    last_ms: u64,
+}
+
+impl Turn {
+    fn new(store: &Store, chore: &str, period_ms: u64) -> Self {
+        Self { store: store.clone(), cell: cell_name("turn", chore), period_ms, last_ms: 0 }
+    }
+
+    fn take(&mut self, now_ms: u64) -> bool {
+        let is_due = |last_ms: u64| now_ms.abs_diff(last_ms) >= self.period_ms;
+        if !is_due(self.last_ms) {
+            return false;
+        }
+        let (taken, last_ms) = self.store.update(&self.cell, |last_ms: &mut u64| {
+            let taken = is_due(*last_ms);
+            *last_ms = if taken { now_ms } else { *last_ms };
+            (taken, *last_ms)
+        });
+        self.last_ms = last_ms;
+        taken
+    }
+}

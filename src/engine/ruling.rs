@@ -1,0 +1,193 @@
+//! What the gates found, and what that means for a request or its response.
+
+use serde::Serialize;
+
+use crate::meter::{Algorithm, Meter};
+use crate::policy::{Action, Gate, Mode};
+use crate::reason::{Problem, Reason};
+
+/// Caches that obey these ignore Cache-Control.
+const CDN_HEADERS: [&str; 4] =
+    ["cdn-cache-control", "cloudflare-cdn-cache-control", "surrogate-control", "x-accel-expires"];
+
+/// A gate that caught a request.
+pub struct Finding {
+    pub gate: Gate,
+    pub problem: Problem,
+    /// When trying again makes sense.
+    pub wait_ms: Option<u64>,
+    pub meter: Option<Meter>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Ruling {
+    /// Answers the client with this; otherwise the message goes on, with `edits`.
+    pub reply: Option<Reply>,
+    pub edits: Vec<Edit>,
+    /// For the access log.
+    pub note: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Edit {
+    Set(&'static str, String),
+    Add(&'static str, String),
+    Remove(&'static str),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Reply {
+    pub status: u16,
+    pub grpc_status: u8,
+    pub reason: &'static str,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: String,
+}
+
+/// RFC 9457.
+#[derive(Serialize)]
+struct ProblemDetails<'a> {
+    title: &'static str,
+    status: u16,
+    detail: &'a str,
+    reason: &'static str,
+    gate: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
+}
+
+impl Finding {
+    pub fn new(gate: &Gate, problem: Problem) -> Self {
+        Self { gate: gate.clone(), problem, wait_ms: None, meter: None }
+    }
+
+    /// A request that `gate` could not read is refused, whatever the gate does with those that it can.
+    pub fn unreadable(gate: &Gate, problem: Problem) -> Self {
+        Self::new(&Gate { name: gate.name.clone(), mode: gate.mode, ..Gate::default() }, problem)
+    }
+
+    pub fn over_limit(gate: &Gate, meter: &Meter, wait_ms: u64) -> Self {
+        // A slot comes back when a request ends, which is nearly always before its lease does.
+        let wait_ms = if meter.algorithm == Algorithm::Concurrency { 1000 } else { wait_ms };
+        let problem = Problem::new(Reason::Limit, "Too many requests.");
+        Self { meter: Some(*meter), ..Self::new(gate, problem).lasting(wait_ms) }
+    }
+
+    #[must_use]
+    pub fn lasting(self, wait_ms: u64) -> Self {
+        Self { wait_ms: Some(wait_ms), ..self }
+    }
+
+    pub fn enforces(&self, action: Action) -> bool {
+        self.gate.mode == Mode::Enforce && self.gate.action == action
+    }
+
+    /// Its label in metrics and logs.
+    pub fn outcome(&self) -> &'static str {
+        let [enforced, shadow] = match self.gate.action {
+            Action::Refuse => ["refused", "shadow_refused"],
+            Action::CacheOnly => ["cache_only", "shadow_cache_only"],
+            Action::Flag => ["flagged", "shadow_flagged"],
+            Action::Allow => ["allowed", "shadow_allowed"],
+        };
+        if self.gate.mode == Mode::Enforce { enforced } else { shadow }
+    }
+
+    pub fn note(&self, route: &str) -> String {
+        let (gate, reason) = (&*self.gate.name, self.problem.reason.code_and_status().0);
+        ["route=", route, " gate=", gate, " outcome=", self.outcome(), " reason=", reason].concat()
+    }
+
+    fn seconds(&self) -> Option<u64> {
+        self.wait_ms.map(|wait_ms| wait_ms.div_ceil(1000).max(1))
+    }
+}
+
+impl Ruling {
+    /// The finding that answers for a request: an enforced refusal, and of several the longest.
+    pub fn refusal(findings: &[Finding]) -> Option<&Finding> {
+        findings.iter().rev().filter(|it| it.enforces(Action::Refuse)).max_by_key(|it| it.wait_ms)
+    }
+
+    pub fn from_findings(route: &str, findings: &[Finding]) -> Self {
+        if let Some(refusal) = Self::refusal(findings) {
+            let reply = Some(Reply::new(refusal, findings));
+            return Self { reply, edits: Vec::new(), note: Some(refusal.note(route)) };
+        }
+        let mut edits = Vec::new();
+        if findings.iter().any(|finding| finding.enforces(Action::CacheOnly)) {
+            edits.push(Edit::Set("x-nilgate-cache-only", "1".to_owned()));
+        }
+        let flags: Vec<_> = findings.iter().filter(|it| it.enforces(Action::Flag)).map(|it| &*it.gate.name).collect();
+        if !flags.is_empty() {
+            edits.push(Edit::Set("x-nilgate-flag", flags.join(", ")));
+        }
+        let notable = findings.iter().filter(|finding| finding.gate.action != Action::Allow);
+        let note = notable.min_by_key(|it| (it.gate.action != Action::Refuse, it.gate.mode)).map(|it| it.note(route));
+        Self { reply: None, edits, note }
+    }
+
+    /// Keeps a response out of shared caches.
+    pub fn private() -> Self {
+        let mut edits = Vec::from(CDN_HEADERS.map(Edit::Remove));
+        edits.push(Edit::Set("cache-control", "private, no-store".to_owned()));
+        Self { edits, ..Self::default() }
+    }
+}
+
+impl Reply {
+    fn new(refusal: &Finding, findings: &[Finding]) -> Self {
+        let (gate, problem, retry_after) = (&refusal.gate, &refusal.problem, refusal.seconds());
+        let (reason, usual_status) = problem.reason.code_and_status();
+        let status = gate.status.map_or(usual_status, |status| status.0);
+        let mut headers = vec![
+            ("content-type", "application/problem+json".to_owned()),
+            ("cache-control", "no-store".to_owned()),
+            ("x-nilgate-reason", reason.to_owned()),
+        ];
+        headers.extend(retry_after.map(|seconds| ("retry-after", seconds.to_string())));
+        let quotas = findings.iter().filter(|it| it.enforces(Action::Refuse)).filter_map(quota);
+        if let Some((policy, state)) = quotas.reduce(|(a, b), (c, d)| (a + ", " + &c, b + ", " + &d)) {
+            headers.extend([("ratelimit-policy", policy), ("ratelimit", state)]);
+        }
+        let (title, grpc_status) = title_and_grpc_status(status);
+        let grpc_status = if problem.reason == Reason::Limit { RESOURCE_EXHAUSTED } else { grpc_status };
+        let detail = gate.message.as_deref().unwrap_or(&problem.detail);
+        let details = ProblemDetails { title, status, detail, reason, gate: &gate.name, retry_after };
+        let body = serde_json::to_string(&details).unwrap_or_default() + "\n";
+        Self { status, grpc_status, reason, headers, body }
+    }
+}
+
+/// A failed limit's items in RateLimit-Policy and RateLimit.
+fn quota(finding: &Finding) -> Option<(String, String)> {
+    let (name, meter) = (&finding.gate.name, finding.meter?);
+    let policy = match meter.algorithm {
+        Algorithm::Concurrency => format!("\"{name}\";q={};qu=\"concurrent-requests\"", meter.limit),
+        _ => format!("\"{name}\";q={};w={}", meter.limit, meter.window_ms.div_ceil(1000)),
+    };
+    Some((policy, format!("\"{name}\";r=0;t={}", finding.seconds()?)))
+}
+
+const INVALID_ARGUMENT: u8 = 3;
+const DEADLINE_EXCEEDED: u8 = 4;
+const NOT_FOUND: u8 = 5;
+const PERMISSION_DENIED: u8 = 7;
+const RESOURCE_EXHAUSTED: u8 = 8;
+const UNAVAILABLE: u8 = 14;
+const UNAUTHENTICATED: u8 = 16;
+
+fn title_and_grpc_status(status: u16) -> (&'static str, u8) {
+    match status {
+        400 => ("Bad Request", INVALID_ARGUMENT),
+        401 => ("Unauthorized", UNAUTHENTICATED),
+        403 => ("Forbidden", PERMISSION_DENIED),
+        404 => ("Not Found", NOT_FOUND),
+        408 => ("Request Timeout", DEADLINE_EXCEEDED),
+        413 => ("Content Too Large", RESOURCE_EXHAUSTED),
+        415 => ("Unsupported Media Type", INVALID_ARGUMENT),
+        429 => ("Too Many Requests", RESOURCE_EXHAUSTED),
+        500.. => ("Service Unavailable", UNAVAILABLE),
+        _ => ("Refused", PERMISSION_DENIED),
+    }
+}

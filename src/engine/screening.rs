@@ -1,0 +1,184 @@
+//! Takes a request through its gates, cheapest first, as far as can be done without counting.
+
+use std::sync::Arc;
+
+use crate::claim::Claim;
+use crate::http::Body;
+use crate::policy::{Action, Gate, Gates, IdCheck, Limit, Mode, OnMissing, Route, Rule};
+use crate::reason::{Problem, Reason};
+use crate::routing::Trouble;
+use crate::ruling::Finding;
+use crate::source::Reader;
+use crate::tag::Tag;
+
+#[derive(Default)]
+pub struct Screening {
+    pub findings: Vec<Finding>,
+    /// Empty if a finding settles the request.
+    pub claims: Vec<Claim>,
+    /// The limits whose keys the request lacks, with what was done instead.
+    pub missing: Vec<(Arc<str>, &'static str)>,
+}
+
+pub struct Screen<'a> {
+    reader: &'a Reader<'a>,
+    now_ms: u64,
+    /// A shadow gate has allowed or refused, so the later ones would not have been met.
+    shadow_settled: bool,
+    found: Screening,
+}
+
+enum Stop {
+    Settled,
+    NeedsBody,
+}
+
+type Flow<T = ()> = Result<T, Stop>;
+
+impl<'a> Screen<'a> {
+    pub fn new(reader: &'a Reader<'a>, now_ms: u64) -> Self {
+        Self { reader, now_ms, shadow_settled: false, found: Screening::default() }
+    }
+
+    /// `None` if a gate needs a body that is still to come. `slot` is unique to the request.
+    pub fn run(mut self, tags: &[Tag], slot: u32) -> Option<Screening> {
+        match self.gates(tags, slot) {
+            Ok(()) => Claim::arrange(&mut self.found.claims),
+            Err(Stop::Settled) => self.found.claims.clear(),
+            Err(Stop::NeedsBody) => return None,
+        }
+        Some(self.found)
+    }
+
+    fn gates(&mut self, tags: &[Tag], slot: u32) -> Flow {
+        let (policy, route) = (self.reader.policy, self.reader.choice.route.as_deref());
+        let own = route.map(|route| &route.gates);
+        let inherited = route.is_none_or(|route| route.inherit).then_some(&policy.gates);
+        self.lists(&[Some(&policy.gates), own])?;
+        self.routing()?;
+        for rule in inherited.into_iter().chain(own).flat_map(|gates| &gates.rules) {
+            self.rule(rule)?;
+        }
+        self.tags(tags, route)?;
+        if let Some(check) = route.and_then(|route| route.id.as_ref()) {
+            self.id(check)?;
+        }
+        let own = own.filter(|_| !self.reader.request.is_preflight());
+        for (position, limit) in (0..).zip(inherited.into_iter().chain(own).flat_map(|gates| &gates.limits)) {
+            self.limit(limit, position, slot)?;
+        }
+        Ok(())
+    }
+
+    fn lists(&mut self, levels: &[Option<&Gates>]) -> Flow {
+        for action in [Action::Allow, Action::Refuse] {
+            for (gate, networks) in levels.iter().flatten().flat_map(|gates| &gates.lists) {
+                let listed = gate.action == action && networks.contains(self.reader.request.peer.address);
+                if listed && self.meets(gate, false)? {
+                    self.catch(Finding::new(gate, Problem::new(Reason::Listed, "This address is blocked.")))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn routing(&mut self) -> Flow {
+        let policy = self.reader.policy;
+        let (gate, problem) = match &self.reader.choice.trouble {
+            Some(Trouble::AmbiguousPath) => {
+                let strictest = policy.routes.iter().map(|route| route.mode).min().unwrap_or(policy.mode);
+                let detail = "The path hides a `.` or `..` segment behind an escaped separator.";
+                (Gate::built_in("path", strictest), Problem::new(Reason::AmbiguousPath, detail))
+            }
+            Some(Trouble::BadMetadata(_)) if policy.refuses_bad_routes => {
+                let problem = Problem::new(Reason::BadRoute, "This route's settings are broken.");
+                (Gate::built_in("route", policy.mode), problem)
+            }
+            _ => return Ok(()),
+        };
+        if self.meets(&gate, false)? { self.catch(Finding::new(&gate, problem)) } else { Ok(()) }
+    }
+
+    fn rule(&mut self, rule: &Rule) -> Flow {
+        if !self.meets(&rule.gate, rule.reads_body)? {
+            return Ok(());
+        }
+        match rule.when.holds(self.reader, self.now_ms) {
+            Ok(false) => Ok(()),
+            Ok(true) => self.catch(Finding::new(&rule.gate, Problem::new(Reason::Rule, "A rule refuses this request."))),
+            Err(problem) => self.catch(Finding::unreadable(&rule.gate, problem)),
+        }
+    }
+
+    /// Of the tags that would do the same, only the one that lasts longest counts.
+    fn tags(&mut self, tags: &[Tag], route: Option<&Route>) -> Flow {
+        let in_force = |tag: &'_ Tag| Some((tag.gate(self.reader.policy, route, self.now_ms)?, tag.until_ms));
+        let mut gates: Vec<_> = tags.iter().filter_map(in_force).collect();
+        gates.sort_by_key(|(gate, until_ms)| (gate.mode, gate.action as u8, std::cmp::Reverse(*until_ms)));
+        gates.dedup_by_key(|(gate, _)| (gate.mode, gate.action));
+        for (gate, until_ms) in gates {
+            if self.meets(&gate, false)? {
+                let problem = Problem::new(Reason::Tagged, "Too many requests for things that do not exist.");
+                self.catch(Finding::new(&gate, problem).lasting(until_ms - self.now_ms))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn id(&mut self, check: &IdCheck) -> Flow {
+        if !self.meets(&check.gate, check.from.reads_body())? {
+            return Ok(());
+        }
+        let checked = self.reader.names(&check.from).and_then(|ids| {
+            // A browser sends neither the headers nor the body of the real request in a preflight.
+            if ids.is_empty() && check.required && !self.reader.request.is_preflight() {
+                return Err(Problem::missing(&check.from));
+            }
+            ids.iter().try_for_each(|id| check.range.check(&id.bytes, self.now_ms))
+        });
+        checked.or_else(|problem| self.catch(Finding::new(&check.gate, problem)))
+    }
+
+    fn limit(&mut self, limit: &Arc<Limit>, position: u8, slot: u32) -> Flow {
+        if !self.meets(&limit.gate, false)? {
+            return Ok(());
+        }
+        let applies = match &limit.when {
+            Some(when) if self.meets(&limit.gate, limit.when_reads_body)? => when.holds(self.reader, self.now_ms),
+            when => Ok(when.is_none()),
+        };
+        let claimed = match applies {
+            Ok(true) if self.meets(&limit.gate, limit.reads_body)? => Claim::read(limit, self.reader, position, slot),
+            Ok(_) => return Ok(()),
+            Err(problem) => Err(problem),
+        };
+        match claimed {
+            Ok(claimed) => {
+                let instead = if limit.on_missing == OnMissing::Ip { "missing_by_ip" } else { "missing_skipped" };
+                self.found.missing.extend(claimed.missing.then(|| (limit.gate.name.clone(), instead)));
+                self.found.claims.extend(claimed.claims);
+                Ok(())
+            }
+            Err(problem) => self.catch(Finding::unreadable(&limit.gate, problem)),
+        }
+    }
+
+    fn meets(&self, gate: &Gate, reads_body: bool) -> Flow<bool> {
+        let active = gate.mode == Mode::Enforce || (gate.mode == Mode::Shadow && !self.shadow_settled);
+        match self.reader.request.body {
+            Body::Pending if active && reads_body => Err(Stop::NeedsBody),
+            Body::Withheld => Ok(active && !reads_body),
+            _ => Ok(active),
+        }
+    }
+
+    fn catch(&mut self, finding: Finding) -> Flow {
+        let (mode, settles) = (finding.gate.mode, matches!(finding.gate.action, Action::Allow | Action::Refuse));
+        self.found.findings.push(finding);
+        if settles && mode == Mode::Shadow {
+            self.shadow_settled = true;
+            self.found.claims.retain(|claim| claim.limit.gate.mode == Mode::Enforce);
+        }
+        if settles && mode == Mode::Enforce { Err(Stop::Settled) } else { Ok(()) }
+    }
+}

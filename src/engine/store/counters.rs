@@ -1,0 +1,170 @@
+//! This Envoy's own counts: the whole truth with no limiter, and otherwise what it has seen of the limiter's.
+
+use serde::{Deserialize, Serialize};
+
+use super::Store;
+use super::table::{Keep, Table};
+use crate::claim::Claim;
+use crate::key::Key;
+use crate::meter::{Algorithm, Meter, Take};
+use crate::protocol::{Change, Verdict};
+
+/// A flood costs one callout in this time, and an operator's reset takes no longer to hold.
+const REMEMBER_MS: u64 = 1000;
+/// Workers read the clock a moment before they write. A greater lead means that the clock was set back.
+const MAX_LEAD_MS: u64 = 1000;
+
+pub struct Counters(Table<Record>);
+
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    #[serde(with = "serde_bytes")]
+    state: Vec<u8>,
+    /// Keeps the state's times in order, so that a refund finds its charge.
+    spent_ms: u64,
+    refusal: Option<Refusal>,
+}
+
+/// The limiter's last word on a key.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Refusal {
+    /// A reload that resizes the limit voids the refusal.
+    size: (u32, u64, u32),
+    cost: u32,
+    at_ms: u64,
+    until_ms: u64,
+}
+
+impl Counters {
+    pub fn new(store: &Store) -> Self {
+        Self(Table::new(store, "counters", "counter_evicted"))
+    }
+
+    /// Decides as the limiter would.
+    pub fn decide(&self, claims: &[Claim], now_ms: u64) -> Verdict {
+        let wait_ms = |claim: &Claim| self.0.get(claim.table_key(), now_ms).wait_ms(claim, now_ms);
+        let waits_ms = claims.iter().map(wait_ms).collect();
+        let mut verdict = Verdict { waits_ms, at_ms: vec![0; claims.len()], ..Verdict::default() };
+        for (index, claim) in claims.iter().enumerate() {
+            if !claim.is_spent(claims, &verdict) {
+                continue;
+            }
+            let spent = self.0.update(claim.table_key(), now_ms, |record| match record.wait_ms(claim, now_ms) {
+                0 => {
+                    let delay_ms = record.spend(claim.meter(), claim.take, now_ms);
+                    (Some(record.keep(claim.meter(), now_ms)), Ok((record.spent_ms, delay_ms)))
+                }
+                wait_ms => (None, Err(wait_ms)),
+            });
+            match spent {
+                Ok((at_ms, delay_ms)) => {
+                    verdict.at_ms[index] = at_ms;
+                    verdict.delay_ms = verdict.delay_ms.max(if claim.can_refuse() { delay_ms } else { 0 });
+                }
+                // Another worker took the room since it was checked.
+                Err(wait_ms) => {
+                    let earlier = claims[..index].iter().zip(&verdict.at_ms);
+                    for (earlier, at_ms) in earlier.filter(|(it, _)| it.group == claim.group && !it.peek) {
+                        self.settle(earlier, Change::Refund(*at_ms), now_ms);
+                    }
+                    verdict.waits_ms[index] = wait_ms;
+                }
+            }
+        }
+        verdict
+    }
+
+    /// A refusal that needs no callout, if the limiter has just given the same one.
+    pub fn remembered(&self, claims: &[Claim], now_ms: u64) -> Option<Verdict> {
+        let wait_ms = |claim: &Claim| {
+            let refusal = self.0.get(claim.table_key(), now_ms).refusal?;
+            // A refund on any Envoy would end it early.
+            let holds = !claim.meter().refundable && now_ms.abs_diff(refusal.at_ms) < REMEMBER_MS;
+            holds.then(|| refusal.wait_ms(claim, now_ms))
+        };
+        let waits_ms = claims.iter().map(|claim| wait_ms(claim).unwrap_or(0)).collect();
+        Some(Verdict { waits_ms, ..Verdict::default() }).filter(|verdict| !Claim::admitted(claims, verdict))
+    }
+
+    /// Notes what the limiter decided, and returns the local time of each charge.
+    pub fn record(&self, claims: &[Claim], verdict: &Verdict, now_ms: u64) -> Vec<u64> {
+        let record = |(index, claim): (usize, &Claim)| {
+            let (meter, wait_ms) = (claim.meter(), verdict.wait_ms(index));
+            // These refuse one item, not the key.
+            let lasts = !matches!(meter.algorithm, Algorithm::Concurrency | Algorithm::Distinct);
+            let refusal = (wait_ms > 0 && lasts && !verdict.provisional).then(|| Refusal {
+                size: size(meter),
+                cost: claim.take.cost,
+                at_ms: now_ms,
+                until_ms: now_ms.saturating_add(wait_ms),
+            });
+            self.0.update(claim.table_key(), now_ms, |record| {
+                let changed = std::mem::replace(&mut record.refusal, refusal).or(refusal).is_some();
+                let spent = claim.is_spent(claims, verdict).then(|| record.spend(meter, claim.take, now_ms));
+                ((changed || spent.is_some()).then(|| record.keep(meter, now_ms)), record.spent_ms)
+            })
+        };
+        claims.iter().enumerate().map(record).collect()
+    }
+
+    pub fn settle(&self, claim: &Claim, change: Change, now_ms: u64) {
+        let meter = claim.meter();
+        self.0.update(claim.table_key(), now_ms, |record| {
+            match change {
+                Change::Spend => _ = record.spend(meter, claim.take, now_ms),
+                Change::Refund(at_ms) => {
+                    let now_ms = record.now(now_ms);
+                    meter.refund(&mut record.state, now_ms, at_ms, claim.take);
+                    record.refusal = None;
+                }
+                Change::Reset => *record = Record::default(),
+            }
+            (Some(record.keep(meter, now_ms)), ())
+        });
+    }
+
+    /// Counts one event, and returns whether `meter` is now full.
+    pub fn strike(&self, key: Key, meter: &Meter, now_ms: u64) -> bool {
+        let take = Take { cost: 1, item: 0 };
+        self.0.update(key, now_ms, |record| {
+            record.spend(meter, take, now_ms);
+            (Some(record.keep(meter, now_ms)), meter.wait_ms(&record.state, record.spent_ms, take) > 0)
+        })
+    }
+}
+
+impl Record {
+    fn now(&self, now_ms: u64) -> u64 {
+        if (now_ms..now_ms + MAX_LEAD_MS).contains(&self.spent_ms) { self.spent_ms } else { now_ms }
+    }
+
+    fn wait_ms(&self, claim: &Claim, now_ms: u64) -> u64 {
+        let refused_ms = self.refusal.map_or(0, |refusal| refusal.wait_ms(claim, now_ms));
+        claim.meter().wait_ms(&self.state, self.now(now_ms), claim.take).max(refused_ms)
+    }
+
+    fn spend(&mut self, meter: &Meter, take: Take, now_ms: u64) -> u64 {
+        self.spent_ms = self.now(now_ms);
+        meter.spend(&mut self.state, self.spent_ms, take)
+    }
+
+    /// Keys near their limits are worth most, so that a flood of new keys cannot free an abuser.
+    fn keep(&self, meter: &Meter, now_ms: u64) -> Keep {
+        let refused_until_ms = self.refusal.map_or(0, |refusal| refusal.until_ms);
+        let used = meter.used(&self.state, self.now(now_ms));
+        let share = (used * 200).checked_div(meter.capacity().into()).unwrap_or(0).min(200);
+        let worth = if refused_until_ms > now_ms { u8::MAX } else { (share + used.min(50)) as u8 };
+        Keep { worth, until_ms: meter.expires_ms(&self.state).max(refused_until_ms) }
+    }
+}
+
+impl Refusal {
+    fn wait_ms(&self, claim: &Claim, now_ms: u64) -> u64 {
+        let applies = self.size == size(claim.meter()) && claim.take.cost >= self.cost;
+        if applies { self.until_ms.saturating_sub(now_ms) } else { 0 }
+    }
+}
+
+fn size(meter: &Meter) -> (u32, u64, u32) {
+    (meter.limit, meter.window_ms, meter.burst)
+}
