@@ -33,7 +33,12 @@ pub struct Claimed {
 
 impl Claim {
     /// `position` is the limit's among those that the request meets, and `slot` is unique to the request.
-    pub fn read(limit: &Arc<Limit>, reader: &Reader<'_>, position: u8, slot: u32) -> Result<Claimed, Problem> {
+    pub fn read(
+        limit: &Arc<Limit>,
+        reader: &Reader<'_>,
+        position: u8,
+        slot: u32,
+    ) -> Result<Claimed, Problem> {
         let mut missing = false;
         let mut values = |source: &Source| -> Result<Vec<Value<'_>>, Problem> {
             let values = reader.names(source)?;
@@ -84,7 +89,8 @@ impl Claim {
         claims.sort_by_key(|claim| claim.group);
         for later in 1..claims.len() {
             let (earlier, [claim, ..]) = claims.split_at_mut(later) else { continue };
-            if let Some(payer) = earlier.iter_mut().find(|it| !it.peek && it.table_key() == claim.table_key()) {
+            if let Some(payer) = earlier.iter_mut().find(|it| !it.peek && it.table_key() == claim.table_key())
+            {
                 payer.take.cost = payer.take.cost.max(claim.take.cost);
                 claim.peek = true;
             }

@@ -59,7 +59,11 @@ impl Monitor {
             *left_out += 1;
             return;
         }
-        let more = if *left_out > 0 { format!(" ({left_out} more since the last such line)") } else { String::new() };
+        let more = if *left_out > 0 {
+            format!(" ({left_out} more since the last such line)")
+        } else {
+            String::new()
+        };
         (*last_ms, *left_out) = (now_ms, 0);
         self.signal(Signal::Log(&format!("{line}{more}")));
     }
@@ -69,7 +73,12 @@ impl Monitor {
     }
 
     pub fn take_tallies(&mut self) -> Vec<Tally> {
-        let tally = |((route, gate, outcome), count): ((_, _, &str), _)| Tally { route, gate, outcome: outcome.into(), count };
+        let tally = |((route, gate, outcome), count): ((_, _, &str), _)| Tally {
+            route,
+            gate,
+            outcome: outcome.into(),
+            count,
+        };
         self.tallies.as_mut().map(std::mem::take).into_iter().flatten().map(tally).collect()
     }
 

@@ -118,12 +118,15 @@ impl Ruling {
         if findings.iter().any(|finding| finding.enforces(Action::CacheOnly)) {
             edits.push(Edit::Set("x-nilgate-cache-only", "1".to_owned()));
         }
-        let flags: Vec<_> = findings.iter().filter(|it| it.enforces(Action::Flag)).map(|it| &*it.gate.name).collect();
+        let flags: Vec<_> =
+            findings.iter().filter(|it| it.enforces(Action::Flag)).map(|it| &*it.gate.name).collect();
         if !flags.is_empty() {
             edits.push(Edit::Set("x-nilgate-flag", flags.join(", ")));
         }
         let notable = findings.iter().filter(|finding| finding.gate.action != Action::Allow);
-        let note = notable.min_by_key(|it| (it.gate.action != Action::Refuse, it.gate.mode)).map(|it| it.note(route));
+        let note = notable
+            .min_by_key(|it| (it.gate.action != Action::Refuse, it.gate.mode))
+            .map(|it| it.note(route));
         Self { reply: None, edits, note }
     }
 

@@ -105,7 +105,8 @@ impl<'a> Screen<'a> {
         }
         match rule.when.holds(self.reader, self.now_ms) {
             Ok(false) => Ok(()),
-            Ok(true) => self.catch(Finding::new(&rule.gate, Problem::new(Reason::Rule, "A rule refuses this request."))),
+            Ok(true) => self
+                .catch(Finding::new(&rule.gate, Problem::new(Reason::Rule, "A rule refuses this request."))),
             Err(problem) => self.catch(Finding::unreadable(&rule.gate, problem)),
         }
     }
@@ -144,17 +145,22 @@ impl<'a> Screen<'a> {
             return Ok(());
         }
         let applies = match &limit.when {
-            Some(when) if self.meets(&limit.gate, limit.when_reads_body)? => when.holds(self.reader, self.now_ms),
+            Some(when) if self.meets(&limit.gate, limit.when_reads_body)? => {
+                when.holds(self.reader, self.now_ms)
+            }
             when => Ok(when.is_none()),
         };
         let claimed = match applies {
-            Ok(true) if self.meets(&limit.gate, limit.reads_body)? => Claim::read(limit, self.reader, position, slot),
+            Ok(true) if self.meets(&limit.gate, limit.reads_body)? => {
+                Claim::read(limit, self.reader, position, slot)
+            }
             Ok(_) => return Ok(()),
             Err(problem) => Err(problem),
         };
         match claimed {
             Ok(claimed) => {
-                let instead = if limit.on_missing == OnMissing::Ip { "missing_by_ip" } else { "missing_skipped" };
+                let instead =
+                    if limit.on_missing == OnMissing::Ip { "missing_by_ip" } else { "missing_skipped" };
                 self.found.missing.extend(claimed.missing.then(|| (limit.gate.name.clone(), instead)));
                 self.found.claims.extend(claimed.claims);
                 Ok(())
@@ -173,7 +179,8 @@ impl<'a> Screen<'a> {
     }
 
     fn catch(&mut self, finding: Finding) -> Flow {
-        let (mode, settles) = (finding.gate.mode, matches!(finding.gate.action, Action::Allow | Action::Refuse));
+        let (mode, settles) =
+            (finding.gate.mode, matches!(finding.gate.action, Action::Allow | Action::Refuse));
         self.found.findings.push(finding);
         if settles && mode == Mode::Shadow {
             self.shadow_settled = true;

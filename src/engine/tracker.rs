@@ -79,8 +79,10 @@ impl Tracker {
             let gates = tags.iter().filter_map(|tag| tag.gate(policy, route, now_ms));
             gates.into_iter().any(|gate| (gate.mode, gate.action) == (tagging.gate.mode, tagging.gate.action))
         };
-        let tagging = route.and_then(|route| route.tagging()).filter(|it| it.gate.mode != Mode::Off && !is_served(it));
-        let resource = || policy.hasher.part(b'o', request.authority()).part(b'u', request.target()).finish().short();
+        let tagging =
+            route.and_then(|route| route.tagging()).filter(|it| it.gate.mode != Mode::Off && !is_served(it));
+        let resource =
+            || policy.hasher.part(b'o', request.authority()).part(b'u', request.target()).finish().short();
         let visit = tagging.map(|tagging| Visit {
             tagging: tagging.clone(),
             address,
@@ -98,7 +100,10 @@ impl Tracker {
         // Else the cookie would carry the old misses to an Envoy that has not heard of the hit.
         let stale = visit.cookie.as_ref().filter(|_| !visit.streak_in_cookie().misses.is_empty());
         let visitor = stale.map(|visitor| Visitor { streak: (visit.route_id(), ended), ..visitor.clone() });
-        Tracked { set_cookie: visitor.and_then(|it| visit.set_cookie(policy, &it, now_us / 1000)), tagged: false }
+        Tracked {
+            set_cookie: visitor.and_then(|it| visit.set_cookie(policy, &it, now_us / 1000)),
+            tagged: false,
+        }
     }
 
     pub fn miss(&mut self, policy: &Policy, visit: Visit, now_us: u64) -> Tracked {
@@ -113,12 +118,19 @@ impl Tracker {
         carried.merge(&this_miss, 0);
         let streak = self.merge(tagging, client, &carried, &this_miss, now_us);
 
-        let mut visitor = visit.cookie.clone().unwrap_or_else(|| Visitor { id: self.random.key(), ..Visitor::default() });
+        let mut visitor =
+            visit.cookie.clone().unwrap_or_else(|| Visitor { id: self.random.key(), ..Visitor::default() });
         visitor.tag = visitor.tag.filter(|tag| tag.until_ms > now_ms);
         let completed = streak.is_none();
         let streak = match streak {
             // A new visitor does not answer for the others at its address.
-            Some(streak) => if visit.cookie.is_some() { streak.abridged() } else { this_miss },
+            Some(streak) => {
+                if visit.cookie.is_some() {
+                    streak.abridged()
+                } else {
+                    this_miss
+                }
+            }
             None => {
                 visitor.tag = Some(self.tag(policy, tagging, client, false, now_ms).0);
                 Streak::ended_at(now_us)
@@ -138,7 +150,9 @@ impl Tracker {
                 return is_new.then_some(tagging);
             }
             News::Tagged { client, tag } => _ = self.marks.add(client, &tag, now_ms),
-            News::Ended(ended) => self.streaks.end(ended.entry, ended.reset_us, now_ms + ended.within_ms, now_ms),
+            News::Ended(ended) => {
+                self.streaks.end(ended.entry, ended.reset_us, now_ms + ended.within_ms, now_ms)
+            }
         }
         None
     }
@@ -192,7 +206,12 @@ impl Tracker {
             let added = self.marks.add(key, &tag, now_ms);
             is_new |= added;
             if !everyone {
-                self.streaks.end(key.within(tagging.table_id), now_ms * 1000, now_ms + tagging.within_ms, now_ms);
+                self.streaks.end(
+                    key.within(tagging.table_id),
+                    now_ms * 1000,
+                    now_ms + tagging.within_ms,
+                    now_ms,
+                );
             }
             if let Some(reporter) = self.reporter.as_mut().filter(|_| added) {
                 reporter.tagged(tagging, key, &tag, now_ms);

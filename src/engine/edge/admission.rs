@@ -124,7 +124,8 @@ impl Exchange {
         self.holds = Hold::all(claims, verdict, local_ms, remote);
         self.schedule_renewal(now_us);
         if verdict.delay_ms > 0 {
-            self.phase = Phase::Delayed { until_us: now_us.saturating_add(verdict.delay_ms.saturating_mul(1000)) };
+            self.phase =
+                Phase::Delayed { until_us: now_us.saturating_add(verdict.delay_ms.saturating_mul(1000)) };
         }
     }
 }

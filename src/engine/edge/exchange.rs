@@ -26,7 +26,9 @@ pub enum Phase {
     Screened,
     Asking(Rc<[Claim]>),
     /// Admitted by a leaky bucket.
-    Delayed { until_us: u64 },
+    Delayed {
+        until_us: u64,
+    },
     Forwarded,
     /// The response so far, which may yet prove an empty result.
     Watching(Vec<u8>),
@@ -49,7 +51,16 @@ impl Exchange {
         findings: Vec<Finding>,
         visit: Option<Visit>,
     ) -> Self {
-        Self { route, label, address, findings, visit, holds: Vec::new(), phase: Phase::Screened, renew_us: None }
+        Self {
+            route,
+            label,
+            address,
+            findings,
+            visit,
+            holds: Vec::new(),
+            phase: Phase::Screened,
+            renew_us: None,
+        }
     }
 
     pub fn empty(&self) -> Option<&Empty> {
@@ -93,7 +104,11 @@ impl Hold {
         };
         let hold = |(index, claim): (usize, &Claim)| {
             let time = |times: &[u64]| times.get(index).copied().filter(|_| claim.is_spent(claims, verdict));
-            Self { claim: claim.clone(), local_ms: time(local_ms), remote_ms: time(&verdict.at_ms).filter(|_| remote) }
+            Self {
+                claim: claim.clone(),
+                local_ms: time(local_ms),
+                remote_ms: time(&verdict.at_ms).filter(|_| remote),
+            }
         };
         claims.iter().enumerate().filter(|(_, claim)| matters(claim)).map(hold).collect()
     }

@@ -126,7 +126,9 @@ impl Edge {
         for (gate, instead) in &screening.missing {
             self.monitor.decision(&label, gate, instead);
         }
-        let allowed_in = |mode| screening.findings.iter().any(|it| (it.gate.action, it.gate.mode) == (Action::Allow, mode));
+        let allowed_in = |mode| {
+            screening.findings.iter().any(|it| (it.gate.action, it.gate.mode) == (Action::Allow, mode))
+        };
         let visit = visit.filter(|visit| !allowed_in(Mode::Enforce) && !allowed_in(visit.tagging.gate.mode));
         let exchange = Exchange::new(choice.route, label, request.peer.address, screening.findings, visit);
         self.admit(stream, exchange, screening.claims, now_us).map_or(Step::Wait, Step::Rule)

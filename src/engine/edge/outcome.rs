@@ -104,7 +104,8 @@ impl Edge {
     fn count_result(&mut self, exchange: &mut Exchange, is_empty: bool, now_us: u64) -> Option<String> {
         if is_empty {
             self.monitor.decision(&exchange.label, &exchange.empty()?.gate.name, "empty");
-            for hold in exchange.holds.iter().filter(|it| matches!(it.claim.limit.count, Count::EmptyResults)) {
+            for hold in exchange.holds.iter().filter(|it| matches!(it.claim.limit.count, Count::EmptyResults))
+            {
                 self.settle(hold, Change::Spend, now_us / 1000);
             }
         }

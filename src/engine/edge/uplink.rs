@@ -130,14 +130,20 @@ impl Edge {
             let (namespace, tallies) = (self.policy.namespace.clone(), self.monitor.take_tallies());
             let body = serde_json::to_vec(&Sync { namespace, tallies, cursor, ..reporter.send(now_ms) });
             let (body, timeout_ms) = (body.unwrap_or_default(), uplink.sync_timeout_ms);
-            self.outputs.push_back(Output::Call(Callout { id: CallId::Sync, path: SYNC_PATH, body, timeout_ms }));
+            self.outputs.push_back(Output::Call(Callout {
+                id: CallId::Sync,
+                path: SYNC_PATH,
+                body,
+                timeout_ms,
+            }));
         }
     }
 
     fn on_verdicts(&mut self, id: u32, status: Option<u16>, answer: Option<Verdicts>, now_us: u64) {
         let Some(uplink) = &mut self.uplink else { return };
         let inquiries = uplink.batcher.land(id);
-        let verdicts = answer.map(|answer| answer.verdicts).filter(|verdicts| verdicts.len() == inquiries.len());
+        let verdicts =
+            answer.map(|answer| answer.verdicts).filter(|verdicts| verdicts.len() == inquiries.len());
         if verdicts.is_some() {
             uplink.breaker.succeeded(&self.monitor);
         } else {

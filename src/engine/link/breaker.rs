@@ -27,7 +27,8 @@ impl Breaker {
     pub fn new(store: &Store, cluster: &str) -> Self {
         let probes = Turn::new(store, &format!("probe.{cluster}"), PROBE_PERIOD_MS);
         let cell = cell_name("breaker", cluster);
-        let mut breaker = Self { store: store.clone(), cell, cluster: cluster.to_owned(), open: false, probes };
+        let mut breaker =
+            Self { store: store.clone(), cell, cluster: cluster.to_owned(), open: false, probes };
         breaker.refresh();
         breaker
     }
@@ -47,7 +48,10 @@ impl Breaker {
     pub fn succeeded(&mut self, monitor: &Monitor) {
         if self.change(|_| 0) {
             monitor.signal(Signal::Outage(false));
-            monitor.signal(Signal::Log(&format!("outage over: the limiter cluster `{}` answers again", self.cluster)));
+            monitor.signal(Signal::Log(&format!(
+                "outage over: the limiter cluster `{}` answers again",
+                self.cluster
+            )));
         }
     }
 

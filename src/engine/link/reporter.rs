@@ -51,8 +51,15 @@ struct Sent {
 
 pub enum News {
     /// With other Envoys' reports, one of ours earns a tag.
-    Earned { tagging: Arc<Tagging>, client: Client, everyone: bool },
-    Tagged { client: Key, tag: Tag },
+    Earned {
+        tagging: Arc<Tagging>,
+        client: Client,
+        everyone: bool,
+    },
+    Tagged {
+        client: Key,
+        tag: Tag,
+    },
     Ended(Ended),
 }
 
@@ -135,7 +142,8 @@ impl Reporter {
             after: tagging.per_address,
             within_ms: tagging.within_ms,
         };
-        let mark = |it: &PendingMark| Mark { feed: it.feed, ttl_ms: it.until_ms - now_ms, body: it.body.clone() };
+        let mark =
+            |it: &PendingMark| Mark { feed: it.feed, ttl_ms: it.until_ms - now_ms, body: it.body.clone() };
         let sync = Sync {
             streaks: sent.streaks.iter().map(PendingStreak::report).collect(),
             strikes: sent.strikes.iter().map(strike).collect(),
@@ -158,9 +166,15 @@ impl Reporter {
         for report in pick(&sent.streaks, &synced.ended) {
             self.publish_end(&report.tagging, report.key, report.streak.reset_us, now_ms);
         }
-        let earned = |tagging: &Arc<Tagging>, client, everyone| News::Earned { tagging: tagging.clone(), client, everyone };
-        let completed = pick(&sent.streaks, &synced.completed).filter_map(|it| Some(earned(&it.tagging, it.client?, false)));
-        let struck_out = pick(&sent.strikes, &synced.struck_out).map(|(tagging, client)| earned(tagging, *client, true));
+        let earned = |tagging: &Arc<Tagging>, client, everyone| News::Earned {
+            tagging: tagging.clone(),
+            client,
+            everyone,
+        };
+        let completed = pick(&sent.streaks, &synced.completed)
+            .filter_map(|it| Some(earned(&it.tagging, it.client?, false)));
+        let struck_out =
+            pick(&sent.strikes, &synced.struck_out).map(|(tagging, client)| earned(tagging, *client, true));
         synced.marks.iter().filter_map(|mark| read(mark, now_ms)).chain(completed).chain(struck_out).collect()
     }
 
@@ -171,7 +185,11 @@ impl Reporter {
 
     fn publish(&mut self, feed: Feed, until_ms: u64, body: &impl Serialize) {
         if self.has_room(self.marks.len()) {
-            self.marks.push_back(PendingMark { feed, until_ms, body: serde_json::to_string(body).unwrap_or_default() });
+            self.marks.push_back(PendingMark {
+                feed,
+                until_ms,
+                body: serde_json::to_string(body).unwrap_or_default(),
+            });
             self.urgent = true;
         }
     }

@@ -149,7 +149,9 @@ impl Empty {
 /// An empty object stands for itself, or it would fit every object.
 fn has_fields(found: &Value, pattern: &Value) -> bool {
     match pattern.as_object().filter(|fields| !fields.is_empty()) {
-        Some(fields) => fields.iter().all(|(name, it)| found.get(name).is_some_and(|found| has_fields(found, it))),
+        Some(fields) => {
+            fields.iter().all(|(name, it)| found.get(name).is_some_and(|found| has_fields(found, it)))
+        }
         None => found == pattern,
     }
 }

@@ -39,7 +39,8 @@ impl Gates {
             .collect();
         let rules = each("rules", rules, |rule| rule.compile(setting))?;
         let limits = each("limits", limits, |limit| limit.compile(setting).map(Arc::new))?;
-        let reads_body = rules.iter().any(|rule| rule.reads_body) || limits.iter().any(|limit| limit.reads_body);
+        let reads_body =
+            rules.iter().any(|rule| rule.reads_body) || limits.iter().any(|limit| limit.reads_body);
         Ok(Self { lists, rules, limits, reads_body })
     }
 }

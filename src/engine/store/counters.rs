@@ -49,13 +49,14 @@ impl Counters {
             if !claim.is_spent(claims, &verdict) {
                 continue;
             }
-            let spent = self.0.update(claim.table_key(), now_ms, |record| match record.wait_ms(claim, now_ms) {
-                0 => {
-                    let delay_ms = record.spend(claim.meter(), claim.take, now_ms);
-                    (Some(record.keep(claim.meter(), now_ms)), Ok((record.spent_ms, delay_ms)))
-                }
-                wait_ms => (None, Err(wait_ms)),
-            });
+            let spent =
+                self.0.update(claim.table_key(), now_ms, |record| match record.wait_ms(claim, now_ms) {
+                    0 => {
+                        let delay_ms = record.spend(claim.meter(), claim.take, now_ms);
+                        (Some(record.keep(claim.meter(), now_ms)), Ok((record.spent_ms, delay_ms)))
+                    }
+                    wait_ms => (None, Err(wait_ms)),
+                });
             match spent {
                 Ok((at_ms, delay_ms)) => {
                     verdict.at_ms[index] = at_ms;

@@ -21,7 +21,14 @@ impl Streaks {
         Self(Table::new(store, "streaks", "streak_evicted"))
     }
 
-    pub fn merge(&self, tagging: &Tagging, client: Key, news: &Streak, completes: bool, now_us: u64) -> Merged {
+    pub fn merge(
+        &self,
+        tagging: &Tagging,
+        client: Key,
+        news: &Streak,
+        completes: bool,
+        now_us: u64,
+    ) -> Merged {
         let now_ms = now_us / 1000;
         self.0.update(client.within(tagging.table_id), now_ms, |known| {
             let had_misses = !known.misses.is_empty();
