@@ -29,6 +29,12 @@ pub struct Arguments {
     /// Trust these PEM certificates for rediss://, in place of the system's
     #[arg(long, value_name = "FILE")]
     redis_ca: Option<PathBuf>,
+    /// Present this PEM certificate to Redis
+    #[arg(long, value_name = "FILE", requires = "redis_key")]
+    redis_cert: Option<PathBuf>,
+    /// The certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "redis_cert")]
+    redis_key: Option<PathBuf>,
     /// Answer 503 while this many callouts are in progress
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..1 << 24))]
     max_in_flight: u32,
@@ -53,6 +59,11 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
             sentinel: arguments.sentinel,
             sentinel_password: arguments.sentinel_password,
             authorities: arguments.redis_ca.map(read).transpose()?,
+            identity: arguments
+                .redis_cert
+                .map(read)
+                .transpose()?
+                .zip(arguments.redis_key.map(read).transpose()?),
         },
     };
     let runtime = match arguments.threads.get() {

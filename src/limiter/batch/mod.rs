@@ -2,7 +2,7 @@
 //! where it should not have been.
 
 mod outcome;
-pub mod program;
+pub mod programs;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +14,10 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::keys::{self, Cell};
+use super::lua::decide::{Entry, Mode};
 use super::store::{Place, Store};
 use outcome::Outcome;
-use program::{Entry, Mode, Programs};
+use programs::Programs;
 
 const MAX_PATIENCE_MS: u32 = 60_000;
 /// A fifth of a question's patience, up to this, is left for the answer's way back.

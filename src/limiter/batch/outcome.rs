@@ -2,7 +2,7 @@
 
 use nilgate_engine::protocol::{Charge, Verdict};
 
-use super::program::Finding;
+use crate::limiter::lua::decide::Finding;
 use crate::limiter::store::Place;
 
 /// The three slices are parallel.

@@ -1,4 +1,4 @@
--- Applies settlements, then decides questions. `batch/program.rs` writes ARGV[1] and reads the reply.
+-- Applies settlements, then decides questions. `decide.rs` writes ARGV[1] and reads the reply.
 --
 -- An algorithm is a table of functions over one key's state:
 --   load(text, meter) -> state, or nil when text is corrupt; '' is a key with no history

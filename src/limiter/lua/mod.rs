@@ -1,10 +1,19 @@
 //! The scripts that Redis runs.
 
+pub mod decide;
+
 use std::sync::LazyLock;
 
 pub struct Script {
     pub source: String,
     pub hash: String,
+}
+
+/// There is at least one key, and in a cluster all have one slot.
+pub struct Call {
+    pub script: &'static Script,
+    pub keys: Vec<String>,
+    pub arguments: Vec<Vec<u8>>,
 }
 
 /// The files of `meter/`, for `decide.lua`. An algorithm goes by the code that it has in key names.

@@ -7,8 +7,8 @@ use anyhow::{Context, anyhow, ensure};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo,
-    ProtocolVersion, RedisConnectionInfo, RedisResult, TlsCertificates,
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind,
+    IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo, RedisResult, TlsCertificates,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -20,6 +20,8 @@ pub struct RedisSettings {
     pub sentinel_password: Option<String>,
     /// PEM certificates to trust in place of the system's.
     pub authorities: Option<Vec<u8>>,
+    /// A PEM certificate and its key, for a Redis that authenticates its clients so.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 /// Holds no credentials, so it may be logged. A Unix socket has its path as host, and port 0.
@@ -44,8 +46,7 @@ impl Dialer {
     pub fn new(settings: &RedisSettings) -> anyhow::Result<(Self, Vec<Target>)> {
         let urls = settings.urls.iter().filter(|url| !url.is_empty()).enumerate();
         let parsed = urls.map(|(index, url)| {
-            parse(url, settings.authorities.as_deref())
-                .with_context(|| format!("Redis URL number {}", index + 1))
+            parse(url, settings).with_context(|| format!("Redis URL number {}", index + 1))
         });
         let infos = parsed.collect::<anyhow::Result<Vec<_>>>()?;
         let dialer = Self(infos.first().context("no Redis URL is given")?.clone());
@@ -99,15 +100,21 @@ impl fmt::Display for Address {
     }
 }
 
-fn parse(url: &str, authorities: Option<&[u8]>) -> anyhow::Result<ConnectionInfo> {
+fn parse(url: &str, settings: &RedisSettings) -> anyhow::Result<ConnectionInfo> {
     // The parser's own error may quote the URL, password and all.
     let info =
         url.into_connection_info().map_err(|_| anyhow!("expected redis://[USER:PASSWORD@]HOST:PORT"))?;
     let login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP2).set_skip_set_lib_name();
     let info = info.set_redis_settings(login).set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    let Some(authorities) = authorities else { return Ok(info) };
-    ensure!(matches!(info.addr(), ConnectionAddr::TcpTls { .. }), "--redis-ca needs rediss://");
-    let certificates = TlsCertificates { client_tls: None, root_cert: Some(authorities.to_vec()) };
+    if settings.authorities.is_none() && settings.identity.is_none() {
+        return Ok(info);
+    }
+    ensure!(matches!(info.addr(), ConnectionAddr::TcpTls { .. }), "certificates need rediss://");
+    let client_tls = settings
+        .identity
+        .clone()
+        .map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+    let certificates = TlsCertificates { client_tls, root_cert: settings.authorities.clone() };
     Ok(Client::build_with_tls(info, certificates)?.get_connection_info().clone())
 }
 

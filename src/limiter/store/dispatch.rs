@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::Store;
 use super::node::Node;
-use crate::limiter::lua::Script;
+use crate::limiter::lua::Call;
 
 /// The pause before another try, while a slot or a primary is moving, doubles from 1 ms to this.
 const LONGEST_PAUSE_MS: u64 = 16;
@@ -18,13 +18,6 @@ const LONGEST_PAUSE_MS: u64 = 16;
 const PROMPT_TRIES: u32 = 2;
 const MAX_TRIES: u32 = 64;
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
-
-/// All its keys have one [`super::Place`], and there is at least one.
-pub struct Call {
-    pub script: &'static Script,
-    pub keys: Vec<String>,
-    pub arguments: Vec<Vec<u8>>,
-}
 
 /// Keeps an error that meets every call from flooding the log.
 #[derive(Default)]

@@ -19,7 +19,6 @@ use tokio::sync::{Notify, watch};
 
 pub use dial::RedisSettings;
 use dial::{Address, Dialer};
-pub use dispatch::Call;
 pub use node::Health;
 use node::Node;
 use topology::Topology;

@@ -4,8 +4,9 @@ use nilgate_engine::protocol::{Feed, MAX_BODY_BYTES, MAX_SYNC_ITEMS, Mark, Sync,
 use redis::Value;
 use tokio::time::Instant;
 
-use crate::limiter::store::{Call, Store};
-use crate::limiter::{keys, lua};
+use crate::limiter::keys;
+use crate::limiter::lua::{self, Call};
+use crate::limiter::store::Store;
 
 /// Each feed's name in keys, and about how many marks it keeps. A cursor lists them in this order, so
 /// a new one goes last.

@@ -10,8 +10,9 @@ use nilgate_engine::meter::{Meter, Take};
 use nilgate_engine::protocol::{Sync, Synced};
 use tokio::time::Instant;
 
-use super::batch::program::{Entry, Mode, Programs};
+use super::batch::programs::Programs;
 use super::keys::{self, Cell};
+use super::lua::decide::{Entry, Mode};
 use super::store::Store;
 
 const PATIENCE: Duration = Duration::from_millis(750);

@@ -6,8 +6,8 @@ use nilgate_engine::protocol::{StreakReport, Sync};
 use tokio::time::Instant;
 
 use crate::limiter::keys::{self, Cell, Cells};
-use crate::limiter::lua;
-use crate::limiter::store::{Call, Place, Store};
+use crate::limiter::lua::{self, Call};
+use crate::limiter::store::{Place, Store};
 
 const COMPLETED: i64 = 1;
 const ENDED: i64 = 2;

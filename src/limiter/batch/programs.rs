@@ -1,0 +1,55 @@
+//! Splits a batch into one call of `decide.lua` for each place, and puts the findings back in order.
+
+use std::collections::HashMap;
+
+use nilgate_engine::protocol::Change;
+use tokio::time::Instant;
+
+use crate::limiter::lua::decide::{Entry, Finding, Mode, Program};
+use crate::limiter::store::{Place, Store};
+
+#[derive(Default)]
+pub struct Programs<'a> {
+    by_place: HashMap<Place, Part<'a>>,
+    charges: usize,
+}
+
+#[derive(Default)]
+struct Part<'a> {
+    program: Program<'a>,
+    /// For each of its charges, the number among those of all parts.
+    charges: Vec<usize>,
+}
+
+impl<'a> Programs<'a> {
+    pub fn settle(&mut self, place: Place, entry: Entry<'a>, change: Change) {
+        self.by_place.entry(place).or_default().program.settle(entry, change);
+    }
+
+    /// Adds a question. Each place decides its own charges; `tentative` says that there are several.
+    pub fn ask(&mut self, tentative: bool, charges: impl Iterator<Item = (Place, Entry<'a>, u8, Mode)>) {
+        let first = self.charges;
+        for (place, entry, group, mode) in charges {
+            let part = self.by_place.entry(place).or_default();
+            if part.charges.last().is_none_or(|last| *last < first) {
+                part.program.begin_question(tentative);
+            }
+            part.program.charge(entry, group, mode);
+            part.charges.push(self.charges);
+            self.charges += 1;
+        }
+    }
+
+    /// A finding for each charge, in the order asked; `None` where its place gave no answer.
+    pub async fn run(&self, store: &Store, namespace: &str, deadline: Instant) -> Vec<Option<Finding>> {
+        let calls: Vec<_> = self.by_place.values().map(|part| part.program.call(namespace)).collect();
+        let mut findings = vec![None; self.charges];
+        for (part, reply) in self.by_place.values().zip(store.run(&calls, deadline).await) {
+            let found = reply.and_then(|reply| part.program.read(reply)).unwrap_or_default();
+            for (charge, finding) in part.charges.iter().zip(found) {
+                findings[*charge] = Some(finding);
+            }
+        }
+        findings
+    }
+}

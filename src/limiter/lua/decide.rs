@@ -1,0 +1,118 @@
+//! One call of `decide.lua`: its packed argument, and what its reply says.
+
+use nilgate_engine::meter::{Meter, Take};
+use nilgate_engine::protocol::Change;
+use redis::Value;
+
+use super::{Call, DECIDE};
+use crate::limiter::keys::{self, Cell, Cells};
+
+/// What is taken, and from which key.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub cell: Cell<'a>,
+    pub meter: Meter,
+    pub take: Take,
+}
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Spend,
+    Peek,
+    /// Spends whether or not it fits.
+    Force,
+}
+
+/// What Redis said about one charge.
+#[derive(Clone, Copy, Default)]
+pub struct Finding {
+    pub at_ms: u64,
+    pub wait_ms: u64,
+    pub delay_ms: u64,
+    pub provisional: bool,
+    /// It would have been spent, but Redis is full.
+    pub unwritten: bool,
+}
+
+#[derive(Default)]
+pub struct Program<'a> {
+    cells: Cells<'a>,
+    meters: Vec<Meter>,
+    settlement_count: u16,
+    settlements: Vec<u8>,
+    questions: Vec<u8>,
+    /// Where in `questions` the last one's number of charges is.
+    count_at: usize,
+    charges: usize,
+}
+
+impl<'a> Program<'a> {
+    pub fn settle(&mut self, entry: Entry<'a>, change: Change) {
+        let (code, spent_ms) = match change {
+            Change::Spend => (0, 0),
+            Change::Refund(spent_ms) => (1, spent_ms),
+            Change::Reset => (2, 0),
+        };
+        let entry = self.pack(entry);
+        self.settlements.extend(entry.iter().chain(&[code]).chain(&spent_ms.to_be_bytes()[2..]));
+        self.settlement_count += 1;
+    }
+
+    /// `tentative` says that the question has charges elsewhere too, so these may be refunded.
+    pub fn begin_question(&mut self, tentative: bool) {
+        self.count_at = self.questions.len();
+        self.questions.extend([0, tentative.into()]);
+    }
+
+    /// Adds to the question last begun.
+    pub fn charge(&mut self, entry: Entry<'a>, group: u8, mode: Mode) {
+        let entry = self.pack(entry);
+        self.questions.extend(entry);
+        self.questions.extend([group, mode as u8]);
+        self.questions[self.count_at] += 1;
+        self.charges += 1;
+    }
+
+    pub fn call(&self, namespace: &str) -> Call {
+        let mut text = Vec::with_capacity(64 + self.settlements.len() + self.questions.len());
+        text.extend((self.meters.len() as u16).to_be_bytes());
+        text.extend(self.settlement_count.to_be_bytes());
+        for meter in &self.meters {
+            text.extend(keys::kind(meter.algorithm).as_bytes());
+            text.extend(meter.limit.to_be_bytes());
+            text.extend(&meter.window_ms.to_be_bytes()[2..]);
+            text.extend(meter.burst.to_be_bytes());
+            text.push(meter.refundable.into());
+        }
+        text.extend(&self.settlements);
+        text.extend(&self.questions);
+        Call { script: &DECIDE, keys: self.cells.names(namespace), arguments: vec![text] }
+    }
+
+    /// The reply is the time, then a note of three numbers for each charge that did not simply fit.
+    pub fn read(&self, reply: Value) -> Option<Vec<Finding>> {
+        let numbers: Vec<u64> = redis::from_redis_value(reply).ok()?;
+        let (&at_ms, notes) = numbers.split_first()?;
+        let mut findings = vec![Finding { at_ms, ..Finding::default() }; self.charges];
+        for &[charge, kind, value] in notes.as_chunks().0 {
+            let finding = findings.get_mut(charge as usize)?;
+            match kind {
+                0 => finding.wait_ms = value,
+                1 => (finding.wait_ms, finding.provisional) = (value, true),
+                2 => finding.delay_ms = value,
+                _ => finding.unwritten = true,
+            }
+        }
+        Some(findings)
+    }
+
+    fn pack(&mut self, Entry { cell, meter, take }: Entry<'a>) -> [u8; 12] {
+        let index = self.meters.iter().position(|known| *known == meter).unwrap_or_else(|| {
+            self.meters.push(meter);
+            self.meters.len() - 1
+        });
+        let ([a, b], [c, d]) = (self.cells.number(cell).to_be_bytes(), (index as u16 + 1).to_be_bytes());
+        let ([e, f, g, h], [i, j, k, l]) = (take.cost.to_be_bytes(), take.item.to_be_bytes());
+        [a, b, c, d, e, f, g, h, i, j, k, l]
+    }
+}
