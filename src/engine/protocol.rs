@@ -168,7 +168,7 @@ pub struct StreakReport {
     /// When a result that was not empty last ended the streak; 0 for never.
     pub reset_us: u64,
     pub misses: Vec<Miss>,
-    /// Whether this report may complete the streak. Completing it uses up its misses.
+    /// Whether this report may complete a run that holds one of its own misses, and so use that run up.
     pub completes: bool,
 }
 
@@ -222,7 +222,7 @@ pub struct Tally {
 pub struct Synced {
     /// Indexes into [`Sync::streaks`] of the reports that completed a streak.
     pub completed: Vec<u16>,
-    /// Indexes into [`Sync::streaks`] of the reports with no misses whose reset ended a streak that had some.
+    /// Indexes into [`Sync::streaks`] of the other reports whose reset ended a run of misses.
     pub ended: Vec<u16>,
     /// Indexes into [`Sync::strikes`] of those that struck out.
     pub struck_out: Vec<u16>,

@@ -69,18 +69,15 @@ local function add_miss(streak, at, id)
   return true
 end
 
--- Uses up the latest run of at least `after` misses, if there is one.
-local function complete(streak, after)
-  local last = #streak.times
-  for i = #streak.resets, 0, -1 do
-    local before = count_until(streak.times, streak.resets[i] or 0)
-    if last - before >= after then
-      raise_floor(streak, streak.times[last])
-      return true
-    end
-    last = before
-  end
-  return false
+-- Uses up the run that holds the miss at `at`, if it has `after` misses.
+local function complete(streak, after, at)
+  if at <= streak.floor then return false end
+  local times, resets = streak.times, streak.resets
+  local earlier = count_until(resets, at - 1)
+  local last = count_until(times, resets[earlier + 1] or math.huge)
+  if last - count_until(times, resets[earlier] or 0) < after then return false end
+  raise_floor(streak, times[last])
+  return true
 end
 
 local values, program, streaks, outcomes, at = call('MGET', unpack(KEYS)), ARGV[1], {}, {}, 1
@@ -91,18 +88,19 @@ while at <= #program do
   local streak, within, outcome = streaks[index], within_ms * 1000, NOTHING
   if count > 0 or streak.stored then
     local changed, ends_run = add_reset(streak, reset_at, within)
-    for _ = 1, count do
-      local miss_at, id
-      miss_at, id, at = read('>I7I4', program, at)
-      changed = add_miss(streak, miss_at, id) or changed
+    local own = {}
+    for i = 1, count do
+      local id
+      own[i], id, at = read('>I7I4', program, at)
+      changed = add_miss(streak, own[i], id) or changed
     end
     local times = streak.times
     raise_floor(streak, max(times[#times] or 0, streak.resets[#streak.resets] or 0) - within)
     for i = #times - after - SPARE_MISSES, 1, -1 do remove_miss(streak, i) end
-    if completes == 1 and complete(streak, after) then
-      changed, outcome = true, COMPLETED
-    elseif count == 0 and ends_run then
-      outcome = ENDED
+    if ends_run then outcome = ENDED end
+    -- The reporter tags its own client, who must not answer for a run that others at its address made.
+    for i = 1, completes == 1 and count or 0 do
+      if complete(streak, after, own[i]) then changed, outcome = true, COMPLETED end
     end
     if changed then streak.stored, streak.life = true, max(streak.life, within_ms) end
   end
