@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # Each test starts servers of its own, so more at once only makes each slower.
 export RUST_TEST_THREADS ?= $(shell getconf _NPROCESSORS_ONLN)
 
-SCRIPTS = .ci/run $(wildcard .ci/*.sh)
+SCRIPTS = .ci/run $(wildcard .ci/*.sh envoy/container/*)
 MODULE_TARGET = wasm32-unknown-unknown
 
 .PHONY: run setup build test lint e2e bench dist examples clean
@@ -36,7 +36,7 @@ lint:
 	shellcheck $(SCRIPTS)
 
 # The Compose stack, and its faults.
-e2e: setup build
+e2e: setup
 	@.ci/e2e.sh $(ARGS)
 
 # For some rows only: make bench ARGS='flood hot'
