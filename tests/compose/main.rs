@@ -1,1 +1,12 @@
-//! The docker-compose stack, driven from outside.
+//! `envoy/docker-compose.yaml`, driven through its loopback ports and broken with Docker. `make e2e` runs this.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod cluster;
+mod defences;
+mod limiters;
+mod outages;
+mod stack;
+#[path = "../support/mod.rs"]
+mod support;
+mod traffic;
