@@ -67,13 +67,13 @@ impl<'a> Headers<'a> {
             .any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
     }
 
-    /// The names that only nilgate may send to the origin. CGI and its heirs read `_` as `-`.
-    pub fn reserved_names(&self) -> impl Iterator<Item = &'a [u8]> {
-        let is_reserved = |name: &&[u8]| {
+    /// Takes out, and names, the headers that only nilgate may send. CGI and its heirs read `_` as `-`.
+    pub fn remove_reserved(&mut self) -> impl Iterator<Item = &'a [u8]> {
+        let is_reserved = |(name, _): &mut (&[u8], &[u8])| {
             let letters = name.iter().map(|letter| if *letter == b'_' { &b'-' } else { letter });
             letters.take(OWN_PREFIX.len()).eq(OWN_PREFIX)
         };
-        self.0.iter().map(|(name, _)| *name).filter(is_reserved)
+        self.0.extract_if(.., is_reserved).map(|(name, _)| name)
     }
 
     /// Every copy of a cookie, on every Cookie line.

@@ -15,12 +15,15 @@ const QUIET_MS: u64 = 10_000;
 const SAMPLE_REQUESTS: u32 = 64;
 const FEW_ADDRESSES: usize = 8;
 
+/// Route, gate and outcome.
+type Labels = (Arc<str>, Arc<str>, &'static str);
+
 pub struct Monitor {
     host: Rc<dyn Host>,
     /// When each kind was last logged, and how many were left out since.
     logged: BTreeMap<&'static str, (u64, u64)>,
     /// For the limiter; `None` when there is none.
-    tallies: Option<BTreeMap<(Arc<str>, Arc<str>, &'static str), u64>>,
+    tallies: Option<BTreeMap<Labels, u64>>,
     /// `None` once the warning has been given.
     sample: Option<Sample>,
 }

@@ -12,6 +12,11 @@ use crate::ruling::{Edit, Finding, Ruling};
 const CACHE_RETRY_MS: u64 = 30_000;
 
 impl Edge {
+    /// Whether [`Self::on_end`] has anything to do.
+    pub fn follows(&self, stream: StreamId) -> bool {
+        self.exchanges.contains_key(&stream)
+    }
+
     /// Whether [`Self::on_response`] has anything to do.
     pub fn awaits_response(&self, stream: StreamId) -> bool {
         self.exchanges.get(&stream).is_some_and(|exchange| matches!(exchange.phase, Phase::Forwarded))

@@ -1,0 +1,68 @@
+//! Which of the filter's two entries in `http_filters` decides a request that has a body.
+//!
+//! Only an entry with `allow_on_headers_stop_iteration` can wait for a body, and there a large upload fails
+//! while it waits for a verdict. So the main entry hands over the requests whose bodies are read, and no others.
+
+use std::cell::Cell;
+
+use crate::envoy;
+
+const HANDOVER: &str = "nilgate_entry";
+
+thread_local! {
+    static BODY_ENTRIES: Cell<u32> = const { Cell::new(0) };
+}
+
+pub struct Entry {
+    is_for_bodies: bool,
+}
+
+/// Kept with the request, so that the entries agree in either order and across a reload.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Handover {
+    Offered,
+    Taken,
+}
+
+impl Entry {
+    /// The entry that is being configured.
+    pub fn new() -> Self {
+        let is =
+            |property, value: &str| envoy::property(&[property]).is_some_and(|it| it == value.as_bytes());
+        let is_for_bodies = is("plugin_root_id", "body") || is("plugin_name", "nilgate-body");
+        BODY_ENTRIES.set(BODY_ENTRIES.get() + u32::from(is_for_bodies));
+        Self { is_for_bodies }
+    }
+
+    pub fn is_for_bodies(&self) -> bool {
+        self.is_for_bodies
+    }
+
+    pub fn is_one_of_two(&self) -> bool {
+        BODY_ENTRIES.get() > 0
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        BODY_ENTRIES.set(BODY_ENTRIES.get() - u32::from(self.is_for_bodies));
+    }
+}
+
+impl Handover {
+    pub fn get() -> Option<Self> {
+        let value = envoy::property(&[HANDOVER])?;
+        [Self::Offered, Self::Taken].into_iter().find(|it| it.name().as_bytes() == value)
+    }
+
+    pub fn set(self) {
+        envoy::set_property(HANDOVER, self.name());
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Offered => "offered",
+            Self::Taken => "taken",
+        }
+    }
+}

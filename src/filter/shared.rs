@@ -1,0 +1,66 @@
+//! The engine's [`Host`]: Envoy's shared data, statistics and log.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use nilgate_engine::host::{Host, Signal};
+
+use crate::envoy;
+
+/// The version of a cell that was never stored. With none, Envoy would overwrite another worker's first write.
+const UNSTORED: u32 = u32::MAX;
+
+#[derive(Default)]
+pub struct Shared {
+    counters: RefCell<Counters>,
+}
+
+/// As many as the policy has routes, gates and outcomes.
+#[derive(Default)]
+struct Counters {
+    ids: BTreeMap<Vec<u8>, Option<u32>>,
+    /// Reused, so that counting allocates nothing.
+    lookup: Vec<u8>,
+}
+
+impl Host for Shared {
+    fn load(&self, cell: &str) -> (Vec<u8>, u32) {
+        let (value, version) = envoy::load(cell);
+        (value.unwrap_or_default(), version.unwrap_or(UNSTORED))
+    }
+
+    fn store(&self, cell: &str, value: &[u8], version: u32) -> bool {
+        envoy::store(cell, value, version)
+    }
+
+    fn signal(&self, signal: Signal<'_>) {
+        match signal {
+            Signal::Decision { route, gate, outcome } => {
+                self.count("decisions_total", &[("route", route), ("gate", gate), ("outcome", outcome)]);
+            }
+            Signal::Event(event) => self.count("events_total", &[("event", event)]),
+            Signal::Outage(is_on) => envoy::set_gauge("nilgate.outage", is_on.into()),
+            Signal::Log(line) => envoy::log(line),
+        }
+    }
+}
+
+impl Shared {
+    fn count(&self, family: &str, labels: &[(&str, &str)]) {
+        let Counters { ids, lookup } = &mut *self.counters.borrow_mut();
+        lookup.clear();
+        for (_, value) in labels {
+            lookup.extend_from_slice(value.as_bytes());
+            lookup.push(0);
+        }
+        let id = ids.get(lookup).copied().unwrap_or_else(|| {
+            // The bootstrap's `stats_tags` split the name at its dots.
+            let label = |(name, value): &(&str, &str)| format!(".{name}.{}", value.replace('.', "_"));
+            let name = format!("nilgate.{family}{}", labels.iter().map(label).collect::<String>());
+            *ids.entry(lookup.clone()).or_insert(envoy::define_counter(&name))
+        });
+        if let Some(id) = id {
+            envoy::increment(id);
+        }
+    }
+}

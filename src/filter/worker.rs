@@ -1,0 +1,131 @@
+//! What a root and its streams share, and how a request is put to the engine.
+
+use std::rc::Rc;
+
+use nilgate_engine::address::Peer;
+use nilgate_engine::edge::{BUSY_TICK_MS, Edge, IDLE_TICK_MS, Step, StreamId};
+use nilgate_engine::http::{Body, Headers, Request, RouteHint};
+use nilgate_engine::policy::Policy;
+use proxy_wasm::types::MapType;
+
+use crate::bodies::Bodies;
+use crate::entry::{Entry, Handover};
+use crate::shared::Shared;
+use crate::waker::Waker;
+use crate::{envoy, pairs};
+
+pub struct Worker {
+    pub edge: Edge,
+    pub bodies: Bodies,
+    pub waker: Waker,
+    entry: Entry,
+    ticks_fast: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Passes,
+    /// It passes on to the entry for bodies.
+    Offered,
+    /// It waits, or has been answered.
+    Stops,
+}
+
+impl Worker {
+    pub fn new(policy: Policy) -> Self {
+        envoy::tick_every(IDLE_TICK_MS);
+        Self {
+            edge: Edge::new(policy, Rc::new(Shared::default()), &envoy::random()),
+            bodies: Bodies::default(),
+            waker: Waker::default(),
+            entry: Entry::new(),
+            ticks_fast: false,
+        }
+    }
+
+    pub fn on_request_headers(&mut self, stream: StreamId, end_of_stream: bool) -> Fate {
+        let (is_for_bodies, max_body) = (self.entry.is_for_bodies(), self.edge.policy().max_body);
+        if is_for_bodies && end_of_stream {
+            return Fate::Passes;
+        }
+        with_request(|mut request| {
+            request.body = Body::announced(&request.headers, end_of_stream, max_body);
+            let is_shared = request.body == Body::Pending && self.entry.is_one_of_two();
+            let is_mine = match is_shared.then(Handover::get) {
+                None => !is_for_bodies,
+                Some(None) => !is_for_bodies || self.edge.reads_body(&request),
+                Some(Some(handover)) => is_for_bodies && handover == Handover::Offered,
+            };
+            if !is_mine {
+                return Fate::Passes;
+            }
+            for name in request.headers.remove_reserved() {
+                envoy::remove_header(MapType::HttpRequestHeaders, name);
+            }
+            let fate = self.decide(stream, &request, is_shared && !is_for_bodies);
+            if is_shared {
+                (if fate == Fate::Offered { Handover::Offered } else { Handover::Taken }).set();
+            }
+            fate
+        })
+    }
+
+    /// Ends a request's wait for its body.
+    pub fn on_request_body(&mut self, stream: StreamId, body: Body<'_>) -> Fate {
+        self.bodies.forget(stream);
+        with_request(|request| self.decide(stream, &Request { body, ..request }, false))
+    }
+
+    /// Has the root run when the engine next needs it.
+    pub fn schedule(&mut self, now_us: u64) {
+        if self.edge.has_work(now_us) {
+            self.waker.wake();
+        }
+        if !self.ticks_fast {
+            self.adjust_ticks(now_us);
+        }
+    }
+
+    pub fn adjust_ticks(&mut self, now_us: u64) {
+        let is_busy = self.edge.is_busy(now_us) || self.bodies.are_in_doubt();
+        if std::mem::replace(&mut self.ticks_fast, is_busy) != is_busy {
+            envoy::tick_every(if is_busy { BUSY_TICK_MS } else { IDLE_TICK_MS });
+        }
+    }
+
+    fn decide(&mut self, stream: StreamId, request: &Request<'_>, can_offer: bool) -> Fate {
+        let now_us = envoy::now_us();
+        let fate = match self.edge.on_request(stream, request, now_us) {
+            Step::Rule(ruling) if envoy::carry_out(MapType::HttpRequestHeaders, &ruling) => Fate::Passes,
+            Step::Rule(_) | Step::Wait => Fate::Stops,
+            Step::ReadBody if can_offer => Fate::Offered,
+            Step::ReadBody => {
+                self.bodies.expect(stream, now_us);
+                Fate::Stops
+            }
+        };
+        self.schedule(now_us);
+        fate
+    }
+}
+
+fn with_request<T>(decide: impl FnOnce(Request<'_>) -> T) -> T {
+    let headers = envoy::headers(MapType::HttpRequestHeaders);
+    let metadata = envoy::try_property(&["xds", "route_metadata", "filter_metadata", "nilgate"]);
+    decide(Request {
+        headers: Headers(pairs::decode(&headers).unwrap_or_default()),
+        peer: Peer::parse(&envoy::property(&["source", "address"]).unwrap_or_default()),
+        route: match &metadata {
+            Ok(None) => RouteHint::None,
+            Ok(Some(fields)) => route_hint(fields).unwrap_or(RouteHint::Unreadable),
+            Err(()) => RouteHint::Unreadable,
+        },
+        body: Body::Pending,
+        attribute: &envoy::property,
+    })
+}
+
+fn route_hint(metadata: &[u8]) -> Option<RouteHint<'_>> {
+    let fields = Headers(pairs::decode(metadata)?);
+    fields.get("config").map(RouteHint::Config).or_else(|| fields.get("route").map(RouteHint::Name))
+}
