@@ -88,7 +88,7 @@ impl Test {
     fn passes(&self, value: &Value<'_>, source: &Source) -> Result<bool, Problem> {
         Ok(match self {
             Self::In(listed) => listed.contains(&*value.text()),
-            Self::Regex(Pattern(regex)) => regex.is_match(&value.text()),
+            Self::Regex(Pattern(regex)) => regex.is_match(&value.short(source)?.text()),
             Self::Cidr(networks) => {
                 value.text().trim().parse().is_ok_and(|address| networks.contains(address))
             }

@@ -7,6 +7,7 @@ use crate::source::Source;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     AmbiguousPath,
+    PathTooLong,
     BadRoute,
     Listed,
     Rule,
@@ -55,6 +56,7 @@ impl Reason {
     pub fn code_and_status(self) -> (&'static str, u16) {
         match self {
             Self::AmbiguousPath => ("ambiguous_path", 400),
+            Self::PathTooLong => ("path_too_long", 414),
             Self::BadRoute => ("bad_route", 503),
             Self::Listed => ("listed", 403),
             Self::Rule => ("rule", 403),

@@ -10,6 +10,8 @@ use crate::policy::{Policy, Route};
 
 /// Routes compiled from metadata. Past this the cache starts afresh.
 const MAX_CACHED_ROUTES: usize = 4096;
+/// Without the query. It bounds the time that one request can spend in routes' regular expressions.
+pub const MAX_PATH_BYTES: usize = 8192;
 
 #[derive(Default)]
 pub struct Choice {
@@ -21,6 +23,7 @@ pub struct Choice {
 pub enum Trouble {
     /// A hidden dot segment makes the route depend on how the origin reads the path.
     AmbiguousPath,
+    PathTooLong,
     /// With the cause, the first time that this metadata is seen.
     BadMetadata(Option<String>),
 }
@@ -86,6 +89,9 @@ fn by_match(routes: &[Arc<Route>], request: &Request<'_>) -> Choice {
         return Choice::default();
     }
     let (target, method, host) = (request.target(), request.method(), host_name(request.authority()));
+    if target.len() > MAX_PATH_BYTES && !target[..=MAX_PATH_BYTES].contains(&b'?') {
+        return Choice { trouble: Some(Trouble::PathTooLong), ..Choice::default() };
+    }
     let as_nginx = std::cell::LazyCell::new(|| Candidate::from(Reading::as_nginx(target)));
     let first_fit = |path: Candidate<'_>| {
         routes.iter().enumerate().find_map(|(index, route)| {

@@ -188,6 +188,7 @@ fn title_and_grpc_status(status: u16) -> (&'static str, u8) {
         404 => ("Not Found", NOT_FOUND),
         408 => ("Request Timeout", DEADLINE_EXCEEDED),
         413 => ("Content Too Large", RESOURCE_EXHAUSTED),
+        414 => ("URI Too Long", INVALID_ARGUMENT),
         415 => ("Unsupported Media Type", INVALID_ARGUMENT),
         429 => ("Too Many Requests", RESOURCE_EXHAUSTED),
         500.. => ("Service Unavailable", UNAVAILABLE),

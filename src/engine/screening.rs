@@ -6,7 +6,7 @@ use crate::claim::Claim;
 use crate::http::Body;
 use crate::policy::{Action, Gate, Gates, IdCheck, Limit, Mode, OnMissing, Route, Rule};
 use crate::reason::{Problem, Reason};
-use crate::routing::Trouble;
+use crate::routing::{MAX_PATH_BYTES, Trouble};
 use crate::ruling::Finding;
 use crate::source::Reader;
 use crate::tag::Tag;
@@ -84,11 +84,17 @@ impl<'a> Screen<'a> {
 
     fn routing(&mut self) -> Flow {
         let policy = self.reader.policy;
+        let path_gate = || {
+            Gate::built_in("path", policy.routes.iter().map(|route| route.mode).min().unwrap_or(policy.mode))
+        };
         let (gate, problem) = match &self.reader.choice.trouble {
             Some(Trouble::AmbiguousPath) => {
-                let strictest = policy.routes.iter().map(|route| route.mode).min().unwrap_or(policy.mode);
                 let detail = "The path hides a `.` or `..` segment behind an escaped separator.";
-                (Gate::built_in("path", strictest), Problem::new(Reason::AmbiguousPath, detail))
+                (path_gate(), Problem::new(Reason::AmbiguousPath, detail))
+            }
+            Some(Trouble::PathTooLong) => {
+                let detail = format!("The path is longer than {MAX_PATH_BYTES} bytes.");
+                (path_gate(), Problem::new(Reason::PathTooLong, detail))
             }
             Some(Trouble::BadMetadata(_)) if policy.refuses_bad_routes => {
                 let problem = Problem::new(Reason::BadRoute, "This route's settings are broken.");

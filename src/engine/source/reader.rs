@@ -15,8 +15,8 @@ use crate::policy::Policy;
 use crate::reason::{Problem, Reason};
 use crate::routing::Choice as RouteChoice;
 
-/// The longest part of a key, or ID.
-const MAX_NAME_BYTES: usize = 8192;
+/// The longest part of a key, ID, or input to a regular expression.
+const MAX_SHORT_BYTES: usize = 8192;
 /// Browsers repeat a cookie once for each domain and path that set it.
 pub const MAX_COOKIE_COPIES: usize = 4;
 /// Where Envoy's `set_filter_state` filter leaves the TLS inspector's fingerprint.
@@ -81,12 +81,7 @@ impl<'a> Reader<'a> {
     /// As [`Self::scalars`], for values that name something, and so are short.
     pub fn names(&self, source: &Source) -> Result<Vec<Value<'a>>, Problem> {
         let values = self.scalars(source)?;
-        if values.iter().any(|value| value.bytes.len() > MAX_NAME_BYTES) {
-            return Err(Problem::new(
-                Reason::ValueTooLong,
-                format!("{source} is longer than {MAX_NAME_BYTES} bytes."),
-            ));
-        }
+        values.iter().try_for_each(|value| value.short(source).map(drop))?;
         Ok(values)
     }
 
@@ -189,6 +184,13 @@ impl<'a> Value<'a> {
 
     pub fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.bytes)
+    }
+
+    pub fn short(&self, source: &Source) -> Result<&Self, Problem> {
+        let too_long = || {
+            Problem::new(Reason::ValueTooLong, format!("{source} is longer than {MAX_SHORT_BYTES} bytes."))
+        };
+        (self.bytes.len() <= MAX_SHORT_BYTES).then_some(self).ok_or_else(too_long)
     }
 
     pub fn number(&self, source: &Source) -> Result<f64, Problem> {
