@@ -35,9 +35,9 @@ impl Shell {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// `line` is split at spaces.
+    /// `line` is split at spaces. NILGATE_PROGRAM names a release to try in place of this build.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = nilgate();
+        let mut command = std::env::var_os("NILGATE_PROGRAM").map_or_else(nilgate, Command::new);
         command.args(line.split_whitespace()).current_dir(self.0.path()).env("TMPDIR", self.0.path());
         command
             .env_remove("NILGATE_TOKEN")

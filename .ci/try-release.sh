@@ -1,0 +1,21 @@
+#!/bin/sh
+# Takes the demo's tour with what users get: the archive, and `cargo install --git` of the last commit.
+set -eu
+cd "$(dirname "$0")/.."
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+trap 'exit 130' INT TERM
+
+tour() { NILGATE_PROGRAM=$1 make test ARGS="--test cli demo::"; }
+
+make build
+tar -C "$work" -xzf "$(.ci/dist.sh)"
+(cd "$work"/nilgate-* && sha256sum --check --quiet SHA256SUMS)
+tour "$work"/nilgate-*/nilgate
+
+# A copy of the compiled dependencies saves minutes.
+mkdir "$work/target"
+cp -a "${CARGO_TARGET_DIR:-target}/release" "$work/target"
+cargo install --locked --git "file://$PWD" --root "$work/installed" --target-dir "$work/target"
+tour "$work/installed/bin/nilgate"
