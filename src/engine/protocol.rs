@@ -61,7 +61,7 @@ pub struct Question {
     /// How much longer the filter will wait, from when the batch left.
     #[serde(rename = "ms")]
     pub patience_ms: u32,
-    /// No two have both the same counter and the same key.
+    /// Of those with one algorithm, counter name and key, all but one must [`Charge::peek`].
     #[serde(rename = "c")]
     pub charges: Vec<Charge>,
 }

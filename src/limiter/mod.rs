@@ -87,7 +87,11 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     };
     info!("draining");
     service.draining.store(true, Ordering::Relaxed);
-    sleep(grace).await;
+    tokio::select! {
+        () = sleep(grace) => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
     drop(close);
     let finished = async {
         let _ = server.await;

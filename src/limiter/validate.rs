@@ -2,7 +2,7 @@
 
 use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
 use nilgate_engine::protocol::{
-    Batch, Change, MAX_BATCH_CHARGES, MAX_MARK_BYTES, MAX_NAME_BYTES, MAX_QUESTION_CHARGES,
+    Batch, Change, Charge, MAX_BATCH_CHARGES, MAX_MARK_BYTES, MAX_NAME_BYTES, MAX_QUESTION_CHARGES,
     MAX_REPORTED_MISSES, MAX_STREAK, MAX_SYNC_ITEMS, Sync, is_name,
 };
 
@@ -42,15 +42,23 @@ pub fn batch(batch: &Batch) -> Checked {
     }
     for question in &batch.questions {
         at_most("charges in a question", question.charges.len(), MAX_QUESTION_CHARGES)?;
-        for (index, charge) in question.charges.iter().enumerate() {
-            known(charge.counter)?;
-            if question.charges[..index].iter().any(|it| (it.counter, it.key) == (charge.counter, charge.key))
-            {
-                return Err(Invalid::Malformed("a question charges one counter and key twice".into()));
-            }
-        }
+        question.charges.iter().try_for_each(|charge| known(charge.counter))?;
+        spends_once(batch, &question.charges)?;
     }
     Ok(())
+}
+
+/// All of a question's charges are judged before any is spent, so two on one state could overdraw it.
+fn spends_once(batch: &Batch, charges: &[Charge]) -> Checked {
+    let spent = charges.iter().filter(|charge| !charge.peek).map(|charge| {
+        let counter = &batch.counters[usize::from(charge.counter)];
+        (charge.key, counter.meter.algorithm, &counter.name)
+    });
+    match spent.clone().enumerate().any(|(index, it)| spent.clone().take(index).any(|earlier| earlier == it))
+    {
+        true => Err(Invalid::Malformed("a question spends twice from one counter and key".into())),
+        false => Ok(()),
+    }
 }
 
 pub fn sync(sync: &Sync) -> Checked {

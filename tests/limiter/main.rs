@@ -1,4 +1,21 @@
-//! The limiter on real Redis.
+//! The limiter on real Redis. `NILGATE_REDIS_SERVER` names the server to test against.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 #[path = "../support/mod.rs"]
 mod support;
+
+mod access;
+mod algorithms;
+mod behaviour;
+mod cluster;
+mod failover;
+mod feeds;
+mod lifecycle;
+mod memory;
+mod outage;
+mod protocol;
+mod rig;
+mod streaks;
+mod tls;
+mod window;

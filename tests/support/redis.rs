@@ -136,6 +136,15 @@ impl Cluster {
         start(shard)..start(shard + 1)
     }
 
+    pub async fn slot_of(&self, hash_tag: &str) -> u16 {
+        self.primaries[0].run(&["CLUSTER", "KEYSLOT", hash_tag]).await
+    }
+
+    /// The shard that starts with this slot.
+    pub fn shard_of(slot: u16) -> usize {
+        (0..SHARDS.into()).find(|shard| Self::slots(*shard).contains(&slot)).unwrap()
+    }
+
     /// Moves a slot between primaries as `redis-cli --cluster reshard` does, but one key at a time.
     pub async fn move_slot(&self, slot: u16, from: usize, to: usize) {
         let (slot, source, target) = (&*slot.to_string(), &self.primaries[from], &self.primaries[to]);
@@ -226,7 +235,8 @@ impl Sentinels {
     }
 }
 
-fn node_address() -> SocketAddr {
+/// One that a cluster node can use.
+pub fn node_address() -> SocketAddr {
     let has_free_bus = |it: &SocketAddr| TcpListener::bind((it.ip(), it.port() + BUS_OFFSET)).is_ok();
     std::iter::repeat_with(free_address).find(has_free_bus).unwrap()
 }

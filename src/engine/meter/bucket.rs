@@ -44,8 +44,8 @@ impl Counting for Bucket {
     }
 
     fn spend(&self, meter: &Meter, state: &mut Vec<u8>, now_ms: u64, take: Take) -> u64 {
-        let level = self.level(meter, state).drained(meter, now_ms);
         let (mut past, mut spends) = self.read_live(meter, state, now_ms);
+        let level = self.replay(meter, past, &spends).drained(meter, now_ms);
         log::add(&mut spends, level.at_ms, take.cost);
         let kept = if meter.refundable { REFUNDABLE_SPENDS } else { 0 };
         past = self.replay(meter, past, &spends[..spends.len().saturating_sub(kept * log::ENTRY_BYTES)]);

@@ -1,0 +1,116 @@
+//! Stands between a limiter and Redis, to set the clock that scripts see, or to lose an answer.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use redis::{Cmd, Script};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy};
+use tokio::net::tcp::OwnedReadHalf;
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::support::redis::Redis;
+
+const CLOCK: &str = include_str!("clock.lua");
+
+type Words = Vec<Vec<u8>>;
+
+pub struct Relay {
+    address: SocketAddr,
+    orders: Arc<Mutex<Orders>>,
+}
+
+#[derive(Default)]
+struct Orders {
+    now_ms: Option<u64>,
+    /// From a script's hash to its hash with the clock.
+    hashes: HashMap<Vec<u8>, Vec<u8>>,
+    hang_up: bool,
+}
+
+impl Relay {
+    pub async fn start(redis: &Redis) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let relay = Self { address: listener.local_addr().unwrap(), orders: Arc::default() };
+        let (redis, orders) = (redis.address, relay.orders.clone());
+        tokio::spawn(async move {
+            while let Ok((limiter, _)) = listener.accept().await {
+                tokio::spawn(serve(limiter, redis, orders.clone()));
+            }
+        });
+        relay
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address)
+    }
+
+    pub fn set_clock(&self, now_ms: u64) {
+        self.orders.lock().unwrap().now_ms = Some(now_ms);
+    }
+
+    /// The next script call reaches Redis, and the connection closes before its answer.
+    pub fn lose_next_answer(&self) {
+        self.orders.lock().unwrap().hang_up = true;
+    }
+}
+
+async fn serve(limiter: TcpStream, redis: SocketAddr, orders: Arc<Mutex<Orders>>) -> io::Result<()> {
+    let redis = TcpStream::connect(redis).await?;
+    limiter.set_nodelay(true)?;
+    redis.set_nodelay(true)?;
+    let ((commands, mut to_limiter), (mut answers, mut to_redis)) =
+        (limiter.into_split(), redis.into_split());
+    let forward = async {
+        let mut commands = BufReader::new(commands);
+        loop {
+            let mut words = read_command(&mut commands).await?;
+            let is_last = words[0].starts_with(b"EVAL") && orders.lock().unwrap().apply(&mut words);
+            to_redis.write_all(&Cmd::new().arg(words).get_packed_command()).await?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    };
+    tokio::select! {
+        outcome = forward => outcome,
+        outcome = copy(&mut answers, &mut to_limiter) => outcome.map(drop),
+    }
+}
+
+impl Orders {
+    /// Rewrites a script call, and says whether to hang up after it.
+    fn apply(&mut self, words: &mut Words) -> bool {
+        if let Some(now_ms) = self.now_ms {
+            words.push(now_ms.to_string().into());
+            if words[0] == b"EVAL" {
+                let source = String::from_utf8(words[1].clone()).unwrap();
+                let with_clock = format!("{CLOCK}{source}");
+                let [before, after] = [&source, &with_clock].map(|it| Script::new(it).get_hash().into());
+                self.hashes.insert(before, after);
+                words[1] = with_clock.into();
+            } else if let Some(hash) = self.hashes.get(&words[1]) {
+                words[1] = hash.clone();
+            }
+        }
+        std::mem::take(&mut self.hang_up)
+    }
+}
+
+async fn read_command(stream: &mut BufReader<OwnedReadHalf>) -> io::Result<Words> {
+    let mut words = Vec::new();
+    for _ in 0..read_length(stream).await? {
+        let mut word = vec![0; read_length(stream).await?];
+        stream.read_exact(&mut word).await?;
+        stream.read_u16().await?;
+        words.push(word);
+    }
+    Ok(words)
+}
+
+async fn read_length(stream: &mut BufReader<OwnedReadHalf>) -> io::Result<usize> {
+    let mut line = String::new();
+    stream.read_line(&mut line).await?;
+    line.get(1..).unwrap_or_default().trim_end().parse().map_err(io::Error::other)
+}
