@@ -5,12 +5,9 @@ mod conformance;
 mod model;
 mod subject;
 
-use std::cell::RefCell;
-
 use nilgate_engine::meter::Algorithm;
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use crate::rig::for_all;
 use subject::{Embedded, Scripted};
 
 const EMBEDDED_CASES: u32 = 1000;
@@ -40,14 +37,4 @@ fn check(algorithm: Algorithm) {
     for_all(EMBEDDED_CASES, conformance::case(algorithm), |case| case.check(&mut Embedded::default()));
     for_all(SCRIPTED_CASES, conformance::case(algorithm), |case| case.check(&mut scripted));
     for_all(SCRIPTED_CASES, agreement::case(algorithm), |case| case.check(&mut scripted));
-}
-
-fn for_all<S: Strategy>(cases: u32, values: S, test: impl FnMut(S::Value) -> Result<(), TestCaseError>) {
-    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |text| text.parse().unwrap());
-    let config =
-        Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    let test = RefCell::new(test);
-    if let Err(failure) = TestRunner::new(config).run(&values, |value| test.borrow_mut()(value)) {
-        panic!("{failure}");
-    }
 }

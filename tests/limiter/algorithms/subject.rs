@@ -2,9 +2,9 @@
 
 use nilgate_engine::meter::{Meter, Take};
 use nilgate_engine::protocol::Change;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 
-use crate::rig::{Draw, Relay, Rig, batch, hourly};
+use crate::rig::{Draw, Relay, Rig, batch, hourly, runtime};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Answer {
@@ -67,8 +67,7 @@ impl Subject for Embedded {
 
 impl Scripted {
     pub fn start() -> Self {
-        // The relay must go on passing probes between calls.
-        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = runtime();
         let (rig, relay) = runtime.block_on(Rig::with_clock());
         Self { runtime, rig, relay, draw: hourly("counter", 1, 0), clients: 0 }
     }

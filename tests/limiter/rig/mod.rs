@@ -2,11 +2,13 @@
 
 mod caller;
 mod draw;
+mod property;
 mod relay;
 mod traffic;
 
 pub use caller::Caller;
 pub use draw::{ALGORITHMS, Draw, HOUR_MS, batch, hourly, key, meter};
+pub use property::{for_all, runtime};
 pub use relay::Relay;
 pub use traffic::Traffic;
 
