@@ -9,7 +9,6 @@ use proxy_wasm::types::MapType;
 use crate::{envoy, pairs};
 
 const MAX_WAIT_US: u64 = 30_000_000;
-const LOOKS_PER_TICK: usize = 64;
 
 #[derive(Default)]
 pub struct Bodies {
@@ -41,14 +40,14 @@ impl Bodies {
         !self.are_handed_over && !self.awaited.is_empty()
     }
 
-    /// The requests that should wait no longer, and why. This changes the host's context.
-    pub fn hopeless(&mut self, now_us: u64) -> Vec<(StreamId, Body<'static>)> {
+    /// Up to `most` requests that should wait no longer, and why. This changes the host's context.
+    pub fn hopeless(&mut self, most: usize, now_us: u64) -> Vec<(StreamId, Body<'static>)> {
         let overdue =
             self.awaited.iter().take_while(|(_, since_us)| now_us.abs_diff(**since_us) > MAX_WAIT_US);
-        let mut hopeless: Vec<_> = overdue.map(|(stream, _)| (*stream, Body::TooSlow)).collect();
+        let mut hopeless: Vec<_> = overdue.take(most).map(|(stream, _)| (*stream, Body::TooSlow)).collect();
         if hopeless.is_empty() && self.are_in_doubt() {
             let in_turn = self.awaited.range(self.next_look..).chain(self.awaited.range(..self.next_look));
-            for (stream, _) in in_turn.take(LOOKS_PER_TICK) {
+            for (stream, _) in in_turn.take(most) {
                 self.next_look = stream.wrapping_add(1);
                 hopeless.extend(
                     (envoy::enter(*stream) && has_received_data()).then_some((*stream, Body::Withheld)),

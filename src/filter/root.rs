@@ -17,6 +17,10 @@ use crate::worker::{Fate, Worker};
 /// No answer of a limiter's is near this; something else may be behind its cluster.
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 
+/// Envoy carries out what a callback asked for once it returns, each action nested inside the one before.
+/// A few hundred overflow V8's stack, which kills the VM.
+const MAX_RELEASES: usize = 32;
+
 pub struct Root {
     id: u32,
     /// `None` until configured, and once released.
@@ -41,11 +45,18 @@ impl Root {
             self.stop();
             return envoy::release_root();
         }
+        let mut releases = 0;
         while let Some(output) = worker.edge.poll(now_us) {
             match output {
                 Output::Rule(stream, ruling) => {
-                    if envoy::enter(stream) && envoy::carry_out(MapType::HttpRequestHeaders, &ruling) {
+                    let waits = worker.held.remove(&stream) && envoy::enter(stream);
+                    if waits && envoy::carry_out(MapType::HttpRequestHeaders, &ruling) {
                         envoy::resume_request();
+                    }
+                    releases += 1;
+                    if releases == MAX_RELEASES {
+                        worker.waker.wake();
+                        break;
                     }
                 }
                 Output::Call(callout) => {
@@ -85,7 +96,7 @@ impl RootContext for Root {
 
     fn on_tick(&mut self) {
         self.run(|worker, now_us| {
-            for (stream, body) in worker.bodies.hopeless(now_us) {
+            for (stream, body) in worker.bodies.hopeless(MAX_RELEASES, now_us) {
                 if envoy::enter(stream) && worker.on_request_body(stream, body) == Fate::Passes {
                     envoy::resume_request();
                 }

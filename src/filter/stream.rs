@@ -30,7 +30,7 @@ impl Stream {
         let worker = &mut *self.worker.borrow_mut();
         // Going on from here would release the headers too.
         if !worker.bodies.on_data(self.id) {
-            return go_on_if(!worker.edge.holds_request(self.id));
+            return go_on_if(!worker.held.contains(&self.id));
         }
         let fate = if self.body_size > worker.edge.policy().max_body {
             worker.on_request_body(self.id, Body::TooLarge)
@@ -59,6 +59,7 @@ impl Stream {
 
     fn end(&self, worker: &mut Worker) {
         worker.bodies.forget(self.id);
+        worker.held.remove(&self.id);
         if worker.edge.follows(self.id) {
             let now_us = envoy::now_us();
             worker.edge.on_end(self.id, now_us);
@@ -90,12 +91,12 @@ impl HttpContext for Stream {
                         not follow this one. Every listener and route with the first entry needs the second.";
             worker.edge.complain("body_entry_missing", line, envoy::now_us());
         }
+        // If the request was still held, Envoy has given up on it.
+        worker.bodies.forget(self.id);
+        if worker.held.contains(&self.id) {
+            self.end(worker);
+        }
         if !worker.edge.awaits_response(self.id) {
-            // If the request was still held, Envoy has given up on it.
-            worker.bodies.forget(self.id);
-            if worker.edge.holds_request(self.id) {
-                self.end(worker);
-            }
             return Action::Continue;
         }
         let (headers, now_us) = (envoy::headers(MapType::HttpResponseHeaders), envoy::now_us());

@@ -1,5 +1,6 @@
 //! What a root and its streams share, and how a request is put to the engine.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use nilgate_engine::address::Peer;
@@ -16,6 +17,8 @@ use crate::{envoy, pairs};
 
 pub struct Worker {
     pub edge: Edge,
+    /// The requests that wait for a ruling.
+    pub held: BTreeSet<StreamId>,
     pub bodies: Bodies,
     pub waker: Waker,
     entry: Entry,
@@ -36,6 +39,7 @@ impl Worker {
         envoy::tick_every(IDLE_TICK_MS);
         Self {
             edge: Edge::new(policy, Rc::new(Shared::default()), &envoy::random()),
+            held: BTreeSet::new(),
             bodies: Bodies::default(),
             waker: Waker::default(),
             entry: Entry::new(),
@@ -97,7 +101,11 @@ impl Worker {
         let now_us = envoy::now_us();
         let fate = match self.edge.on_request(stream, request, now_us) {
             Step::Rule(ruling) if envoy::carry_out(MapType::HttpRequestHeaders, &ruling) => Fate::Passes,
-            Step::Rule(_) | Step::Wait => Fate::Stops,
+            Step::Rule(_) => Fate::Stops,
+            Step::Wait => {
+                self.held.insert(stream);
+                Fate::Stops
+            }
             Step::ReadBody if can_offer => Fate::Offered,
             Step::ReadBody => {
                 self.bodies.expect(stream, now_us);

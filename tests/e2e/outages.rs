@@ -21,7 +21,7 @@ use crate::support::origin::{Origin, serve};
 use crate::support::process::{eventually, free_address};
 use crate::tags;
 
-const OUTAGE: &str = "wasmcustom_nilgate_outage";
+const OUTAGE: &str = "nilgate_outage";
 
 fn policy(limit: u32, timeout: &str, on_failure: &str) -> Value {
     with_limiter(

@@ -16,7 +16,7 @@ on_every_backend!(
 fn failures() -> Value {
     json!({"limits": [{
         "name": "failures", "key": ["header:user"], "on_missing": "reject", "limit": 3, "window": "10m",
-        "count": {"status": [401]}, "reset_on": {"status": [204]},
+        "count": {"status": [401]}, "reset_on": {"status": [201]},
     }]})
 }
 
@@ -37,8 +37,8 @@ async fn a_good_login_clears_the_failures(backend: Backend) {
     let site = Site::start_with(backend, failures(), |envoy| envoy.workers(1)).await;
     // One worker sends a reset before its next question; another's may overtake it.
     let login = |status| site.envoys[0].post("/login").header("user", "forgetful").answered(status);
-    let statuses = in_turn([401, 401, 204, 401, 401, 401, 204].map(login)).await;
-    assert_eq!(statuses, [401, 401, 204, 401, 401, 401, 429]);
+    let statuses = in_turn([401, 401, 201, 401, 401, 401, 201].map(login)).await;
+    assert_eq!(statuses, [401, 401, 201, 401, 401, 401, 429]);
 }
 
 async fn only_empty_results_are_charged(backend: Backend) {

@@ -15,8 +15,8 @@ use crate::support::limiter::Limiter;
 use crate::support::origin::{Origin, Seen};
 use crate::support::redis::{Cluster, Redis};
 
-pub const DECISIONS: &str = "wasmcustom_nilgate_decisions_total";
-pub const EVENTS: &str = "wasmcustom_nilgate_events_total";
+pub const DECISIONS: &str = "nilgate_decisions_total";
+pub const EVENTS: &str = "nilgate_events_total";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Backend {

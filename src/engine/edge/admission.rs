@@ -11,12 +11,6 @@ use crate::reason::{Problem, Reason};
 use crate::ruling::{Finding, Ruling};
 
 impl Edge {
-    /// Whether the request's ruling is still to come from [`Self::poll`].
-    pub fn holds_request(&self, stream: StreamId) -> bool {
-        let waits = |exchange: &Exchange| matches!(exchange.phase, Phase::Asking(_) | Phase::Delayed { .. });
-        self.exchanges.get(&stream).is_some_and(waits)
-    }
-
     /// `None` if the request must wait.
     pub(super) fn admit(
         &mut self,
