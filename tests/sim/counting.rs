@@ -1,0 +1,89 @@
+//! The embedded table.
+
+use nilgate_engine::edge::{Output, Step};
+use serde_json::{Value, json};
+
+use crate::sim::{Sim, get, header, reason};
+
+fn limit(name: &str, limit: u32, window: &str) -> Value {
+    json!({"name": name, "key": ["ip"], "limit": limit, "window": window})
+}
+
+#[test]
+fn retry_after_is_rounded_up_and_true() {
+    let mut sim = Sim::new(&json!({"limits": [limit("n", 2, "10s")]}));
+    for wait_ms in [4000, 1200] {
+        assert_eq!(sim.send(&get("/")), "passed");
+        sim.wait_ms(wait_ms);
+    }
+    assert_eq!(header(&sim.exchange(&get("/"), 200).0, "retry-after"), Some("5"));
+    sim.wait_ms(4000);
+    assert_eq!(sim.send(&get("/")), "limit");
+    sim.wait_ms(1000);
+    assert_eq!(sim.send_all([get("/"), get("/")]), ["passed", "limit"]);
+}
+
+#[test]
+fn of_several_failed_limits_the_longest_answers() {
+    let mut sim = Sim::new(
+        &json!({"limits": [limit("short", 1, "10s"), limit("long", 1, "1m"), limit("roomy", 9, "1h")]}),
+    );
+    sim.send(&get("/"));
+    let refusal = sim.exchange(&get("/"), 200).0;
+    assert_eq!(header(&refusal, "retry-after"), Some("60"));
+    assert_eq!(header(&refusal, "ratelimit"), Some(r#""short";r=0;t=10, "long";r=0;t=60"#));
+}
+
+#[test]
+fn a_limit_that_only_flags_refuses_nothing() {
+    let mut flag = limit("busy", 1, "1m");
+    flag["action"] = json!("flag");
+    let mut sim = Sim::new(&json!({"limits": [flag]}));
+    let [first, second] = [(); 2].map(|()| sim.exchange(&get("/"), 200).0);
+    assert_eq!((header(&first, "x-nilgate-flag"), header(&second, "x-nilgate-flag")), (None, Some("busy")));
+    assert_eq!(reason(&second), "passed");
+}
+
+#[test]
+fn a_flood_of_new_keys_neither_fills_memory_nor_frees_an_abuser() {
+    let mut sim = Sim::new(&json!({"limits": [limit("n", 5, "1h")]}));
+    assert_eq!(sim.send_all(vec![get("/"); 6])[5], "limit");
+    assert!((0..400_000).all(|client| sim.send(&get("/").from(client)) == "passed"));
+    assert!(sim.memory.count("counter_evicted") > 100_000);
+    assert!(sim.memory.bytes() < 16 << 20, "{}", sim.memory.bytes());
+    assert_eq!(sim.send(&get("/")), "limit");
+}
+
+#[test]
+fn the_log_has_one_refusal_in_ten_seconds() {
+    let mut sim = Sim::new(&json!({"deny": ["0.0.0.0/0"]}));
+    for _ in 0..1500 {
+        sim.send(&get("/"));
+        sim.wait_ms(10);
+    }
+    let log = sim.memory.log.borrow();
+    assert_eq!(log.len(), 2);
+    assert!(
+        log[1].starts_with("address=198.51.100.1 route=- gate=deny") && log[1].contains("999 more"),
+        "{log:?}"
+    );
+}
+
+#[test]
+fn a_leaky_bucket_releases_at_an_even_rate_and_bounds_the_wait() {
+    let even = json!({"name": "n", "key": [], "algorithm": "leaky_bucket", "limit": 10, "window": "1s", "max_delay": "300ms"});
+    let mut sim = Sim::new(&json!({"limits": [even]}));
+    let steps = [(); 5].map(|()| match sim.begin(&get("/")) {
+        Step::Rule(ruling) => reason(&ruling),
+        _ => "waits",
+    });
+    assert_eq!(steps, ["passed", "waits", "waits", "waits", "limit"]);
+    let mut released = Vec::new();
+    for tick in 1..=10 {
+        sim.wait_ms(50);
+        while let Some(Output::Rule(stream, _)) = sim.edge.poll(sim.now_us) {
+            released.push((stream, tick * 50));
+        }
+    }
+    assert_eq!(released, [(2, 100), (3, 200), (4, 300)]);
+}

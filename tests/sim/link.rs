@@ -1,0 +1,117 @@
+//! Batches, deadlines and the breaker, against a limiter that says what each test tells it to.
+
+use nilgate_engine::edge::{Output, Step, StreamId};
+use nilgate_engine::link::CallId;
+use nilgate_engine::protocol::{Batch, MAX_BATCH_CHARGES, Verdict, Verdicts};
+use serde_json::json;
+
+use crate::sim::{Sim, get, reason};
+
+#[derive(Default)]
+struct Polled {
+    rulings: Vec<(StreamId, &'static str)>,
+    batches: Vec<(CallId, Batch)>,
+}
+
+fn start() -> Sim {
+    Sim::new(&json!({
+        "limiter": {"cluster": "limiters", "token": {"env": "TOKEN"}, "timeout": "50ms"},
+        "limits": [{"name": "n", "key": ["ip"], "limit": 2, "window": "1m"}],
+    }))
+}
+
+fn poll(sim: &mut Sim) -> Polled {
+    let mut polled = Polled::default();
+    while let Some(output) = sim.edge.poll(sim.now_us) {
+        match output {
+            Output::Rule(stream, ruling) => polled.rulings.push((stream, reason(&ruling))),
+            Output::Call(call) if call.id == CallId::Sync => {
+                sim.edge.on_answer(call.id, Some(200), b"{}", sim.now_us)
+            }
+            Output::Call(call) => polled.batches.push((call.id, serde_json::from_slice(&call.body).unwrap())),
+        }
+    }
+    polled
+}
+
+fn answer(sim: &mut Sim, (id, batch): &(CallId, Batch), verdict: &Verdict) -> Polled {
+    let verdicts = Verdicts { verdicts: vec![Some(verdict.clone()); batch.questions.len()] };
+    sim.edge.on_answer(*id, Some(200), &serde_json::to_vec(&verdicts).unwrap(), sim.now_us);
+    poll(sim)
+}
+
+fn ask(sim: &mut Sim, client: u32) -> (CallId, Batch) {
+    assert_eq!(sim.begin(&get("/").from(client)), Step::Wait);
+    poll(sim).batches.remove(0)
+}
+
+#[test]
+fn one_request_leaves_at_once_and_the_next_ones_travel_together() {
+    let mut sim = start();
+    let first = ask(&mut sim, 0);
+    (1..=30).for_each(|client| assert_eq!(sim.begin(&get("/").from(client)), Step::Wait));
+    assert!(poll(&mut sim).batches.is_empty());
+    let next = answer(&mut sim, &first, &Verdict::default());
+    assert_eq!((next.rulings, next.batches[0].1.questions.len()), (vec![(1, "passed")], 30));
+}
+
+#[test]
+fn a_refusal_is_remembered_for_a_second_unless_it_is_provisional() {
+    let mut sim = start();
+    let refusal = Verdict { waits_ms: vec![30_000], ..Verdict::default() };
+    let batch = ask(&mut sim, 0);
+    answer(&mut sim, &batch, &refusal);
+    sim.wait_ms(999);
+    assert_eq!(sim.send(&get("/").from(0)), "limit");
+    sim.wait_ms(1);
+    let batch = ask(&mut sim, 0);
+    assert_eq!(answer(&mut sim, &batch, &Verdict { provisional: true, ..refusal }).rulings, [(3, "limit")]);
+    let batch = ask(&mut sim, 0);
+    assert_eq!(answer(&mut sim, &batch, &Verdict::default()).rulings, [(4, "passed")]);
+}
+
+#[test]
+fn each_request_keeps_its_own_deadline_and_is_ruled_on_once() {
+    let mut sim = start();
+    let first = ask(&mut sim, 0);
+    sim.wait_ms(20);
+    ask(&mut sim, 1);
+    let mut after = |ms| {
+        sim.wait_ms(ms);
+        poll(&mut sim).rulings
+    };
+    assert_eq!(
+        [after(29), after(1), after(19), after(1)],
+        [vec![], vec![(1, "passed")], vec![], vec![(2, "passed")]]
+    );
+    assert_eq!(answer(&mut sim, &first, &Verdict::default()).rulings, []);
+}
+
+#[test]
+fn three_failures_stop_the_waiting_until_a_probe_is_answered() {
+    let mut sim = start();
+    let healthy = ask(&mut sim, 7);
+    answer(&mut sim, &healthy, &Verdict::default());
+    for client in 0..3 {
+        let (id, _) = ask(&mut sim, client);
+        sim.edge.on_answer(id, Some(503), b"", sim.now_us);
+        assert_eq!(poll(&mut sim).rulings.len(), 1);
+    }
+    assert_eq!(sim.send_all(vec![get("/").from(0); 2]), ["passed", "limit"]);
+    sim.wait_ms(200);
+    let probe = poll(&mut sim).batches.remove(0);
+    assert!(probe.1.questions.is_empty());
+    answer(&mut sim, &probe, &Verdict::default());
+    assert_eq!(sim.begin(&get("/").from(9)), Step::Wait);
+    assert_eq!(sim.memory.log.borrow().iter().filter(|line| line.starts_with("outage")).count(), 2);
+}
+
+#[test]
+fn past_a_full_queue_requests_are_counted_here() {
+    let mut sim = start();
+    let waiting = (0..20_000).filter(|_| sim.begin(&get("/")) == Step::Wait).count();
+    assert_eq!((waiting, sim.memory.count("passed")), (16_384, 2));
+    let batches = poll(&mut sim).batches;
+    assert!(batches.iter().all(|(_, batch)| batch.questions.len() == MAX_BATCH_CHARGES));
+    assert_eq!(batches.len(), 16);
+}

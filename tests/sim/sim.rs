@@ -1,0 +1,173 @@
+//! One worker of an Envoy, with shared data in a map.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use nilgate_engine::address::Peer;
+use nilgate_engine::edge::{Edge, Step, StreamId};
+use nilgate_engine::host::{Host, Signal};
+use nilgate_engine::http::{Body, Headers, Request, Response, RouteHint};
+use nilgate_engine::policy::{Policy, PolicyError};
+use nilgate_engine::ruling::{Edit, Ruling};
+use serde_json::Value;
+
+pub const SECRET: &str = "a-secret-for-tests-0123456789abcdef";
+/// Thursday 1 January 2026, at midnight UTC.
+pub const START_MS: u64 = 1_767_225_600_000;
+pub const DAY_MS: u64 = 86_400_000;
+
+#[derive(Default)]
+pub struct Memory {
+    cells: RefCell<BTreeMap<String, (Vec<u8>, u32)>>,
+    /// Outcomes and events.
+    counts: RefCell<BTreeMap<&'static str, usize>>,
+    pub log: RefCell<Vec<String>>,
+}
+
+impl Memory {
+    pub fn count(&self, name: &str) -> usize {
+        self.counts.borrow().get(name).copied().unwrap_or(0)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.cells.borrow().iter().map(|(name, (value, _))| name.len() + value.len()).sum()
+    }
+}
+
+impl Host for Memory {
+    fn load(&self, cell: &str) -> (Vec<u8>, u32) {
+        self.cells.borrow().get(cell).cloned().unwrap_or_default()
+    }
+
+    fn store(&self, cell: &str, value: &[u8], version: u32) -> bool {
+        let mut cells = self.cells.borrow_mut();
+        let cell = cells.entry(cell.to_owned()).or_default();
+        let is_current = cell.1 == version;
+        if is_current {
+            *cell = (value.to_vec(), version + 1);
+        }
+        is_current
+    }
+
+    fn signal(&self, signal: Signal<'_>) {
+        match signal {
+            Signal::Decision { outcome: name, .. } | Signal::Event(name) => {
+                *self.counts.borrow_mut().entry(name).or_default() += 1;
+            }
+            Signal::Log(line) => self.log.borrow_mut().push(line.to_owned()),
+            Signal::Outage(_) => {}
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    headers: Vec<(String, Vec<u8>)>,
+    address: String,
+    body: Vec<u8>,
+}
+
+pub fn get(target: impl AsRef<[u8]>) -> Call {
+    call("GET", target)
+}
+
+pub fn call(method: &str, target: impl AsRef<[u8]>) -> Call {
+    let call = Call { headers: Vec::new(), address: "198.51.100.1:1".into(), body: Vec::new() };
+    call.header(":method", method).header(":path", target)
+}
+
+impl Call {
+    pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        self.headers.push((name.into(), value.as_ref().to_vec()));
+        self
+    }
+
+    pub fn from(self, client: u32) -> Self {
+        Self { address: format!("{}:1", std::net::Ipv4Addr::from(0x0b00_0000 + client)), ..self }
+    }
+
+    pub fn body(self, kind: &str, body: impl AsRef<[u8]>) -> Self {
+        Self { body: body.as_ref().to_vec(), ..self.header("content-type", kind) }
+    }
+}
+
+pub struct Sim {
+    pub edge: Edge,
+    pub memory: Rc<Memory>,
+    pub now_us: u64,
+    /// The last request's.
+    pub stream: StreamId,
+}
+
+pub fn parse(text: &str) -> Result<Policy, PolicyError> {
+    Policy::parse(text, &|name| (name != "UNSET").then(|| SECRET.to_owned()))
+}
+
+impl Sim {
+    pub fn new(policy: &Value) -> Self {
+        let memory = Rc::new(Memory::default());
+        let edge = Edge::new(parse(&policy.to_string()).unwrap(), memory.clone(), b"seed");
+        Self { edge, memory, now_us: START_MS * 1000, stream: 0 }
+    }
+
+    pub fn reload(&mut self, policy: &Value) {
+        self.edge = Edge::new(parse(&policy.to_string()).unwrap(), self.memory.clone(), b"another seed");
+    }
+
+    pub fn wait_ms(&mut self, ms: u64) {
+        self.now_us += ms * 1000;
+    }
+
+    pub fn begin(&mut self, call: &Call) -> Step {
+        let headers =
+            Headers(call.headers.iter().map(|(name, value)| (name.as_bytes(), &value[..])).collect());
+        let request = Request {
+            headers,
+            peer: Peer::parse(call.address.as_bytes()),
+            route: RouteHint::None,
+            body: Body::Whole(&call.body),
+            attribute: &|_| None,
+        };
+        self.stream += 1;
+        self.now_us += 1;
+        self.edge.on_request(self.stream, &request, self.now_us)
+    }
+
+    /// The rulings on the request, and on the origin's answer if it got one.
+    pub fn exchange(&mut self, call: &Call, status: u16) -> (Ruling, Ruling) {
+        let Step::Rule(ruling) = self.begin(call) else { panic!("the request waits") };
+        let status = status.to_string();
+        let headers = Headers(vec![(b":status", status.as_bytes())]);
+        let answer = self.edge.on_response(
+            self.stream,
+            &Response { headers, from_origin: true, has_body: false },
+            self.now_us,
+        );
+        self.edge.on_end(self.stream, self.now_us);
+        (ruling, answer)
+    }
+
+    /// The reason for its refusal, or "passed".
+    pub fn send(&mut self, call: &Call) -> &'static str {
+        reason(&self.exchange(call, 200).0)
+    }
+
+    pub fn send_all(&mut self, calls: impl IntoIterator<Item = Call>) -> Vec<&'static str> {
+        calls.into_iter().map(|call| self.send(&call)).collect()
+    }
+}
+
+pub fn reason(ruling: &Ruling) -> &'static str {
+    ruling.reply.as_ref().map_or("passed", |reply| reply.reason)
+}
+
+/// A header of the reply, or one that the ruling sets.
+pub fn header<'a>(ruling: &'a Ruling, wanted: &str) -> Option<&'a str> {
+    let edits = ruling.edits.iter().filter_map(|edit| match edit {
+        Edit::Set(name, value) | Edit::Add(name, value) => Some((name, value)),
+        Edit::Remove(_) => None,
+    });
+    let replied = ruling.reply.iter().flat_map(|reply| &reply.headers).map(|(name, value)| (name, value));
+    edits.chain(replied).find(|(name, _)| **name == wanted).map(|(_, value)| value.as_str())
+}
