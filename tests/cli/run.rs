@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::symlink;
+use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -168,6 +169,20 @@ async fn it_fails_when_envoy_dies() {
     eventually("run exits", async || run.process.exit_status().is_some()).await;
     assert_eq!(run.process.exit_status().unwrap().code(), Some(1));
     assert!(run.process.log().contains("Envoy stopped"));
+}
+
+#[test]
+fn it_fails_when_envoy_cannot_load_the_module() {
+    let shell = Shell::with(limited(1).to_string());
+    shell.write(
+        "spoil.sh",
+        "#!/bin/sh\necho junk | tee nilgate-*/nilgate.wasm >&2\nexec \"$NILGATE_ENVOY\" \"$@\"\n",
+    );
+    // Copied by another process: a file that this one has written can be "busy" when it is run.
+    Outcome::of(Command::new("install").args(["spoil.sh", "envoy"].map(|name| shell.path(name)))).succeeds();
+    shell
+        .nilgate(&line(free_address(), free_address(), "--envoy ./envoy"))
+        .fails(1, "could not load the filter");
 }
 
 #[test]

@@ -98,11 +98,13 @@ fn remove_headers(prefix: &str) -> Value {
 /// padding. This cuts such a header to its last 12 entries; an empty result changes nothing.
 fn shorten_forwarded_for() -> Value {
     let header = "request.headers['x-forwarded-for']";
+    // Matching costs more than measuring, and 21 entries take at least 41 bytes.
+    let could_be = format!("size(bytes({header})) > 40");
     // Bytes and ASCII only: Envoy allows a pattern 100 instructions, and padding need not be UTF-8.
     let too_long = format!(r"{header}.matches(r'(?:,\C*){{20}}')");
     let entry = "[^,[:^ascii:]]*";
     let last_entries = format!(r"re.extract({header}, '(?:{entry},){{0,11}}{entry}$', r'\0')");
-    let value = format!("%CEL({too_long} ? {last_entries} : '')%");
+    let value = format!("%CEL({could_be} && {too_long} ? {last_entries} : '')%");
     json!({"append": {
         "header": {"key": "x-forwarded-for", "value": value},
         "append_action": "OVERWRITE_IF_EXISTS",

@@ -1,5 +1,6 @@
 //! `nilgate run`: Envoy in front of an origin, and a limiter if there is a Redis.
 
+mod admin;
 mod changes;
 pub mod children;
 mod counting;
@@ -96,6 +97,7 @@ impl Gateway {
         gateway.start_envoy(&bootstrap(&gateway.arguments.proxy, &file, filters)?, children).await?;
 
         let Proxy { listen, admin, .. } = gateway.arguments.proxy;
+        admin::ensure_filter_loaded(admin).await?;
         eprintln!("listening on http://{listen}, counting {}", counting.place());
         eprintln!("metrics at http://{admin}/stats/prometheus");
         Ok(gateway)
