@@ -30,7 +30,7 @@ impl Trial {
     async fn finish(self, title: &str, successor: &Redis) -> u32 {
         eventually("the limiter follows", async || {
             // A promotion closes every connection.
-            let info: String = successor.try_run(&["INFO", "everything"]).await.unwrap_or_default();
+            let info: String = successor.try_run(&["INFO", "all"]).await.unwrap_or_default();
             info.contains("role:master") && info.contains("cmdstat_evalsha")
         })
         .await;

@@ -124,7 +124,9 @@ impl Drop for Envoy {
     fn drop(&mut self) {
         let log = self.process.log();
         let signs = ["panicked at", "Uncaught RuntimeError", "Wasm VM failed", "Caught Segmentation fault"];
-        let crash = log.lines().find(|line| signs.iter().any(|sign| line.contains(sign)));
+        // Envoy reports a refused policy as a failure of the VM that tried it.
+        let mut lines = log.lines().filter(|line| !line.contains("Failed to configure base Wasm plugin"));
+        let crash = lines.find(|line| signs.iter().any(|sign| line.contains(sign)));
         assert!(crash.is_none() || std::thread::panicking(), "the filter crashed: {crash:?}");
     }
 }

@@ -84,7 +84,7 @@ impl Redis {
 
     /// One field of `INFO`; empty when there is none.
     pub async fn info(&self, field: &str) -> String {
-        let text: String = self.run(&["INFO", "everything"]).await;
+        let text: String = self.run(&["INFO", "all"]).await;
         let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         value.unwrap_or_default().into()
     }

@@ -1,14 +1,16 @@
 -- Applies settlements, then decides questions. `decide.rs` writes ARGV[1] and reads the reply.
 --
 -- An algorithm is a table of functions over one key's state:
---   load(text, meter) -> state, or nil when text is corrupt; '' is a key with no history
+--   load(value, first, meter) -> state, from the bytes at `first` on (none for no history); nil if they are corrupt
 --   wait(state, meter, cost, item) -> milliseconds
 --   spend(state, meter, cost, item) -> a delay in milliseconds, or nil
 --   refund(state, meter, cost, item, spent_at)
 --   expires(state, meter) -> the time from which the state is as good as empty
---   save(state) -> text
+--   save(state, tag) -> the tag, then the state's bytes
+-- Lua hashes every string that it makes, so a long value is passed whole, not cut from its tag.
 
-local SPEND, REFUND, RESET = 0, 1, 2
+local QUESTION, CHARGE, CHARGE_BYTES = '>BBHHI4I4BB', '>HHI4I4BB', 14
+local SPEND, RESET = 0, 2
 local PEEK, FORCE = 1, 2
 local WAIT, PROVISIONAL_WAIT, DELAY, NO_VERDICT = 0, 1, 2, 3
 -- A value's first byte. UNSETTLED is followed by the time until which its charges may be rolled back.
@@ -35,29 +37,30 @@ local cells
 
 -- A key is parsed once, however many questions it has, unless their meters differ.
 local function open(index, meter)
-  local cell = cells[index]
+  local cell, value, first = cells[index], '', 2
   if not cell then
-    local value, text, unsettled = values[index], '', 0
-    local tag = value and sub(value, 1, 1)
-    if tag == SETTLED then
-      text = sub(value, 2)
-    elseif tag == UNSETTLED and #value >= 7 then
-      text, unsettled = sub(value, 8), read('>I6', value, 2)
-    end
-    cell = {text = text, unsettled = unsettled, meter = false, state = false}
+    local stored = values[index]
+    local tag = stored and sub(stored, 1, 1)
+    cell = {meter = false, state = false, changed = false, unsettled = 0}
     cells[index] = cell
+    if tag == SETTLED then
+      value = stored
+    elseif tag == UNSETTLED and #stored >= 7 then
+      value, cell.unsettled, first = stored, read('>I6', stored, 2)
+    end
   elseif cell.meter == meter then
     return cell
-  elseif not cell.text then
-    cell.text = cell.meter.algorithm.save(cell.state)
-    cell.kept_until = max(cell.kept_until or 0, cell.meter.algorithm.expires(cell.state, cell.meter))
+  else
+    local algorithm = cell.meter.algorithm
+    value = algorithm.save(cell.state, SETTLED)
+    cell.kept_until = max(cell.kept_until or 0, algorithm.expires(cell.state, cell.meter))
   end
   local load = meter.algorithm.load
-  cell.meter, cell.state = meter, load(cell.text, meter) or load('', meter)
+  cell.meter, cell.state = meter, load(value, first, meter) or load('', 1, meter)
   return cell
 end
 
--- A change to `state` clears `text`. With `writable` false, whatever needs more memory is left undone.
+-- With `writable` false, whatever needs more memory is left undone.
 local function decide(writable)
   cells = {}
   local reply, length, at, ordinal = {now}, 1, start, 0
@@ -72,48 +75,47 @@ local function decide(writable)
     local meter = meters[which]
     local cell, algorithm = open(index, meter), meter.algorithm
     if change == RESET then
-      cell.state, cell.text, cell.kept_until = algorithm.load('', meter), false, nil
-    elseif change == SPEND and writable then
-      algorithm.spend(cell.state, meter, cost, item)
-      cell.text = false
-    elseif change == REFUND and writable then
-      algorithm.refund(cell.state, meter, cost, item, spent_at)
-      cell.text = false
+      cell.state, cell.changed, cell.kept_until = algorithm.load('', 1, meter), true, nil
+    elseif writable then
+      algorithm[change == SPEND and 'spend' or 'refund'](cell.state, meter, cost, item, spent_at)
+      cell.changed = true
     end
   end
 
   -- failed[group] is the ordinal at which the last question that failed in that group began.
-  local failed, indexes, sizes, costs, items, groups, modes = {}, {}, {}, {}, {}, {}, {}
+  local failed = {}
   while at <= #program do
-    local count, tentative
-    count, tentative, at = read('>BB', program, at)
-    for i = 1, count do
-      local index, which, cost, item, group, mode
-      index, which, cost, item, group, mode, at = read('>HHI4I4BB', program, at)
-      local meter = meters[which]
-      local cell = open(index, meter)
+    local first, count, tentative, index, which, cost, item, group, mode, meter, cell = at + 2
+    count, tentative, index, which, cost, item, group, mode = read(QUESTION, program, at)
+    for i = 0, count - 1 do
+      if i > 0 then index, which, cost, item, group, mode = read(CHARGE, program, first + i * CHARGE_BYTES) end
+      meter = meters[which]
+      cell = open(index, meter)
       local wait = meter.algorithm.wait(cell.state, meter, cost, item)
       if wait > 0 then
         failed[group] = ordinal
-        note(ordinal + i - 1, cell.unsettled > now and PROVISIONAL_WAIT or WAIT, wait)
+        note(ordinal + i, cell.unsettled > now and PROVISIONAL_WAIT or WAIT, wait)
       end
-      indexes[i], sizes[i], costs[i], items[i], groups[i], modes[i] = index, meter, cost, item, group, mode
     end
-    for i = 1, count do
-      local mode, meter = modes[i], sizes[i]
-      if mode == FORCE or (mode ~= PEEK and failed[0] ~= ordinal and failed[groups[i]] ~= ordinal) then
+    -- Backwards, as the last charge is still at hand, and most questions have only one.
+    for i = count - 1, 0, -1 do
+      if i < count - 1 then
+        index, which, cost, item, group, mode = read(CHARGE, program, first + i * CHARGE_BYTES)
+        meter = meters[which]
+        cell = open(index, meter)
+      end
+      if mode == FORCE or (mode ~= PEEK and failed[0] ~= ordinal and failed[group] ~= ordinal) then
         if writable then
-          local cell = open(indexes[i], meter)
-          local delay = meter.algorithm.spend(cell.state, meter, costs[i], items[i])
-          cell.text = false
+          local delay = meter.algorithm.spend(cell.state, meter, cost, item)
+          cell.changed = true
           if tentative == 1 then cell.unsettled = now + ROLLBACK_MS end
-          if delay and delay > 0 then note(ordinal + i - 1, DELAY, delay) end
+          if delay and delay > 0 then note(ordinal + i, DELAY, delay) end
         else
-          note(ordinal + i - 1, NO_VERDICT, 0)
+          note(ordinal + i, NO_VERDICT, 0)
         end
       end
     end
-    ordinal = ordinal + count
+    at, ordinal = first + count * CHARGE_BYTES, ordinal + count
   end
   return reply
 end
@@ -121,34 +123,35 @@ end
 -- Redis checks its memory only until a script first writes. So every SET comes before any other write:
 -- either the first one fails and nothing has changed, or all succeed.
 local function store(writable)
-  local later, life_text, last_life = nil, nil, nil
-  for index = 1, #KEYS do
+  local keys, try, later, life_text, last_life = KEYS, redis.pcall, nil, nil, nil
+  for index = 1, #keys do
     local cell = cells[index]
     local algorithm = cell.meter.algorithm
-    local life = max(algorithm.expires(cell.state, cell.meter), cell.kept_until or 0) - now
-    local changed = not cell.text or cell.kept_until
-    if changed and life > 0 and writable then
+    local life = algorithm.expires(cell.state, cell.meter) - now
+    if cell.kept_until then life = max(life, cell.kept_until - now) end
+    if cell.changed and life > 0 and writable then
       if life ~= last_life then last_life, life_text = life, string.format('%d', life) end
       local tag = cell.unsettled > now and UNSETTLED .. pack('>I6', cell.unsettled) or SETTLED
-      local outcome = redis.pcall('SET', KEYS[index], tag .. algorithm.save(cell.state), 'PX', life_text)
+      local outcome = try('SET', keys[index], algorithm.save(cell.state, tag), 'PX', life_text)
       if outcome.err then return outcome end
     elseif values[index] then
-      local left = changed and -1 or call('PTTL', KEYS[index])
+      local left = cell.changed and -1 or call('PTTL', keys[index])
       -- The slack is for Redis's two clocks, which may differ within a script.
       if left < 0 or left + 10 < life then
         later = later or {}
-        later[KEYS[index]] = max(life, 0)
+        later[keys[index]] = max(life, 0)
       end
     end
   end
-  for key, life in pairs(later or {}) do
+  if not later then return end
+  for key, life in pairs(later) do
     call('PEXPIRE', key, string.format('%d', life))
   end
 end
 
 local reply = decide(true)
 local refusal = store(true)
-if failure(refusal) == 'OOM' then
+if refusal and failure(refusal) == 'OOM' then
   reply = decide(false)
   store(false)
 elseif refusal then

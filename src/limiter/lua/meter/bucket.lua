@@ -83,7 +83,8 @@ end
 
 return function(shape)
   return {
-    load = function(text, meter)
+    load = function(value, first, meter)
+      local text = sub(value, first)
       meter.brim = shape.size(meter) + meter.limit
       local past = {at = 0, tokens = 0, part = 0}
       if text ~= '' then
@@ -110,6 +111,9 @@ return function(shape)
 
     refund = refund,
     expires = function(state, meter) return now + falls_to(state, meter, 0) end,
-    save = function(state) return pack(LEVEL, state.past.at, state.past.tokens, state.past.part) .. state.spends end,
+
+    save = function(state, tag)
+      return tag .. pack(LEVEL, state.past.at, state.past.tokens, state.past.part) .. state.spends
+    end,
   }
 end

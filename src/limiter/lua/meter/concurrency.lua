@@ -4,7 +4,8 @@ local WIDTH, MAX_ITEMS, REMEMBERED_MS, REMEMBERED_SLOTS = 10, 1000, 2000, 16
 local roster = require('roster')(WIDTH)
 
 return {
-  load = function(text, meter)
+  load = function(value, first, meter)
+    local text = sub(value, first)
     local split = (string.byte(text) or 0) * WIDTH + 1
     local released = roster.live(sub(text, 2, split), REMEMBERED_MS)
     local held = roster.live(sub(text, split + 1), meter.window)
@@ -26,5 +27,5 @@ return {
     return max(roster.expires(state.released, REMEMBERED_MS), roster.expires(state.held, meter.window))
   end,
 
-  save = function(state) return string.char(#state.released / WIDTH) .. state.released .. state.held end,
+  save = function(state, tag) return tag .. string.char(#state.released / WIDTH) .. state.released .. state.held end,
 }

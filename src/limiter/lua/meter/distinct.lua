@@ -10,7 +10,8 @@ local function history(members, position)
 end
 
 return {
-  load = function(text, meter)
+  load = function(value, first, meter)
+    local text = sub(value, first)
     local members = roster.live(text, meter.window)
     return members and {members = members}
   end,
@@ -39,5 +40,5 @@ return {
   end,
 
   expires = function(state, meter) return roster.expires(state.members, meter.window) end,
-  save = function(state) return state.members end,
+  save = function(state, tag) return tag .. state.members end,
 }

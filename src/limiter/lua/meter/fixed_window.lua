@@ -7,7 +7,8 @@ local function ends(meter, at)
 end
 
 return {
-  load = function(text, meter)
+  load = function(value, first, meter)
+    local text = sub(value, first)
     if #text == BYTES then
       local at, count = read(FORMAT, text)
       if ends(meter, at) > now and at <= now + FAR_AHEAD_MS then return {at = at, count = count} end
@@ -29,5 +30,5 @@ return {
   end,
 
   expires = function(state, meter) return state.count > 0 and ends(meter, state.at) or 0 end,
-  save = function(state) return state.count > 0 and pack(FORMAT, state.at, state.count) or '' end,
+  save = function(state, tag) return state.count > 0 and tag .. pack(FORMAT, state.at, state.count) or tag end,
 }

@@ -14,13 +14,27 @@ local function pop_newest(state)
   end
 end
 
+-- Most often the newest entry is still in the text, and nothing need be copied.
+local function push_newest(state)
+  local text, tail = state.text, state.tail
+  if tail < #text then
+    local at, cost, next = read(ENTRY, text, tail)
+    if at == state.at and cost == state.cost then
+      state.tail = next
+      return
+    end
+  end
+  state.text = sub(text, state.head, tail - 1) .. pack(ENTRY, state.at, state.cost)
+  state.head, state.tail = 1, #state.text + 1
+end
+
 -- Entries count for `life` milliseconds.
-function log.load(text, life)
-  local state = {text = text, head = 7, tail = 7, at = 0, cost = 0, total = 0, life = life}
-  if text == '' then return state end
+function log.load(text, first, life)
+  local state = {text = text, head = 1, tail = 1, at = 0, cost = 0, total = 0, life = life}
   local size = #text
-  if size % BYTES ~= 6 then return nil end
-  local total, head = read('>I6', text)
+  if first > size then return state end
+  if (size - first) % BYTES ~= 5 then return nil end
+  local total, head = read('>I6', text, first)
   while head < size do
     local at, cost = read(ENTRY, text, head)
     if at + life > now then break end
@@ -42,16 +56,14 @@ end
 function log.add(state, at, cost, most)
   if cost == 0 then return end
   if state.cost > 0 and state.at >= at then
-    cost = min(cost, MAX_COST - state.cost)
+    if state.cost + cost > MAX_COST then cost = MAX_COST - state.cost end
     state.cost = state.cost + cost
   else
     if state.cost > 0 then
-      local head = state.head
-      while state.tail - head > (most - 2) * BYTES do
-        state.total, head = state.total - read('>I4', state.text, head + 6), head + BYTES
+      push_newest(state)
+      while state.tail - state.head >= most * BYTES do
+        state.total, state.head = state.total - read('>I4', state.text, state.head + 6), state.head + BYTES
       end
-      state.text = sub(state.text, head, state.tail - 1) .. pack(ENTRY, state.at, state.cost)
-      state.head, state.tail = 1, #state.text + 1
     end
     state.at, state.cost = at, cost
   end
@@ -82,9 +94,10 @@ function log.expires(state)
   return state.cost > 0 and state.at + state.life or 0
 end
 
-function log.save(state)
-  if state.cost == 0 then return '' end
-  return pack('>I6', state.total) .. sub(state.text, state.head, state.tail - 1) .. pack(ENTRY, state.at, state.cost)
+function log.save(state, tag)
+  if state.cost == 0 then return tag end
+  local older = sub(state.text, state.head, state.tail - 1)
+  return tag .. pack('>I6', state.total) .. older .. pack(ENTRY, state.at, state.cost)
 end
 
 return log

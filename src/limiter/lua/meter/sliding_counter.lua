@@ -8,7 +8,7 @@ local function step(meter)
 end
 
 return {
-  load = function(text, meter) return log.load(text, meter.window + step(meter)) end,
+  load = function(value, first, meter) return log.load(value, first, meter.window + step(meter)) end,
 
   wait = function(state, meter, cost)
     local room, newer, position, oldest_from = meter.limit - cost, state.total, state.head, now

@@ -9,7 +9,7 @@ local function stamp(meter, at)
 end
 
 return {
-  load = function(text, meter) return log.load(text, meter.window) end,
+  load = function(value, first, meter) return log.load(value, first, meter.window) end,
 
   wait = function(state, meter, cost)
     local excess, position = state.total + cost - meter.limit, state.head
@@ -25,7 +25,8 @@ return {
   end,
 
   spend = function(state, meter, cost)
-    log.add(state, stamp(meter, now), cost, min(meter.limit, EXACT_UP_TO) + SPARE_ENTRIES)
+    local limit = meter.limit
+    log.add(state, stamp(meter, now), cost, (limit < EXACT_UP_TO and limit or EXACT_UP_TO) + SPARE_ENTRIES)
   end,
 
   refund = function(state, meter, cost, _, spent_at) log.remove(state, stamp(meter, spent_at), cost) end,
