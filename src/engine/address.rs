@@ -59,6 +59,17 @@ impl Grouping {
     }
 }
 
+/// As `to_string` gives it, at a fraction of the cost for IPv4.
+pub fn text(address: IpAddr) -> Vec<u8> {
+    let IpAddr::V4(v4) = address else { return address.to_string().into_bytes() };
+    let mut text = Vec::with_capacity(16);
+    for octet in v4.octets() {
+        text.extend(itoa::Buffer::new().format(octet).bytes().chain([b'.']));
+    }
+    text.pop();
+    text
+}
+
 /// An address, or a network such as "192.0.2.0/24".
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::address::Grouping;
-use crate::key::{Key, KeyHasher};
+use crate::key::{Key, KeyHasher, Random};
 use crate::meter::{Meter, Take};
 use crate::policy::{Action, Count, Limit, Mode, OnMissing};
 use crate::protocol::Verdict;
@@ -32,12 +32,12 @@ pub struct Claimed {
 }
 
 impl Claim {
-    /// `position` is the limit's among those that the request meets, and `slot` is unique to the request.
+    /// `position` is the limit's among those that the request meets.
     pub fn read(
         limit: &Arc<Limit>,
         reader: &Reader<'_>,
         position: u8,
-        slot: u32,
+        random: &mut Random,
     ) -> Result<Claimed, Problem> {
         let mut missing = false;
         let mut values = |source: &Source| -> Result<Vec<Value<'_>>, Problem> {
@@ -53,6 +53,10 @@ impl Claim {
         let mut keys = vec![reader.policy.hasher];
         for part in &limit.key {
             let values = values(part)?;
+            if let [value] = values.as_slice() {
+                keys.iter_mut().for_each(|key| *key = extend(*key, value));
+                continue;
+            }
             keys = keys.iter().flat_map(|key| values.iter().map(|value| extend(*key, value))).collect();
             if keys.len() > MAX_COOKIE_COPIES {
                 return Err(Problem::conflict(part));
@@ -72,12 +76,9 @@ impl Claim {
             (Action::Refuse, _) => SHADOW_GROUP,
             _ => SHADOW_GROUP + 1 + position,
         };
+        let slot = if limit.holds_slots() { random.key().short() } else { 0 };
         let claim = |key: KeyHasher| {
-            let item = match &member {
-                Some(member) => extend(key, member).finish().short(),
-                None if limit.holds_slots() => slot,
-                None => 0,
-            };
+            let item = member.as_ref().map_or(slot, |member| extend(key, member).finish().short());
             let peek = matches!(limit.count, Count::EmptyResults);
             Self { limit: limit.clone(), key: key.finish(), take: Take { cost, item }, group, peek }
         };

@@ -90,6 +90,9 @@ impl<'a> Headers<'a> {
 impl Body<'_> {
     /// What is known of a body when the request's headers arrive.
     pub fn announced(headers: &Headers<'_>, end_of_stream: bool, max_body: usize) -> Self {
+        if end_of_stream {
+            return Self::Whole(&[]);
+        }
         let length = headers.number("content-length");
         // What follows a WebSocket's handshake is no body, and waits for the origin's answer.
         let is_handshake = headers.is(":method", "GET")
@@ -97,7 +100,7 @@ impl Body<'_> {
             && headers.get("transfer-encoding").is_none()
             && length.is_none();
         match length {
-            _ if end_of_stream || is_handshake => Self::Whole(&[]),
+            _ if is_handshake => Self::Whole(&[]),
             Some(0) => Self::Whole(&[]),
             Some(length) if length > max_body as u64 => Self::TooLarge,
             _ => Self::Pending,

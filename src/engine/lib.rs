@@ -20,6 +20,7 @@ pub mod path;
 pub mod policy;
 pub mod protocol;
 pub mod reason;
+mod refusal;
 pub mod routing;
 pub mod ruling;
 pub mod schedule;

@@ -1,6 +1,7 @@
 //! A route's `match`: hosts, methods, and a path template, prefix or regular expression.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -43,12 +44,12 @@ enum Shape {
 #[derive(PartialEq)]
 struct Segment {
     before: String,
-    capture: Option<String>,
+    capture: Option<Arc<str>>,
     after: String,
 }
 
 /// Values by capture name, in their own case.
-pub type Captures = Vec<(String, String)>;
+pub type Captures = Vec<(Arc<str>, String)>;
 
 /// One reading, with the texts that all routes compare made once.
 pub struct Candidate<'a> {
@@ -107,9 +108,9 @@ impl MatchDocument {
 
 impl Match {
     /// `host` is as [`host_name`] gives it.
-    pub fn admits(&self, host: &str, method: &[u8]) -> bool {
+    pub fn admits<'a>(&self, host: impl Fn() -> &'a String, method: &[u8]) -> bool {
         let fits = |pattern: &String| {
-            pattern.strip_prefix('*').map_or(pattern == host, |suffix| host.ends_with(suffix))
+            pattern.strip_prefix('*').map_or(pattern == host(), |suffix| host().ends_with(suffix))
         };
         (self.methods.is_empty()
             || self.methods.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(method)))
@@ -143,7 +144,7 @@ impl Match {
                 slashes.iter().find_map(|slash| {
                     let text = with_slash(reading, *slash);
                     let found = regex.captures(&text)?;
-                    let value = |name: &str| Some((name.to_owned(), found.name(name)?.as_str().to_owned()));
+                    let value = |name: &str| Some((name.into(), found.name(name)?.as_str().to_owned()));
                     Some(regex.capture_names().flatten().filter_map(value).collect())
                 })
             }
@@ -195,11 +196,7 @@ impl Segment {
         let (name, after) = rest.split_once('}')?;
         let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        is_name.then_some(Self {
-            before: plain(before)?,
-            capture: Some(name.to_owned()),
-            after: plain(after)?,
-        })
+        is_name.then_some(Self { before: plain(before)?, capture: Some(name.into()), after: plain(after)? })
     }
 
     /// The captured part of `text`, if it fits.

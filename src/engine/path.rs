@@ -20,6 +20,29 @@ struct Dialect {
 }
 
 impl<'a> Reading<'a> {
+    /// The one reading of a path that holds nothing to decode, resolve or drop, as nearly all do.
+    pub fn plain(target: &'a [u8]) -> Option<Self> {
+        let path = str::from_utf8(without_query(target)).ok()?;
+        let mut segments = Vec::with_capacity(4);
+        let mut start = 0;
+        for (at, byte) in path.bytes().chain([b'/']).enumerate() {
+            match byte {
+                b'%' | b'\\' | b';' => return None,
+                b'.' if at == start => return None,
+                b'/' => {
+                    segments.extend((at > start).then(|| Cow::Borrowed(&path[start..at])));
+                    start = at + 1;
+                }
+                _ => {}
+            }
+        }
+        Some(Self {
+            segments,
+            trailing_slash: path.is_empty() || path.ends_with('/'),
+            had_dot_segment: false,
+        })
+    }
+
     /// Every different reading, the most divided first. There is one unless the path holds `%2F` or `\`.
     pub fn all(target: &'a [u8]) -> Vec<Self> {
         const SEPARATORS: [&[char]; 4] = [&['/', '\\'], &['/'], &['\\'], &[]];

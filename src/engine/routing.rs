@@ -1,5 +1,6 @@
 //! Which route a request belongs to: by its Envoy route's metadata, else by the first `match` that fits.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -88,23 +89,28 @@ fn by_match(routes: &[Arc<Route>], request: &Request<'_>) -> Choice {
     if routes.is_empty() {
         return Choice::default();
     }
-    let (target, method, host) = (request.target(), request.method(), host_name(request.authority()));
+    let (target, method) = (request.target(), request.method());
     if target.len() > MAX_PATH_BYTES && !target[..=MAX_PATH_BYTES].contains(&b'?') {
         return Choice { trouble: Some(Trouble::PathTooLong), ..Choice::default() };
     }
-    let as_nginx = std::cell::LazyCell::new(|| Candidate::from(Reading::as_nginx(target)));
+    let host = LazyCell::new(|| host_name(request.authority()));
+    let as_nginx = LazyCell::new(|| Candidate::from(Reading::as_nginx(target)));
     let first_fit = |path: Candidate<'_>| {
         routes.iter().enumerate().find_map(|(index, route)| {
-            let matcher = route.matcher.as_ref().filter(|matcher| matcher.admits(&host, method))?;
+            let matcher = route.matcher.as_ref().filter(|matcher| matcher.admits(|| &host, method))?;
             let captures = if matcher.strict { matcher.captures(&as_nginx) } else { matcher.captures(&path) };
             Some((index, captures?))
         })
     };
-    let readings = Reading::all(target);
-    let has_dots = readings.iter().any(|reading| reading.had_dot_segment);
-    let fits: Vec<_> = readings.into_iter().map(|reading| first_fit(reading.into())).collect();
-    let ambiguous = has_dots && fits.windows(2).any(|pair| pair[0] != pair[1]);
-    let earliest = fits.into_iter().flatten().min_by_key(|(index, _)| *index);
+    let (earliest, ambiguous) = if let Some(plain) = Reading::plain(target) {
+        (first_fit(plain.into()), false)
+    } else {
+        let readings = Reading::all(target);
+        let has_dots = readings.iter().any(|reading| reading.had_dot_segment);
+        let fits: Vec<_> = readings.into_iter().map(|reading| first_fit(reading.into())).collect();
+        let ambiguous = has_dots && fits.windows(2).any(|pair| pair[0] != pair[1]);
+        (fits.into_iter().flatten().min_by_key(|(index, _)| *index), ambiguous)
+    };
     let (route, captures) = earliest.map(|(index, captures)| (routes[index].clone(), captures)).unzip();
     Choice {
         route,

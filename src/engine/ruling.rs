@@ -1,5 +1,7 @@
 //! What the gates found, and what that means for a request or its response.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 
 use crate::meter::{Algorithm, Meter};
@@ -40,8 +42,8 @@ pub struct Reply {
     pub status: u16,
     pub grpc_status: u8,
     pub reason: &'static str,
-    pub headers: Vec<(&'static str, String)>,
-    pub body: String,
+    pub headers: Vec<(&'static str, Cow<'static, str>)>,
+    pub body: Vec<u8>,
 }
 
 /// RFC 9457.
@@ -143,33 +145,37 @@ impl Reply {
         let (gate, problem, retry_after) = (&refusal.gate, &refusal.problem, refusal.seconds());
         let (reason, usual_status) = problem.reason.code_and_status();
         let status = gate.status.map_or(usual_status, |status| status.0);
-        let mut headers = vec![
-            ("content-type", "application/problem+json".to_owned()),
-            ("cache-control", "no-store".to_owned()),
-            ("x-nilgate-reason", reason.to_owned()),
-        ];
-        headers.extend(retry_after.map(|seconds| ("retry-after", seconds.to_string())));
+        let mut headers = Vec::with_capacity(6);
+        headers.push(("content-type", "application/problem+json".into()));
+        headers.push(("cache-control", "no-store".into()));
+        headers.push(("x-nilgate-reason", reason.into()));
+        headers
+            .extend(retry_after.map(|it| ("retry-after", itoa::Buffer::new().format(it).to_owned().into())));
         let quotas = findings.iter().filter(|it| it.enforces(Action::Refuse)).filter_map(quota);
         if let Some((policy, state)) = quotas.reduce(|(a, b), (c, d)| (a + ", " + &c, b + ", " + &d)) {
-            headers.extend([("ratelimit-policy", policy), ("ratelimit", state)]);
+            headers.extend([("ratelimit-policy", policy.into()), ("ratelimit", state.into())]);
         }
         let (title, grpc_status) = title_and_grpc_status(status);
         let grpc_status = if problem.reason == Reason::Limit { RESOURCE_EXHAUSTED } else { grpc_status };
         let detail = gate.message.as_deref().unwrap_or(&problem.detail);
         let details = ProblemDetails { title, status, detail, reason, gate: &gate.name, retry_after };
-        let body = serde_json::to_string(&details).unwrap_or_default() + "\n";
+        let mut body = Vec::with_capacity(256);
+        let _ = serde_json::to_writer(&mut body, &details);
+        body.push(b'\n');
         Self { status, grpc_status, reason, headers, body }
     }
 }
 
 /// A failed limit's items in RateLimit-Policy and RateLimit.
 fn quota(finding: &Finding) -> Option<(String, String)> {
-    let (name, meter) = (&finding.gate.name, finding.meter?);
-    let policy = match meter.algorithm {
-        Algorithm::Concurrency => format!("\"{name}\";q={};qu=\"concurrent-requests\"", meter.limit),
-        _ => format!("\"{name}\";q={};w={}", meter.limit, meter.window_ms.div_ceil(1000)),
+    let (name, meter) = (&*finding.gate.name, finding.meter?);
+    let [mut limit, mut window, mut wait] = [itoa::Buffer::new(); 3];
+    let [unit, window] = match meter.algorithm {
+        Algorithm::Concurrency => [";qu=", "\"concurrent-requests\""],
+        _ => [";w=", window.format(meter.window_ms.div_ceil(1000))],
     };
-    Some((policy, format!("\"{name}\";r=0;t={}", finding.seconds()?)))
+    let policy = ["\"", name, "\";q=", limit.format(meter.limit), unit, window].concat();
+    Some((policy, ["\"", name, "\";r=0;t=", wait.format(finding.seconds()?)].concat()))
 }
 
 const INVALID_ARGUMENT: u8 = 3;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::claim::Claim;
 use crate::http::Body;
+use crate::key::Random;
 use crate::policy::{Action, Gate, Gates, IdCheck, Limit, Mode, OnMissing, Route, Rule};
 use crate::reason::{Problem, Reason};
 use crate::routing::{MAX_PATH_BYTES, Trouble};
@@ -40,9 +41,9 @@ impl<'a> Screen<'a> {
         Self { reader, now_ms, shadow_settled: false, found: Screening::default() }
     }
 
-    /// `None` if a gate needs a body that is still to come. `slot` is unique to the request.
-    pub fn run(mut self, tags: &[Tag], slot: u32) -> Option<Screening> {
-        match self.gates(tags, slot) {
+    /// `None` if a gate needs a body that is still to come.
+    pub fn run(mut self, tags: &[Tag], random: &mut Random) -> Option<Screening> {
+        match self.gates(tags, random) {
             Ok(()) => Claim::arrange(&mut self.found.claims),
             Err(Stop::Settled) => self.found.claims.clear(),
             Err(Stop::NeedsBody) => return None,
@@ -50,7 +51,7 @@ impl<'a> Screen<'a> {
         Some(self.found)
     }
 
-    fn gates(&mut self, tags: &[Tag], slot: u32) -> Flow {
+    fn gates(&mut self, tags: &[Tag], random: &mut Random) -> Flow {
         let (policy, route) = (self.reader.policy, self.reader.choice.route.as_deref());
         let own = route.map(|route| &route.gates);
         let inherited = route.is_none_or(|route| route.inherit).then_some(&policy.gates);
@@ -65,7 +66,7 @@ impl<'a> Screen<'a> {
         }
         let own = own.filter(|_| !self.reader.request.is_preflight());
         for (position, limit) in (0..).zip(inherited.into_iter().chain(own).flat_map(|gates| &gates.limits)) {
-            self.limit(limit, position, slot)?;
+            self.limit(limit, position, random)?;
         }
         Ok(())
     }
@@ -146,7 +147,7 @@ impl<'a> Screen<'a> {
         checked.or_else(|problem| self.catch(Finding::new(&check.gate, problem)))
     }
 
-    fn limit(&mut self, limit: &Arc<Limit>, position: u8, slot: u32) -> Flow {
+    fn limit(&mut self, limit: &Arc<Limit>, position: u8, random: &mut Random) -> Flow {
         if !self.meets(&limit.gate, false)? {
             return Ok(());
         }
@@ -158,17 +159,17 @@ impl<'a> Screen<'a> {
         };
         let claimed = match applies {
             Ok(true) if self.meets(&limit.gate, limit.reads_body)? => {
-                Claim::read(limit, self.reader, position, slot)
+                Claim::read(limit, self.reader, position, random)
             }
             Ok(_) => return Ok(()),
             Err(problem) => Err(problem),
         };
         match claimed {
-            Ok(claimed) => {
+            Ok(mut claimed) => {
                 let instead =
                     if limit.on_missing == OnMissing::Ip { "missing_by_ip" } else { "missing_skipped" };
                 self.found.missing.extend(claimed.missing.then(|| (limit.gate.name.clone(), instead)));
-                self.found.claims.extend(claimed.claims);
+                self.found.claims.append(&mut claimed.claims);
                 Ok(())
             }
             Err(problem) => self.catch(Finding::unreadable(&limit.gate, problem)),

@@ -8,14 +8,15 @@ use nilgate_engine::link::Callout;
 use nilgate_engine::policy::Limiter;
 use nilgate_engine::ruling::{Edit, Reply, Ruling};
 use proxy_wasm::hostcalls;
-use proxy_wasm::types::{BufferType, LogLevel, MapType, MetricType};
+use proxy_wasm::types::{BufferType, LogLevel, MapType, MetricType, Status};
 
 use crate::pairs;
 
-// What the SDK offers only for UTF-8, or without a reply's details.
+// What the SDK offers only for UTF-8, without a reply's details, or with copies on every request.
 #[link(wasm_import_module = "env")]
 unsafe extern "C" {
     fn proxy_get_header_map_pairs(map: MapType, data: *mut *mut u8, size: *mut usize) -> u32;
+    fn proxy_get_property(path: *const u8, path_size: usize, data: *mut *mut u8, size: *mut usize) -> u32;
     fn proxy_remove_header_map_value(map: MapType, name: *const u8, size: usize) -> u32;
     fn proxy_send_local_response(
         status: u32,
@@ -73,13 +74,20 @@ pub fn buffer(which: BufferType, most: usize) -> Vec<u8> {
     (most > 0).then(|| hostcalls::get_buffer(which, 0, most).ok()?).flatten().unwrap_or_default()
 }
 
-/// `Err` for a value that Envoy cannot serialize, such as a null.
-pub fn try_property(path: &[&str]) -> Result<Option<Vec<u8>>, ()> {
-    hostcalls::get_property(path.to_vec()).map_err(drop)
+/// NUL separates the parts of `path`. `Err` for a value that Envoy cannot serialize, such as a null.
+pub fn try_property(path: &str) -> Result<Option<Vec<u8>>, ()> {
+    let (mut data, mut size) = (ptr::null_mut(), 0);
+    // SAFETY: the host only reads the path, and hands over a value as in `headers`.
+    let status = unsafe { proxy_get_property(path.as_ptr(), path.len(), &raw mut data, &raw mut size) };
+    if status != Status::Ok as u32 && status != Status::NotFound as u32 {
+        return Err(());
+    }
+    // SAFETY: as above.
+    Ok((!data.is_null()).then(|| unsafe { Vec::from_raw_parts(data, size, size) }))
 }
 
 pub fn property(path: &[&str]) -> Option<Vec<u8>> {
-    try_property(path).ok()?
+    try_property(&path.join("\0")).ok()?
 }
 
 pub fn set_property(name: &str, value: &str) {

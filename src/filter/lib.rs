@@ -13,6 +13,10 @@ mod stream;
 mod waker;
 mod worker;
 
+/// Faster than the standard one, on a request's few dozen small allocations.
+#[global_allocator]
+static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
+
 proxy_wasm::main! {{
     // Installs the hook that logs a panic before the VM traps.
     proxy_wasm::set_log_level(proxy_wasm::types::LogLevel::Warn);

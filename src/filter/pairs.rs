@@ -15,8 +15,8 @@ pub fn decode(bytes: &[u8]) -> Option<Vec<(&[u8], &[u8])>> {
     Some(pairs)
 }
 
-pub fn encode(pairs: &[(&str, String)]) -> Vec<u8> {
-    let items = || pairs.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
+pub fn encode(pairs: &[(&str, impl AsRef<str>)]) -> Vec<u8> {
+    let items = || pairs.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_ref().as_bytes()]);
     let mut bytes = Vec::with_capacity(4 + items().map(|item| item.len() + 5).sum::<usize>());
     bytes.extend((pairs.len() as u32).to_le_bytes());
     items().for_each(|item| bytes.extend((item.len() as u32).to_le_bytes()));

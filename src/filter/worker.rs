@@ -119,10 +119,11 @@ impl Worker {
 
 fn with_request<T>(decide: impl FnOnce(Request<'_>) -> T) -> T {
     let headers = envoy::headers(MapType::HttpRequestHeaders);
-    let metadata = envoy::try_property(&["xds", "route_metadata", "filter_metadata", "nilgate"]);
+    let metadata = envoy::try_property("xds\0route_metadata\0filter_metadata\0nilgate");
+    let source = envoy::try_property("source\0address").unwrap_or_default();
     decide(Request {
         headers: Headers(pairs::decode(&headers).unwrap_or_default()),
-        peer: Peer::parse(&envoy::property(&["source", "address"]).unwrap_or_default()),
+        peer: Peer::parse(&source.unwrap_or_default()),
         route: match &metadata {
             Ok(None) => RouteHint::None,
             Ok(Some(fields)) => route_hint(fields).unwrap_or(RouteHint::Unreadable),

@@ -9,6 +9,8 @@ use crate::trial::Trial;
 
 const ROUNDS: usize = 5;
 const REQUESTS: u32 = 30_000;
+/// Within a round the rows take this many turns, so that they meet the same drift.
+const TURNS: u32 = 10;
 
 /// Microseconds a request, in Envoy, the limiter and Redis.
 type Cost = [f64; 3];
@@ -23,10 +25,13 @@ pub async fn report(scenarios: &[&'static Scenario], origin: SocketAddr) -> bool
     }
     for round in 1..=ROUNDS {
         eprintln!("round {round} of {ROUNDS}");
-        let mut shuffled = Vec::from_iter(&mut rows);
-        shuffled.sort_by_cached_key(|_| getrandom::u32().unwrap());
-        for (trial, costs) in shuffled {
-            costs.push(measure(trial).await);
+        rows.iter_mut().for_each(|(_, costs)| costs.push(Cost::default()));
+        for _ in 0..TURNS {
+            let mut shuffled = Vec::from_iter(&mut rows);
+            shuffled.sort_by_cached_key(|_| getrandom::u32().unwrap());
+            for (trial, costs) in shuffled {
+                take_turn(trial, &mut costs[round - 1]).await;
+            }
         }
     }
 
@@ -47,11 +52,11 @@ pub async fn report(scenarios: &[&'static Scenario], origin: SocketAddr) -> bool
     on_target
 }
 
-async fn measure(trial: &mut Trial) -> Cost {
+async fn take_turn(trial: &mut Trial, round: &mut Cost) {
     let before = trial.stack.cpu_us();
-    trial.send(REQUESTS).await;
+    trial.send(REQUESTS / TURNS).await;
     let after = trial.stack.cpu_us();
-    array::from_fn(|part| (after[part] - before[part]) / f64::from(REQUESTS))
+    *round = array::from_fn(|part| round[part] + (after[part] - before[part]) / f64::from(REQUESTS));
 }
 
 fn print_row(scenario: &Scenario, costs: &[Cost], bare: &[Cost]) -> bool {

@@ -7,6 +7,7 @@
 mod cpu;
 mod load;
 mod memory;
+mod reloads;
 mod scenario;
 mod size;
 mod stack;
@@ -25,8 +26,9 @@ async fn main() -> ExitCode {
     let wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     let chosen = |table: &'static [Scenario]| Vec::from_iter(table.iter().filter(|row| wanted(row.name)));
     let (cpu, memory) = (chosen(scenario::CPU), chosen(scenario::MEMORY));
-    let names =
-        Vec::from_iter(scenario::CPU.iter().chain(scenario::MEMORY).map(|row| row.name).chain([size::NAME]));
+    let names = Vec::from_iter(
+        scenario::CPU.iter().chain(scenario::MEMORY).map(|row| row.name).chain([size::NAME, reloads::NAME]),
+    );
     if !names.iter().copied().any(wanted) {
         eprintln!("no such row; there are: {}", names.join(", "));
         return ExitCode::FAILURE;
@@ -38,6 +40,9 @@ async fn main() -> ExitCode {
     }
     for scenario in memory {
         on_target &= memory::report(scenario, origin).await;
+    }
+    if wanted(reloads::NAME) {
+        on_target &= reloads::report(origin).await;
     }
     if on_target { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -15,14 +15,19 @@ pub async fn report(scenario: &'static Scenario, origin: SocketAddr) -> bool {
     println!("\n{}: resident MiB\n", scenario.name);
     println!("| Clients | Envoy | Limiter | Redis |");
     println!("|--------:|------:|--------:|------:|");
-    let (mut first, mut growth) = (None, 0.0);
+    let mut samples = Vec::new();
     for sample in 1..=SAMPLES {
         trial.send(scenario.load.clients / SAMPLES * sample - trial.sent).await;
         let [envoy, limiter, redis] = trial.stack.resident_mib();
         println!("| {:7} | {envoy:5.1} | {limiter:7.1} | {redis:5.1} |", trial.sent);
-        growth = envoy + limiter - *first.get_or_insert(envoy + limiter);
+        samples.push(envoy + limiter);
     }
+    is_flat(&samples)
+}
+
+pub fn is_flat(samples_mib: &[f64]) -> bool {
+    let growth = samples_mib[samples_mib.len() - 1] - samples_mib[0];
     let flat = growth <= MAX_GROWTH_MIB;
-    println!("\nEnvoy and the limiter grew by {growth:.1} MiB: {}", if flat { "flat" } else { "NOT FLAT" });
+    println!("\nGrew by {growth:.1} MiB: {}", if flat { "flat" } else { "NOT FLAT" });
     flat
 }

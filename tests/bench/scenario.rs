@@ -9,6 +9,8 @@ pub struct Scenario {
     /// The policy's one route.
     pub route: fn() -> Value,
     pub counting: Counting,
+    /// With all that `nilgate envoy` puts around the filter.
+    pub is_whole: bool,
     pub load: Load,
     /// What every measured request must get.
     pub status: u16,
@@ -18,7 +20,6 @@ pub struct Scenario {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Counting {
-    /// None of nilgate's additions to the configuration.
     NoFilter,
     Embedded,
     Redis,
@@ -32,10 +33,14 @@ const KEYS: Scenario = Scenario {
     name: "keys",
     route: || limited(json!({})),
     counting: Counting::Redis,
+    is_whole: false,
     load: MANY,
     status: 200,
     target: None,
 };
+
+const FLOOD: Scenario =
+    Scenario { name: "flood", route: || limited(json!({"window": "1h"})), load: ONE, status: 429, ..KEYS };
 
 /// A row is compared with the one of these that gets the same kind of request.
 pub const BARE: &[Scenario] = &[
@@ -45,14 +50,9 @@ pub const BARE: &[Scenario] = &[
 
 pub const CPU: &[Scenario] = &[
     Scenario { target: Some(1.7), ..KEYS },
-    Scenario {
-        name: "flood",
-        route: || limited(json!({"window": "1h"})),
-        load: ONE,
-        status: 429,
-        target: Some(0.85),
-        ..KEYS
-    },
+    Scenario { target: Some(0.85), ..FLOOD },
+    Scenario { name: "whole-keys", is_whole: true, ..KEYS },
+    Scenario { name: "whole-flood", is_whole: true, ..FLOOD },
     Scenario { name: "hot", route: || limited(json!({"limit": 1_000_000})), load: ONE, ..KEYS },
     Scenario { name: "all-gates", route: with_every_gate, ..KEYS },
     Scenario { name: "embedded", counting: Counting::Embedded, ..KEYS },

@@ -36,7 +36,7 @@ async fn largest(algorithm: &str, limit: u32) -> u64 {
     let origin = Origin::with(|_| pending::<()>()).await;
     let window = format!("{}s", WINDOW.as_secs());
     let route = limited(json!({"algorithm": algorithm, "limit": limit, "window": window}));
-    let stack = Stack::start(route, Counting::Redis, origin.address).await;
+    let stack = Stack::start(route, Counting::Redis, false, origin.address).await;
     let mut redis = stack.redis().connect().await.unwrap();
 
     let (mut pace, mut requests, mut largest) = (interval(WINDOW / limit), JoinSet::new(), None);

@@ -1,6 +1,5 @@
 //! Envoy with one worker, a limiter and Redis where they count, and what they have used.
 
-use std::fs;
 use std::net::SocketAddr;
 
 use serde_json::{Value, json};
@@ -11,17 +10,18 @@ use crate::support::limiter::Limiter;
 use crate::support::process::Process;
 use crate::support::redis::Redis;
 
-/// The unit of times in /proc.
-const TICK_US: f64 = 10_000.0;
-
 pub struct Stack {
     pub envoy: Envoy,
     shared: Option<(Limiter, Redis)>,
 }
 
 impl Stack {
-    pub async fn start(route: Value, counting: Counting, origin: SocketAddr) -> Self {
-        let mut policy = json!({"version": 1, "secrets": [{"env": "NILGATE_SECRET"}], "routes": [route]});
+    /// `is_whole` keeps the access log and the stripping of headers, which bare Envoy does not have.
+    pub async fn start(route: Value, counting: Counting, is_whole: bool, origin: SocketAddr) -> Self {
+        let mut policy = json!({"version": 1, "routes": [route]});
+        if route["empty"]["tag"].is_object() {
+            policy["secrets"] = json!([{"env": "NILGATE_SECRET"}]);
+        }
         let mut shared = None;
         if counting == Counting::Redis {
             // A request with no verdict gets 503, so the cheaper fallback cannot pass for the limiter.
@@ -36,7 +36,10 @@ impl Stack {
             builder = builder.limiter(limiter.address);
         }
         if counting == Counting::NoFilter {
-            builder = builder.edit(remove_nilgate);
+            builder = builder.edit(remove_filter);
+        }
+        if !is_whole {
+            builder = builder.edit(remove_surroundings);
         }
         Self { envoy: builder.start().await, shared }
     }
@@ -47,20 +50,12 @@ impl Stack {
 
     /// User and system time so far, of Envoy, the limiter and Redis.
     pub fn cpu_us(&self) -> [f64; 3] {
-        self.each(|process| {
-            let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
-            let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
-            after_name.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * TICK_US).sum()
-        })
+        self.each(Process::cpu_us)
     }
 
     /// Of Envoy, the limiter and Redis.
     pub fn resident_mib(&self) -> [f64; 3] {
-        self.each(|process| {
-            let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-            let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-            kib.unwrap().trim().parse::<f64>().unwrap() / 1024.0
-        })
+        self.each(Process::resident_mib)
     }
 
     fn each(&self, measure: impl Fn(&Process) -> f64) -> [f64; 3] {
@@ -71,13 +66,13 @@ impl Stack {
     }
 }
 
-/// Their cost then counts against nilgate: the filter, its access log and the stripping of headers.
-fn remove_nilgate(bootstrap: &mut Value) {
+fn remove_filter(bootstrap: &mut Value) {
+    let filters = manager(bootstrap)["http_filters"].as_array_mut().unwrap();
+    filters.retain(|filter| filter["name"] == "envoy.filters.http.router");
+}
+
+fn remove_surroundings(bootstrap: &mut Value) {
     let manager = manager(bootstrap);
-    manager["http_filters"]
-        .as_array_mut()
-        .unwrap()
-        .retain(|filter| filter["name"] == "envoy.filters.http.router");
     manager["access_log"] = json!([]);
     manager["early_header_mutation_extensions"] = json!([]);
 }

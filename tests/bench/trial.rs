@@ -17,7 +17,7 @@ pub struct Trial {
 
 impl Trial {
     pub async fn start(scenario: &'static Scenario, origin: SocketAddr) -> Self {
-        let stack = Stack::start((scenario.route)(), scenario.counting, origin).await;
+        let stack = Stack::start((scenario.route)(), scenario.counting, scenario.is_whole, origin).await;
         scenario.load.send(stack.envoy.address, 0..WARM_UP).await;
         if scenario.counting == Counting::Redis {
             let saving: String = stack.redis().run(&["INFO", "persistence"]).await;

@@ -111,8 +111,8 @@ async fn a_flood_is_refused_from_memory_and_both_limiters_serve() {
     assert_eq!(times(22, || site.get("/")).await[19..], [200, 429, 429]);
     let (batches, start) = (site.events("batch").await, Instant::now());
     assert_eq!(times(400, || site.get("/")).await, [429; 400]);
-    let per_envoy = start.elapsed().as_secs() + 2;
-    assert!(site.events("batch").await - batches <= 2 * per_envoy);
+    let per_worker = start.elapsed().as_secs() + 2;
+    assert!(site.events("batch").await - batches <= 4 * per_worker);
     for limiter in &site.limiters {
         assert!(limiter.metric(r#"nilgate_limiter_questions_total{answer="fit"}"#).await > 0);
     }

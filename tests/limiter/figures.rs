@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use crate::rig::{ALGORITHMS, Caller, Draw, HOUR_MS, Rig, START_MS, batch, hourly, meter};
 use crate::support::limiter::Limiter;
-use crate::support::process::{Process, eventually};
+use crate::support::process::eventually;
 use crate::support::redis::{Cluster, Redis};
 
 const ROUNDS: usize = 5;
@@ -44,7 +44,7 @@ impl Load {
     /// Prints the median round's microseconds a question.
     async fn measure(&self, title: &str, limiter: &Limiter, shards: &[Redis]) {
         let (caller, bodies) = (Caller::connect(limiter).await, self.bodies());
-        let used = || [cpu_us(&limiter.process), shards.iter().map(|it| cpu_us(&it.process)).sum()];
+        let used = || [limiter.process.cpu_us(), shards.iter().map(|it| it.process.cpu_us()).sum()];
         let mut rounds = Vec::new();
         for _ in 0..ROUNDS {
             for shard in shards {
@@ -63,12 +63,6 @@ impl Load {
         let [limiter, redis] = rounds[ROUNDS / 2];
         println!("| {title} | {} | {limiter:.1} | {redis:.1} | {:.1} |", self.batch, limiter + redis);
     }
-}
-
-fn cpu_us(process: &Process) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
-    let texts = threads.filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("schedstat")).ok());
-    texts.map(|text| text.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0).sum()
 }
 
 #[tokio::test]

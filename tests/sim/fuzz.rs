@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 
+use nilgate_engine::address;
 use nilgate_engine::edge::Output;
+use nilgate_engine::path::Reading;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -90,6 +92,16 @@ fn no_spelling_of_a_path_escapes_its_route() {
     );
     check(spelling, |(first, a, second, b, end)| {
         assert_ne!(sim.send(&get(["/", first, a, second, b, end].concat())), "passed")
+    });
+}
+
+#[test]
+fn the_short_cuts_agree_with_the_long_ways() {
+    check(("[/ab.;%\\\\?#é]{0,8}", any::<std::net::IpAddr>()), |(path, client)| {
+        if let Some(plain) = Reading::plain(path.as_bytes()) {
+            assert_eq!([plain], *Reading::all(path.as_bytes()));
+        }
+        assert_eq!(address::text(client), client.to_string().as_bytes());
     });
 }
 

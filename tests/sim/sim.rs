@@ -165,9 +165,9 @@ pub fn reason(ruling: &Ruling) -> &'static str {
 /// A header of the reply, or one that the ruling sets.
 pub fn header<'a>(ruling: &'a Ruling, wanted: &str) -> Option<&'a str> {
     let edits = ruling.edits.iter().filter_map(|edit| match edit {
-        Edit::Set(name, value) | Edit::Add(name, value) => Some((name, value)),
+        Edit::Set(name, value) | Edit::Add(name, value) => Some((name, &**value)),
         Edit::Remove(_) => None,
     });
-    let replied = ruling.reply.iter().flat_map(|reply| &reply.headers).map(|(name, value)| (name, value));
-    edits.chain(replied).find(|(name, _)| **name == wanted).map(|(_, value)| value.as_str())
+    let replied = ruling.reply.iter().flat_map(|reply| &reply.headers).map(|(name, value)| (name, &**value));
+    edits.chain(replied).find(|(name, _)| **name == wanted).map(|(_, value)| value)
 }

@@ -24,8 +24,22 @@ impl Process {
         let log = NamedTempFile::new().unwrap();
         let output = File::options().append(true).open(log.path()).unwrap();
         let spawned = command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn();
-        let child = spawned.unwrap_or_else(|error| panic!("{:?}: {error}; run `make setup`", command.get_program()));
+        let child =
+            spawned.unwrap_or_else(|error| panic!("{:?}: {error}; run `make setup`", command.get_program()));
         Self { child, log }
+    }
+
+    /// User and system time so far, of the threads that still run. Linux only.
+    pub fn cpu_us(&self) -> f64 {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
+        let texts = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("schedstat")).ok());
+        texts.map(|text| text.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0).sum()
+    }
+
+    pub fn resident_mib(&self) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+        kib.unwrap().trim().parse::<f64>().unwrap() / 1024.0
     }
 
     pub fn id(&self) -> u32 {

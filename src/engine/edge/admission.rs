@@ -22,7 +22,7 @@ impl Edge {
         let now_ms = now_us / 1000;
         if let Some(uplink) = &mut self.uplink {
             uplink.has_traffic = true;
-            if let Some(verdict) = self.counters.remembered(&claims, now_ms) {
+            if let Some(verdict) = uplink.refusals.verdict(&claims, now_ms) {
                 exchange.apply(&claims, &verdict, &[], false, now_us);
             } else if !claims.is_empty() {
                 let claims: Rc<[Claim]> = claims.into();
@@ -48,6 +48,9 @@ impl Edge {
         let Phase::Asking(claims) = std::mem::replace(&mut exchange.phase, Phase::Screened) else { return };
         match verdict {
             Some(verdict) => {
+                if let Some(uplink) = &mut self.uplink {
+                    uplink.refusals.note(&claims, verdict, now_us / 1000);
+                }
                 let local_ms = self.counters.record(&claims, verdict, now_us / 1000);
                 exchange.apply(&claims, verdict, &local_ms, true, now_us);
             }

@@ -108,7 +108,7 @@ impl Edge {
         let (choice, now_ms) = (self.choose_route(request), now_us / 1000);
         let reader = Reader::new(&self.policy, request, &choice);
         let (tags, visit) = self.tracker.recognize(&reader, now_ms);
-        let Some(screening) = Screen::new(&reader, now_ms).run(&tags, self.random.key().short()) else {
+        let Some(screening) = Screen::new(&reader, now_ms).run(&tags, &mut self.random) else {
             return Step::ReadBody;
         };
 

@@ -11,6 +11,7 @@ use crate::link::{Batcher, Breaker, CallId, Callout, Inquiry, MarkFeed};
 use crate::monitor::Monitor;
 use crate::policy::{Mode, Policy};
 use crate::protocol::{Change, SYNC_PATH, Sync, Synced, Verdict, Verdicts};
+use crate::refusal::RecentRefusals;
 use crate::store::Store;
 use crate::tracker::Tracker;
 
@@ -21,6 +22,7 @@ const TALLY_PERIOD_MS: u64 = 1000;
 pub struct Uplink {
     pub batcher: Batcher,
     pub breaker: Breaker,
+    pub refusals: RecentRefusals,
     /// Callouts fail while Envoy starts, and from its main thread; that is no outage.
     pub has_traffic: bool,
     /// `None` for a policy that can have no tags.
@@ -36,6 +38,7 @@ impl Uplink {
         Some(Self {
             batcher: Batcher::new(policy.namespace.clone(), limiter.timeout_ms),
             breaker: Breaker::new(store, &limiter.cluster),
+            refusals: RecentRefusals::default(),
             has_traffic: false,
             feed: policy.signer.can_sign().then(|| MarkFeed::new(store, &policy.namespace, &limiter.cluster)),
             sync_timeout_ms: limiter.timeout_ms.max(MIN_SYNC_TIMEOUT_MS),
@@ -58,6 +61,9 @@ impl Uplink {
 
     /// In an outage, what frees quota waits for the limiter; a charge would come too late to be true.
     pub fn settle(&mut self, claim: &Claim, change: Change, monitor: &Monitor) {
+        if change == Change::Reset {
+            self.refusals.forget(claim);
+        }
         let is_stale = self.breaker.is_open() && change == Change::Spend;
         if !is_stale && !self.batcher.settle(claim, change) {
             monitor.event("report_dropped");

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode;
 
 use super::body::{Fields, named};
 use super::{Choice, Place, Source, suspicion};
-use crate::address::Grouping;
+use crate::address::{self, Grouping};
 use crate::http::Request;
 use crate::matcher::host_name;
 use crate::path::{self, Reading, fold_case};
@@ -86,7 +86,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn address(&self, grouping: Grouping) -> Value<'a> {
-        Value::new(b'a', grouping.apply(self.request.peer.address).to_string().into_bytes())
+        Value::new(b'a', address::text(grouping.apply(self.request.peer.address)))
     }
 
     fn read(&self, choice: &Choice) -> Result<Vec<Value<'a>>, Problem> {
@@ -126,7 +126,7 @@ impl<'a> Reader<'a> {
             }
             Place::Query(name) => query(name),
             Place::Capture(name) => {
-                let found = self.choice.captures.iter().filter(|(capture, _)| capture == name);
+                let found = self.choice.captures.iter().filter(|(capture, _)| **capture == **name);
                 found.map(|(_, value)| Value::parameter(value.as_bytes())).collect()
             }
             Place::Segment(index) => reading()

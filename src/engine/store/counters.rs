@@ -6,11 +6,10 @@ use super::Store;
 use super::table::{Keep, Table};
 use crate::claim::Claim;
 use crate::key::Key;
-use crate::meter::{Algorithm, Meter, Take};
+use crate::meter::{Meter, Take};
 use crate::protocol::{Change, Verdict};
+use crate::refusal::Refusal;
 
-/// A flood costs one callout in this time, and an operator's reset takes no longer to hold.
-const REMEMBER_MS: u64 = 1000;
 /// Workers read the clock a moment before they write. A greater lead means that the clock was set back.
 const MAX_LEAD_MS: u64 = 1000;
 
@@ -23,16 +22,6 @@ struct Record {
     /// Keeps the state's times in order, so that a refund finds its charge.
     spent_ms: u64,
     refusal: Option<Refusal>,
-}
-
-/// The limiter's last word on a key.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Refusal {
-    /// A reload that resizes the limit voids the refusal.
-    size: (u32, u64, u32),
-    cost: u32,
-    at_ms: u64,
-    until_ms: u64,
 }
 
 impl Counters {
@@ -75,30 +64,10 @@ impl Counters {
         verdict
     }
 
-    /// A refusal that needs no callout, if the limiter has just given the same one.
-    pub fn remembered(&self, claims: &[Claim], now_ms: u64) -> Option<Verdict> {
-        let wait_ms = |claim: &Claim| {
-            let refusal = self.0.get(claim.table_key(), now_ms).refusal?;
-            // A refund on any Envoy would end it early.
-            let holds = !claim.meter().refundable && now_ms.abs_diff(refusal.at_ms) < REMEMBER_MS;
-            holds.then(|| refusal.wait_ms(claim, now_ms))
-        };
-        let waits_ms = claims.iter().map(|claim| wait_ms(claim).unwrap_or(0)).collect();
-        Some(Verdict { waits_ms, ..Verdict::default() }).filter(|verdict| !Claim::admitted(claims, verdict))
-    }
-
     /// Notes what the limiter decided, and returns the local time of each charge.
     pub fn record(&self, claims: &[Claim], verdict: &Verdict, now_ms: u64) -> Vec<u64> {
         let record = |(index, claim): (usize, &Claim)| {
-            let (meter, wait_ms) = (claim.meter(), verdict.wait_ms(index));
-            // These refuse one item, not the key.
-            let lasts = !matches!(meter.algorithm, Algorithm::Concurrency | Algorithm::Distinct);
-            let refusal = (wait_ms > 0 && lasts && !verdict.provisional).then(|| Refusal {
-                size: size(meter),
-                cost: claim.take.cost,
-                at_ms: now_ms,
-                until_ms: now_ms.saturating_add(wait_ms),
-            });
+            let (meter, refusal) = (claim.meter(), Refusal::of(claim, index, verdict, now_ms));
             self.0.update(claim.table_key(), now_ms, |record| {
                 let changed = std::mem::replace(&mut record.refusal, refusal).or(refusal).is_some();
                 let spent = claim.is_spent(claims, verdict).then(|| record.spend(meter, claim.take, now_ms));
@@ -157,15 +126,4 @@ impl Record {
         let worth = if refused_until_ms > now_ms { u8::MAX } else { (share + used.min(50)) as u8 };
         Keep { worth, until_ms: meter.expires_ms(&self.state).max(refused_until_ms) }
     }
-}
-
-impl Refusal {
-    fn wait_ms(&self, claim: &Claim, now_ms: u64) -> u64 {
-        let applies = self.size == size(claim.meter()) && claim.take.cost >= self.cost;
-        if applies { self.until_ms.saturating_sub(now_ms) } else { 0 }
-    }
-}
-
-fn size(meter: &Meter) -> (u32, u64, u32) {
-    (meter.limit, meter.window_ms, meter.burst)
 }

@@ -65,8 +65,8 @@ impl Store {
 }
 
 /// The digit is the layout's version: an old and a new module can share one Envoy during an upgrade.
-pub fn cell_name(kind: &str, which: impl std::fmt::Display) -> String {
-    format!("ng1.{kind}.{which}")
+pub fn cell_name(kind: &str, which: &str) -> String {
+    ["ng1.", kind, ".", which].concat()
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -71,7 +71,7 @@ impl<T: Default + Serialize + DeserializeOwned> Table<T> {
     fn bucket(&self, key: Key) -> String {
         let mut hasher = SipHasher13::new_with_key(&self.store.seed.0);
         hasher.write(&key.0);
-        cell_name(self.name, hasher.finish() % BUCKETS)
+        cell_name(self.name, itoa::Buffer::new().format(hasher.finish() % BUCKETS))
     }
 }
 
