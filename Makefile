@@ -26,6 +26,7 @@ build:
 
 # Every test that needs no Docker.
 test: setup
+	@.ci/setup.sh browser
 	cargo test --locked --no-fail-fast $(ARGS)
 
 lint:

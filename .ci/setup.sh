@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing. Usage: setup.sh [rust] [servers] [lint] [compose]; the default is the first two.
+# Installs what is missing. Usage: setup.sh [rust] [servers] [browser] [lint] [compose]; the default is the first two.
 set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -71,6 +71,7 @@ for part; do
     case $part in
     rust) rust ;;
     servers) servers ;;
+    browser) have "${NILGATE_CHROMIUM:-chromium}" || install_package Chromium chromium ;;
     lint) lint ;;
     compose) compose ;;
     *) fail "no part is called $part" ;;

@@ -8,10 +8,14 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::runtime::Builder;
 
+use super::operate::ADMIN_TOKEN_VARIABLE;
+use super::policy_file::TOKEN_VARIABLE;
 use crate::limiter::{self, RedisSettings, Settings};
 
 #[derive(clap::Args)]
-#[command(after_help = "Filters must present the token in NILGATE_TOKEN; without it their routes are off.")]
+#[command(
+    after_help = "Filters must present NILGATE_TOKEN, and operators NILGATE_ADMIN_TOKEN. An unset one turns its routes off."
+)]
 pub struct Arguments {
     /// Where to serve HTTP/1.1 and HTTP/2
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8470")]
@@ -35,6 +39,9 @@ pub struct Arguments {
     /// The certificate's PEM key
     #[arg(long, value_name = "FILE", requires = "redis_cert")]
     redis_key: Option<PathBuf>,
+    /// Append bans, anomalies and operators' acts to this file [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    audit_log: Option<PathBuf>,
     /// Answer 503 while this many callouts are in progress
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..1 << 24))]
     max_in_flight: u32,
@@ -49,9 +56,12 @@ pub struct Arguments {
 pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     let _ = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).try_init();
     let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("reading {}", path.display()));
+    let token = |name| std::env::var(name).ok().filter(|token| !token.is_empty());
     let settings = Settings {
         listen: arguments.listen,
-        token: std::env::var("NILGATE_TOKEN").ok().filter(|token| !token.is_empty()),
+        token: token(TOKEN_VARIABLE),
+        admin_token: token(ADMIN_TOKEN_VARIABLE),
+        audit_log: arguments.audit_log,
         max_in_flight: arguments.max_in_flight as usize,
         drain: Duration::from_millis(arguments.drain_ms),
         redis: RedisSettings {

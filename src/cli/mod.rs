@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod envoy;
 mod limiter;
+mod operate;
 mod policy_file;
 mod run;
 mod wasm;
@@ -34,6 +35,14 @@ enum Command {
     Check(check::Arguments),
     /// Print the policy's JSON Schema
     Schema,
+    /// Show why a customer is blocked, and until when
+    Inspect(operate::Target),
+    /// Shut out an address, or an account that the policy can lock
+    Ban(operate::BanArguments),
+    /// Lift a customer's bans and tags
+    Unban(operate::Change),
+    /// Clear a customer's counts
+    Reset(operate::Change),
     /// Start an origin, Redis, a limiter and Envoy, and print what to try
     Demo(demo::Arguments),
     /// Serve the demo's origin alone
@@ -48,6 +57,10 @@ pub fn main() -> ExitCode {
         Command::Wasm(arguments) => wasm::main(arguments),
         Command::Check(arguments) => check::main(arguments),
         Command::Schema => print(&format!("{:#}\n", nilgate_engine::policy::schema())),
+        Command::Inspect(target) => operate::inspect(target),
+        Command::Ban(arguments) => operate::ban(arguments),
+        Command::Unban(change) => operate::unban(change),
+        Command::Reset(change) => operate::reset(change),
         Command::Demo(arguments) => on_this_thread(demo::main(arguments)),
         Command::DemoOrigin(arguments) => on_this_thread(demo::origin::main(arguments)),
     };

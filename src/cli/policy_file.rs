@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, bail, ensure};
 use nilgate_engine::policy::{MAX_POLICY_BYTES, Policy};
 use serde_json::{Map, Value, json};
+
+use crate::limiter::now_ms;
 
 pub const TOKEN_VARIABLE: &str = "NILGATE_TOKEN";
 pub const LIMITER_CLUSTER: &str = "nilgate_limiter";
@@ -38,6 +39,11 @@ impl PolicyFile {
 
     pub fn unset_variables(&self) -> impl Iterator<Item = &str> {
         self.variables.iter().map(String::as_str).filter(|name| std::env::var(name).is_err())
+    }
+
+    pub fn key_secret_variable(&self) -> Option<String> {
+        let document: Value = serde_json::from_str(self.text.trim_start_matches('\u{feff}')).ok()?;
+        document["key_secret"]["env"].as_str().map(Into::into)
     }
 
     pub fn print_warnings(&self) {
@@ -80,8 +86,4 @@ pub fn read(path: &Path) -> anyhow::Result<String> {
         (text, _, false) => Ok(text.into_owned()),
         (_, encoding, true) => bail!("the file is not valid {}; save it as UTF-8", encoding.name()),
     }
-}
-
-pub fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }

@@ -51,7 +51,11 @@ pub struct Grouping {
 impl Grouping {
     /// One IPv6 subscriber has a whole /64 to choose from.
     pub const CLIENT: Self = Self { v4_prefix: 32, v6_prefix: 64 };
-    pub const WHOLE: Self = Self { v4_prefix: 32, v6_prefix: 128 };
+
+    /// A prefix that is not given is the whole address.
+    pub fn of(v4_prefix: Option<u8>, v6_prefix: Option<u8>) -> Self {
+        Self { v4_prefix: v4_prefix.unwrap_or(32), v6_prefix: v6_prefix.unwrap_or(128) }
+    }
 
     pub fn apply(self, address: IpAddr) -> IpAddr {
         let prefix = if address.is_ipv4() { self.v4_prefix } else { self.v6_prefix };

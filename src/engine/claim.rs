@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::address::Grouping;
 use crate::key::{Key, KeyHasher, Random};
 use crate::meter::{Meter, Take};
-use crate::policy::{Action, Count, Limit, Mode, OnMissing};
-use crate::protocol::Verdict;
+use crate::policy::{Count, Limit, Mode, OnMissing};
+use crate::protocol::{Counter, Verdict};
 use crate::reason::{Problem, Reason};
 use crate::source::{MAX_COOKIE_COPIES, Reader, Source, Value};
 
@@ -21,6 +21,8 @@ pub struct Claim {
     pub take: Take,
     pub group: u8,
     pub peek: bool,
+    /// An adaptive limit's size when the request came.
+    pub resized: Option<Arc<Counter>>,
 }
 
 /// A request's claims on one limit: one, but for repeated cookies.
@@ -31,28 +33,24 @@ pub struct Claimed {
     pub missing: bool,
 }
 
-impl Claim {
-    /// `position` is the limit's among those that the request meets.
-    pub fn read(
-        limit: &Arc<Limit>,
-        reader: &Reader<'_>,
-        position: u8,
-        random: &mut Random,
-    ) -> Result<Claimed, Problem> {
-        let mut missing = false;
-        let mut values = |source: &Source| -> Result<Vec<Value<'_>>, Problem> {
-            let values = reader.names(source)?;
-            missing |= values.is_empty();
-            match limit.on_missing {
-                OnMissing::Reject if values.is_empty() => Err(Problem::missing(source)),
-                OnMissing::Ip if values.is_empty() => Ok(vec![reader.address(Grouping::CLIENT)]),
-                _ => Ok(values),
-            }
-        };
-        let extend = |hasher: KeyHasher, value: &Value<'_>| hasher.part(value.kind, &value.bytes);
-        let mut keys = vec![reader.policy.hasher];
-        for part in &limit.key {
-            let values = values(part)?;
+/// Reads the parts of a key.
+pub struct Parts<'a> {
+    pub reader: &'a Reader<'a>,
+    pub on_missing: OnMissing,
+    pub missing: bool,
+}
+
+impl<'a> Parts<'a> {
+    /// One key, but for repeated cookies; none if a part is missing and skipped.
+    pub fn keys(
+        &mut self,
+        parts: &[Source],
+        mut seen: impl FnMut(&Value<'_>),
+    ) -> Result<Vec<KeyHasher>, Problem> {
+        let mut keys = vec![self.reader.policy.hasher];
+        for part in parts {
+            let values = self.values(part)?;
+            values.iter().for_each(&mut seen);
             if let [value] = values.as_slice() {
                 keys.iter_mut().for_each(|key| *key = extend(*key, value));
                 continue;
@@ -62,9 +60,37 @@ impl Claim {
                 return Err(Problem::conflict(part));
             }
         }
+        Ok(keys)
+    }
+
+    fn values(&mut self, source: &Source) -> Result<Vec<Value<'a>>, Problem> {
+        let values = self.reader.names(source)?;
+        self.missing |= values.is_empty();
+        match self.on_missing {
+            OnMissing::Reject if values.is_empty() => Err(Problem::missing(source)),
+            OnMissing::Ip if values.is_empty() => Ok(vec![self.reader.address(Grouping::CLIENT)]),
+            _ => Ok(values),
+        }
+    }
+}
+
+impl Claim {
+    pub fn enforced(limit: &Arc<Limit>, key: Key, take: Take) -> Self {
+        Self { limit: limit.clone(), key, take, group: REFUSING_GROUP, peek: false, resized: None }
+    }
+
+    /// `position` is the limit's among those that the request meets.
+    pub fn read<'a>(
+        limit: &Arc<Limit>,
+        reader: &'a Reader<'a>,
+        position: u8,
+        random: &mut Random,
+    ) -> Result<Claimed, Problem> {
+        let mut parts = Parts { reader, on_missing: limit.on_missing, missing: false };
+        let keys = parts.keys(&limit.key, |_| {})?;
         let member = match &limit.distinct {
-            Some(source) => match values(source)?.as_slice() {
-                [] => return Ok(Claimed { claims: Vec::new(), missing }),
+            Some(source) => match parts.values(source)?.as_slice() {
+                [] => return Ok(Claimed { claims: Vec::new(), missing: true }),
                 [member] => Some(member.clone()),
                 _ => return Err(Problem::conflict(source)),
             },
@@ -72,17 +98,17 @@ impl Claim {
         };
         let cost = if keys.is_empty() { 1 } else { affordable_cost(limit, reader)? };
         let group = match (limit.gate.action, limit.gate.mode) {
-            (Action::Refuse, Mode::Enforce) => REFUSING_GROUP,
-            (Action::Refuse, _) => SHADOW_GROUP,
+            (action, Mode::Enforce) if action.stops() => REFUSING_GROUP,
+            (action, _) if action.stops() => SHADOW_GROUP,
             _ => SHADOW_GROUP + 1 + position,
         };
         let slot = if limit.holds_slots() { random.key().short() } else { 0 };
         let claim = |key: KeyHasher| {
             let item = member.as_ref().map_or(slot, |member| extend(key, member).finish().short());
             let peek = matches!(limit.count, Count::EmptyResults);
-            Self { limit: limit.clone(), key: key.finish(), take: Take { cost, item }, group, peek }
+            Self { group, peek, ..Self::enforced(limit, key.finish(), Take { cost, item }) }
         };
-        Ok(Claimed { claims: keys.into_iter().map(claim).collect(), missing })
+        Ok(Claimed { claims: keys.into_iter().map(claim).collect(), missing: parts.missing })
     }
 
     /// Puts the refusing group first, and lets a request pay only once where limits share a counter.
@@ -111,13 +137,21 @@ impl Claim {
         self.group == REFUSING_GROUP
     }
 
+    pub fn counter(&self) -> &Arc<Counter> {
+        self.resized.as_ref().unwrap_or(&self.limit.counter)
+    }
+
     pub fn meter(&self) -> &Meter {
-        self.limit.meter()
+        &self.counter().meter
     }
 
     pub fn table_key(&self) -> Key {
         self.key.within(self.limit.table_id)
     }
+}
+
+fn extend(hasher: KeyHasher, value: &Value<'_>) -> KeyHasher {
+    hasher.part(value.kind, &value.bytes)
 }
 
 fn fits(claims: &[Claim], verdict: &Verdict, group: u8) -> bool {
@@ -127,7 +161,7 @@ fn fits(claims: &[Claim], verdict: &Verdict, group: u8) -> bool {
 /// A limit that only flags has no reason to refuse a dear request: it never fits, so it is flagged.
 fn affordable_cost(limit: &Limit, reader: &Reader<'_>) -> Result<u32, Problem> {
     let (cost, most) = (limit.cost.of(reader)?, limit.meter().capacity());
-    if cost > most && limit.gate.action == Action::Refuse {
+    if cost > most && limit.gate.action.stops() {
         let detail = format!("The request costs {cost}, and the limit can never admit more than {most}.");
         return Err(Problem::new(Reason::CostTooHigh, detail));
     }

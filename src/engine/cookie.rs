@@ -43,10 +43,21 @@ impl Signer {
         !self.secrets.is_empty()
     }
 
+    pub fn sign(&self, message: &[u8]) -> Option<[u8; 32]> {
+        Some(self.secrets.first()?.clone().chain_update(message).finalize().into_bytes().into())
+    }
+
+    /// `signature` may be cut short, so the caller fixes its length.
+    pub fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.secrets
+            .iter()
+            .any(|mac| mac.clone().chain_update(message).verify_truncated_left(signature).is_ok())
+    }
+
     /// A Set-Cookie value.
     pub fn issue(&self, visitor: &Visitor, https: bool, now_ms: u64) -> Option<String> {
         let mut bytes = postcard::to_allocvec(&(VERSION, visitor)).ok()?;
-        let signature = self.secrets.first()?.clone().chain_update(&bytes).finalize().into_bytes();
+        let signature = self.sign(&bytes)?;
         bytes.extend_from_slice(&signature[..SIGNATURE_BYTES]);
         let (value, seconds) =
             (BASE64_URL_SAFE_NO_PAD.encode(bytes), visitor.expires_ms.saturating_sub(now_ms).div_ceil(1000));
@@ -65,9 +76,7 @@ impl Signer {
         let bytes = (self.can_sign() && text.len() <= MAX_TEXT_BYTES)
             .then(|| BASE64_URL_SAFE_NO_PAD.decode(text).ok())??;
         let (signed, signature) = bytes.split_last_chunk::<SIGNATURE_BYTES>()?;
-        self.secrets
-            .iter()
-            .find(|mac| (*mac).clone().chain_update(signed).verify_truncated_left(signature).is_ok())?;
+        self.has_signed(signed, signature).then_some(())?;
         postcard::from_bytes(signed.strip_prefix(&[VERSION])?).ok()
     }
 }

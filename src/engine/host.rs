@@ -12,8 +12,23 @@ pub trait Host {
 /// What operators see. No label holds anything from a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal<'a> {
-    Decision { route: &'a str, gate: &'a str, outcome: &'static str },
+    Decision {
+        route: &'a str,
+        gate: &'a str,
+        outcome: &'static str,
+    },
     Event(&'static str),
     Outage(bool),
+    /// An adaptive limit's size.
+    Limit {
+        route: &'a str,
+        gate: &'a str,
+        size: u32,
+    },
+    Anomaly {
+        route: &'a str,
+        sign: &'static str,
+        is_on: bool,
+    },
     Log(&'a str),
 }

@@ -66,6 +66,12 @@ impl Key {
         Self((u128::from_le_bytes(self.0) ^ u128::from_le_bytes(scope.0)).to_le_bytes())
     }
 
+    /// A second scope that is as unlike all others as this one.
+    #[must_use]
+    pub fn inverse(self) -> Self {
+        Self(self.0.map(|byte| !byte))
+    }
+
     fn with_text<T>(self, read: impl FnOnce(&str) -> T) -> T {
         let mut text = [0; 22];
         let _ = BASE64_URL_SAFE_NO_PAD.encode_slice(self.0, &mut text);

@@ -2,7 +2,11 @@
 //!
 //! Start at [`edge::Edge`], which takes a request through [`policy::Policy`].
 
+pub mod adaptive;
 pub mod address;
+pub mod audit;
+pub mod ban;
+mod challenge;
 mod claim;
 pub mod condition;
 pub mod cookie;
@@ -16,6 +20,7 @@ pub mod link;
 pub mod matcher;
 pub mod meter;
 mod monitor;
+pub mod operator;
 pub mod path;
 pub mod policy;
 pub mod protocol;

@@ -7,11 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::address::Peer;
+use crate::audit::Event;
 use crate::host::{Host, Signal};
 use crate::protocol::{MAX_SYNC_ITEMS, Tally};
 
 /// Each kind of log line appears at most once in this time, for each worker.
 const QUIET_MS: u64 = 10_000;
+const AUDIT_LINES_A_SECOND: u32 = 100;
 const SAMPLE_REQUESTS: u32 = 64;
 const FEW_ADDRESSES: usize = 8;
 
@@ -22,6 +24,8 @@ pub struct Monitor {
     host: Rc<dyn Host>,
     /// When each kind was last logged, and how many were left out since.
     logged: BTreeMap<&'static str, (u64, u64)>,
+    /// A second, and the audit lines in it.
+    audited: (u64, u32),
     /// For the limiter; `None` when there is none.
     tallies: Option<BTreeMap<Labels, u64>>,
     /// `None` once the warning has been given.
@@ -38,7 +42,7 @@ struct Sample {
 impl Monitor {
     pub fn new(host: Rc<dyn Host>, keeps_tallies: bool) -> Self {
         let tallies = keeps_tallies.then(BTreeMap::new);
-        Self { host, logged: BTreeMap::new(), tallies, sample: Some(Sample::default()) }
+        Self { host, logged: BTreeMap::new(), audited: (0, 0), tallies, sample: Some(Sample::default()) }
     }
 
     pub fn signal(&self, signal: Signal<'_>) {
@@ -69,6 +73,16 @@ impl Monitor {
         };
         (*last_ms, *left_out) = (now_ms, 0);
         self.signal(Signal::Log(&format!("{line}{more}")));
+    }
+
+    /// For an Envoy with no limiter to keep the audit log.
+    pub fn audit(&mut self, event: &Event, now_ms: u64) {
+        let (second, lines) = self.audited;
+        self.audited = (now_ms / 1000, if second == now_ms / 1000 { lines.saturating_add(1) } else { 1 });
+        if self.audited.1 > AUDIT_LINES_A_SECOND {
+            return self.event("report_dropped");
+        }
+        self.signal(Signal::Log(&format!("audit {}", serde_json::to_string(event).unwrap_or_default())));
     }
 
     pub fn has_tallies(&self) -> bool {

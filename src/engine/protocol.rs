@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::adaptive::{Outlook, Report};
+use crate::audit::Event;
 use crate::key::Key;
 use crate::meter::Meter;
 
@@ -13,15 +15,21 @@ use crate::meter::Meter;
 pub const BATCH_PATH: &str = "/v1/batch";
 /// Takes a [`Sync`] and answers [`Synced`].
 pub const SYNC_PATH: &str = "/v1/sync";
+/// Takes a [`Lookup`] and answers [`Found`]. It needs the admin token, as does [`ACT_PATH`].
+pub const LOOKUP_PATH: &str = "/v1/admin/lookup";
+/// Takes an [`Act`].
+pub const ACT_PATH: &str = "/v1/admin/act";
 
 /// The longest body of a request or a reply.
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 /// Charges in one question.
-pub const MAX_QUESTION_CHARGES: usize = 128;
+pub const MAX_QUESTION_CHARGES: usize = 130;
 /// Charges and settlements together in one batch; also the most questions, and the most counters.
 pub const MAX_BATCH_CHARGES: usize = 1024;
 /// Items in each list of a [`Sync`], and marks in a [`Synced`].
 pub const MAX_SYNC_ITEMS: usize = 512;
+/// Reports in a [`Sync`]. Each costs Redis two calls.
+pub const MAX_REPORTS: usize = 64;
 /// The longest name of a counter, a streak or a namespace.
 pub const MAX_NAME_BYTES: usize = 160;
 /// The longest [`Mark::body`].
@@ -134,6 +142,9 @@ pub struct Verdict {
     /// A wait rests on a charge in another slot's transaction, which may yet be refunded.
     #[serde(skip_serializing_if = "is_default")]
     pub provisional: bool,
+    /// [`Meter::left`] after each charge of an admitted request. Empty when none is low.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<Option<u32>>,
 }
 
 impl Verdict {
@@ -151,6 +162,9 @@ pub struct Sync {
     pub strikes: Vec<Strike>,
     pub publish: Vec<Mark>,
     pub tallies: Vec<Tally>,
+    pub reports: Vec<Report>,
+    /// For the audit log.
+    pub events: Vec<Event>,
     /// Asks for the marks after this [`Synced::cursor`]; empty at first. `None` asks for none.
     pub cursor: Option<String>,
 }
@@ -194,6 +208,9 @@ pub struct Strike {
 pub enum Feed {
     Tags,
     Resets,
+    Bans,
+    /// What operators do.
+    Orders,
     /// From a later release; skipped.
     #[serde(other)]
     Unknown,
@@ -226,12 +243,43 @@ pub struct Synced {
     pub ended: Vec<u16>,
     /// Indexes into [`Sync::strikes`] of those that struck out.
     pub struck_out: Vec<u16>,
+    /// One for each of [`Sync::reports`]; `None` where Redis did not answer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outlooks: Vec<Option<Outlook>>,
     /// Live marks, oldest first.
     pub marks: Vec<Mark>,
     /// Opaque, and at most 256 bytes. `None` when the feeds were not read.
     pub cursor: Option<String>,
     /// More marks wait after `cursor`.
     pub more: bool,
+}
+
+/// What an operator wants to know. It changes nothing: every charge must [`Charge::peek`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lookup {
+    pub batch: Batch,
+    /// Finds the live marks that name any of these.
+    pub subjects: Vec<Key>,
+    pub reports: Vec<Report>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Found {
+    pub verdicts: Vec<Option<Verdict>>,
+    pub marks: Vec<Mark>,
+    pub outlooks: Vec<Option<Outlook>>,
+}
+
+/// What an operator does. It can be repeated with no harm.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Act {
+    /// Only its settlements are applied.
+    pub batch: Batch,
+    pub publish: Vec<Mark>,
+    pub event: Event,
 }
 
 fn one() -> u32 {

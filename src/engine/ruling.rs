@@ -19,12 +19,16 @@ pub struct Finding {
     /// When trying again makes sense.
     pub wait_ms: Option<u64>,
     pub meter: Option<Meter>,
+    /// For a warning, what is left of the limit.
+    pub left: Option<u32>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Ruling {
     /// Answers the client with this; otherwise the message goes on, with `edits`.
     pub reply: Option<Reply>,
+    /// Closes the stream with no answer.
+    pub drops: bool,
     pub edits: Vec<Edit>,
     /// For the access log.
     pub note: Option<String>,
@@ -60,7 +64,7 @@ struct ProblemDetails<'a> {
 
 impl Finding {
     pub fn new(gate: &Gate, problem: Problem) -> Self {
-        Self { gate: gate.clone(), problem, wait_ms: None, meter: None }
+        Self { gate: gate.clone(), problem, wait_ms: None, meter: None, left: None }
     }
 
     /// A request that `gate` could not read is refused, whatever the gate does with those that it can.
@@ -75,6 +79,11 @@ impl Finding {
         Self { meter: Some(*meter), ..Self::new(gate, problem).lasting(wait_ms) }
     }
 
+    pub fn warning(gate: &Gate, meter: &Meter, left: u32) -> Self {
+        let gate = Gate { name: gate.name.clone(), mode: gate.mode, action: Action::Flag, ..Gate::default() };
+        Self { meter: Some(*meter), left: Some(left), ..Self::new(&gate, Problem::new(Reason::Limit, "")) }
+    }
+
     #[must_use]
     pub fn lasting(self, wait_ms: u64) -> Self {
         Self { wait_ms: Some(wait_ms), ..self }
@@ -84,9 +93,20 @@ impl Finding {
         self.gate.mode == Mode::Enforce && self.gate.action == action
     }
 
+    pub fn stops(&self) -> bool {
+        self.gate.mode == Mode::Enforce && self.gate.action.stops()
+    }
+
+    pub fn warns(&self) -> bool {
+        self.gate.mode == Mode::Enforce && self.left.is_some()
+    }
+
     /// Its label in metrics and logs.
     pub fn outcome(&self) -> &'static str {
         let [enforced, shadow] = match self.gate.action {
+            _ if self.left.is_some() => ["warned", "shadow_warned"],
+            Action::Challenge => ["challenged", "shadow_challenged"],
+            Action::Drop => ["dropped", "shadow_dropped"],
             Action::Refuse => ["refused", "shadow_refused"],
             Action::CacheOnly => ["cache_only", "shadow_cache_only"],
             Action::Flag => ["flagged", "shadow_flagged"],
@@ -106,15 +126,18 @@ impl Finding {
 }
 
 impl Ruling {
-    /// The finding that answers for a request: an enforced refusal, and of several the longest.
+    /// The finding that answers for a request: the harshest that stops it, and of those the longest.
     pub fn refusal(findings: &[Finding]) -> Option<&Finding> {
-        findings.iter().rev().filter(|it| it.enforces(Action::Refuse)).max_by_key(|it| it.wait_ms)
+        let rank =
+            |it: &&Finding| (it.gate.action == Action::Drop, it.gate.action == Action::Refuse, it.wait_ms);
+        findings.iter().rev().filter(|it| it.stops()).max_by_key(rank)
     }
 
     pub fn from_findings(route: &str, findings: &[Finding]) -> Self {
         if let Some(refusal) = Self::refusal(findings) {
-            let reply = Some(Reply::new(refusal, findings));
-            return Self { reply, edits: Vec::new(), note: Some(refusal.note(route)) };
+            let drops = refusal.gate.action == Action::Drop;
+            let reply = (!drops).then(|| Reply::new(refusal, findings));
+            return Self { reply, drops, edits: Vec::new(), note: Some(refusal.note(route)) };
         }
         let mut edits = Vec::new();
         if findings.iter().any(|finding| finding.enforces(Action::CacheOnly)) {
@@ -126,10 +149,14 @@ impl Ruling {
             edits.push(Edit::Set("x-nilgate-flag", flags.join(", ")));
         }
         let notable = findings.iter().filter(|finding| finding.gate.action != Action::Allow);
-        let note = notable
-            .min_by_key(|it| (it.gate.action != Action::Refuse, it.gate.mode))
-            .map(|it| it.note(route));
-        Self { reply: None, edits, note }
+        let note = notable.min_by_key(|it| (!it.gate.action.stops(), it.gate.mode)).map(|it| it.note(route));
+        Self { edits, note, ..Self::default() }
+    }
+
+    /// Tells the client, in the origin's response, of the limits that it is near.
+    pub fn warn(&mut self, findings: &[Finding]) {
+        let headers = quota_headers(findings.iter().filter(|finding| finding.warns()));
+        self.edits.extend(headers.map(|(name, value)| Edit::Add(name, value)));
     }
 
     /// Keeps a response out of shared caches.
@@ -142,7 +169,9 @@ impl Ruling {
 
 impl Reply {
     fn new(refusal: &Finding, findings: &[Finding]) -> Self {
-        let (gate, problem, retry_after) = (&refusal.gate, &refusal.problem, refusal.seconds());
+        let longest = findings.iter().filter(|it| it.stops()).filter_map(Finding::seconds).max();
+        let longest = refusal.wait_ms.and(longest);
+        let (gate, problem, retry_after) = (&refusal.gate, &refusal.problem, longest);
         let (reason, usual_status) = problem.reason.code_and_status();
         let status = gate.status.map_or(usual_status, |status| status.0);
         let mut headers = Vec::with_capacity(6);
@@ -151,10 +180,8 @@ impl Reply {
         headers.push(("x-nilgate-reason", reason.into()));
         headers
             .extend(retry_after.map(|it| ("retry-after", itoa::Buffer::new().format(it).to_owned().into())));
-        let quotas = findings.iter().filter(|it| it.enforces(Action::Refuse)).filter_map(quota);
-        if let Some((policy, state)) = quotas.reduce(|(a, b), (c, d)| (a + ", " + &c, b + ", " + &d)) {
-            headers.extend([("ratelimit-policy", policy.into()), ("ratelimit", state.into())]);
-        }
+        let quotas = quota_headers(findings.iter().filter(|finding| finding.stops()));
+        headers.extend(quotas.map(|(name, value)| (name, value.into())));
         let (title, grpc_status) = title_and_grpc_status(status);
         let grpc_status = if problem.reason == Reason::Limit { RESOURCE_EXHAUSTED } else { grpc_status };
         let detail = gate.message.as_deref().unwrap_or(&problem.detail);
@@ -166,7 +193,14 @@ impl Reply {
     }
 }
 
-/// A failed limit's items in RateLimit-Policy and RateLimit.
+fn quota_headers<'a>(
+    findings: impl Iterator<Item = &'a Finding>,
+) -> impl Iterator<Item = (&'static str, String)> {
+    let joined = findings.filter_map(quota).reduce(|(a, b), (c, d)| (a + ", " + &c, b + ", " + &d));
+    joined.into_iter().flat_map(|(policy, state)| [("ratelimit-policy", policy), ("ratelimit", state)])
+}
+
+/// A limit's items in RateLimit-Policy and RateLimit.
 fn quota(finding: &Finding) -> Option<(String, String)> {
     let (name, meter) = (&*finding.gate.name, finding.meter?);
     let [mut limit, mut window, mut wait] = [itoa::Buffer::new(); 3];
@@ -175,7 +209,11 @@ fn quota(finding: &Finding) -> Option<(String, String)> {
         _ => [";w=", window.format(meter.window_ms.div_ceil(1000))],
     };
     let policy = ["\"", name, "\";q=", limit.format(meter.limit), unit, window].concat();
-    Some((policy, ["\"", name, "\";r=0;t=", wait.format(finding.seconds()?)].concat()))
+    let [state, number] = match finding.left {
+        Some(left) => ["\";r=", wait.format(left)],
+        None => ["\";r=0;t=", wait.format(finding.seconds()?)],
+    };
+    Some((policy, ["\"", name, state, number].concat()))
 }
 
 const INVALID_ARGUMENT: u8 = 3;

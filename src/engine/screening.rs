@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::claim::Claim;
+use crate::ban::{MAX_SUBJECTS, Suspect, Warden};
+use crate::challenge::Prompt;
+use crate::claim::{Claim, Parts};
 use crate::http::Body;
 use crate::key::Random;
-use crate::policy::{Action, Gate, Gates, IdCheck, Limit, Mode, OnMissing, Route, Rule};
+use crate::policy::{Action, Banning, Gate, Gates, IdCheck, Limit, Mode, OnMissing, Route, Rule, Scope};
 use crate::reason::{Problem, Reason};
 use crate::routing::{MAX_PATH_BYTES, Trouble};
 use crate::ruling::Finding;
@@ -19,11 +21,17 @@ pub struct Screening {
     pub claims: Vec<Claim>,
     /// The limits whose keys the request lacks, with what was done instead.
     pub missing: Vec<(Arc<str>, &'static str)>,
+    pub suspects: Vec<Suspect>,
+    /// Set once the request meets a gate that may challenge it.
+    pub prompt: Option<Box<Prompt>>,
 }
 
 pub struct Screen<'a> {
     reader: &'a Reader<'a>,
+    warden: &'a mut Warden,
     now_ms: u64,
+    /// Whether the request is let past challenges; known once there is a prompt.
+    is_excused: bool,
     /// A shadow gate has allowed or refused, so the later ones would not have been met.
     shadow_settled: bool,
     found: Screening,
@@ -37,8 +45,8 @@ enum Stop {
 type Flow<T = ()> = Result<T, Stop>;
 
 impl<'a> Screen<'a> {
-    pub fn new(reader: &'a Reader<'a>, now_ms: u64) -> Self {
-        Self { reader, now_ms, shadow_settled: false, found: Screening::default() }
+    pub fn new(reader: &'a Reader<'a>, warden: &'a mut Warden, now_ms: u64) -> Self {
+        Self { reader, warden, now_ms, is_excused: false, shadow_settled: false, found: Screening::default() }
     }
 
     /// `None` if a gate needs a body that is still to come.
@@ -59,6 +67,11 @@ impl<'a> Screen<'a> {
         self.routing()?;
         for rule in inherited.into_iter().chain(own).flat_map(|gates| &gates.rules) {
             self.rule(rule)?;
+        }
+        self.operators_ban()?;
+        let local_bans = inherited.into_iter().chain(own).flat_map(|gates| gates.bans(Scope::Route));
+        for banning in policy.site_bans.iter().chain(local_bans) {
+            self.ban(banning)?;
         }
         self.tags(tags, route)?;
         if let Some(check) = route.and_then(|route| route.id.as_ref()) {
@@ -118,6 +131,63 @@ impl<'a> Screen<'a> {
         }
     }
 
+    fn operators_ban(&mut self) -> Flow {
+        let reader = self.reader;
+        let Some(left_ms) = self.warden.operators_ban_ms(|| reader.address_key(), self.now_ms) else {
+            return Ok(());
+        };
+        let mode = reader.choice.route.as_ref().map_or(reader.policy.mode, |route| route.mode);
+        let gate = Gate::built_in("ban", mode);
+        if self.meets(&gate, false)? { self.banned(&gate, left_ms) } else { Ok(()) }
+    }
+
+    fn ban(&mut self, banning: &Arc<Banning>) -> Flow {
+        // A route that is off, or in shadow, is so for other routes' bans too.
+        let route_mode = self.reader.choice.route.as_ref().map_or(Mode::Enforce, |route| route.mode);
+        let is_reached = banning.scope == Scope::Route || route_mode <= banning.gate.mode;
+        if !is_reached || !self.meets(&banning.gate, banning.reads_body)? {
+            return Ok(());
+        }
+        let (reader, mut subjects) = (self.reader, Vec::new());
+        let mut parts = Parts { reader, on_missing: banning.on_missing, missing: false };
+        // A key that cannot be read is the limit's to refuse.
+        let keys = parts.keys(&banning.key, |value| subjects.push(value.subject(reader.policy.hasher)));
+        subjects.truncate(MAX_SUBJECTS);
+        for key in keys.unwrap_or_default() {
+            let entry = key.finish().within(banning.table_id);
+            let ban = self.warden.ban(entry, self.now_ms);
+            if ban.until_ms > self.now_ms {
+                return self.banned(&banning.gate, ban.until_ms - self.now_ms);
+            }
+            let (banning, subjects) = (banning.clone(), subjects.clone());
+            self.found.suspects.push(Suspect { banning, entry, subjects, since_ms: ban.at_ms });
+        }
+        Ok(())
+    }
+
+    fn banned(&mut self, gate: &Gate, left_ms: u64) -> Flow {
+        let problem = Problem::new(Reason::Banned, "You are blocked for now, after too many requests.");
+        self.catch(Finding::new(gate, problem).lasting(left_ms))
+    }
+
+    /// Whether `gate` would challenge a request that needs no challenge. Its pass is then charged, once.
+    fn excuses(&mut self, gate: &Gate) -> bool {
+        if (gate.action, gate.mode) != (Action::Challenge, Mode::Enforce) {
+            return false;
+        }
+        if self.found.prompt.is_none() {
+            let (reader, policy) = (self.reader, self.reader.policy);
+            let own = reader.choice.route.as_ref().and_then(|route| route.challenge.as_ref());
+            let prompt = Prompt::new(own.unwrap_or(&policy.challenge), reader);
+            let is_own_page = policy.granted.iter().any(|it| it.is_own_page(reader.request.target()));
+            let claims = if is_own_page { None } else { prompt.holder.claims(reader, self.now_ms) };
+            self.is_excused = is_own_page || claims.is_some();
+            self.found.claims.extend(claims.into_iter().flatten());
+            self.found.prompt = Some(Box::new(prompt));
+        }
+        self.is_excused
+    }
+
     /// Of the tags that would do the same, only the one that lasts longest counts.
     fn tags(&mut self, tags: &[Tag], route: Option<&Route>) -> Flow {
         let in_force = |tag: &'_ Tag| Some((tag.gate(self.reader.policy, route, self.now_ms)?, tag.until_ms));
@@ -158,6 +228,7 @@ impl<'a> Screen<'a> {
             when => Ok(when.is_none()),
         };
         let claimed = match applies {
+            Ok(true) if self.excuses(&limit.gate) => return Ok(()),
             Ok(true) if self.meets(&limit.gate, limit.reads_body)? => {
                 Claim::read(limit, self.reader, position, random)
             }
@@ -186,8 +257,11 @@ impl<'a> Screen<'a> {
     }
 
     fn catch(&mut self, finding: Finding) -> Flow {
-        let (mode, settles) =
-            (finding.gate.mode, matches!(finding.gate.action, Action::Allow | Action::Refuse));
+        if self.excuses(&finding.gate) {
+            return Ok(());
+        }
+        let (mode, action) = (finding.gate.mode, finding.gate.action);
+        let settles = action == Action::Allow || action.stops();
         self.found.findings.push(finding);
         if settles && mode == Mode::Shadow {
             self.shadow_settled = true;

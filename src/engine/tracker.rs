@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::address::Grouping;
+use crate::ban::Warden;
 use crate::cookie::Visitor;
 use crate::key::{Key, Random};
-use crate::link::{News, Reporter};
+use crate::link::{Reporter, TagNews};
 use crate::meter::Meter;
 use crate::policy::{Mode, Policy, Tagging};
 use crate::protocol::Miss;
@@ -61,18 +61,20 @@ impl Tracker {
     }
 
     /// The client's tags, and the visit if its result will count.
-    pub fn recognize(&self, reader: &Reader<'_>, now_ms: u64) -> (Vec<Tag>, Option<Visit>) {
+    pub fn recognize(&self, reader: &Reader<'_>, warden: &Warden, now_ms: u64) -> (Vec<Tag>, Option<Visit>) {
         let (policy, request, route) = (reader.policy, reader.request, reader.choice.route.as_deref());
         if !policy.signer.can_sign() {
             return (Vec::new(), None);
         }
-        let address = reader.address(Grouping::CLIENT);
-        let address = policy.hasher.part(address.kind, &address.bytes).finish();
+        let address = reader.address_key();
         let cookie = policy.signer.visitor(&request.headers, now_ms);
         let mut tags = self.marks.tags(address, now_ms);
         if let Some(visitor) = &cookie {
             tags.retain(|tag| tag.everyone);
             tags.extend(self.marks.tags(visitor.id, now_ms).into_iter().chain(visitor.tag.clone()));
+        }
+        if !tags.is_empty() && warden.is_pardoned(address, now_ms) {
+            return (Vec::new(), None);
         }
         // Otherwise a tag would renew itself for as long as the client kept missing.
         let is_served = |tagging: &Arc<Tagging>| {
@@ -142,15 +144,15 @@ impl Tracker {
     }
 
     /// Applies what the limiter knows. Returns the tagging if that tags a client for the first time.
-    pub fn hear(&mut self, policy: &Policy, news: News, now_us: u64) -> Option<Arc<Tagging>> {
+    pub fn hear(&mut self, policy: &Policy, news: TagNews, now_us: u64) -> Option<Arc<Tagging>> {
         let now_ms = now_us / 1000;
         match news {
-            News::Earned { tagging, client, everyone } => {
+            TagNews::Earned { tagging, client, everyone } => {
                 let is_new = self.tag(policy, &tagging, client, everyone, now_ms).1;
                 return is_new.then_some(tagging);
             }
-            News::Tagged { client, tag } => _ = self.marks.add(client, &tag, now_ms),
-            News::Ended(ended) => {
+            TagNews::Tagged { client, tag } => _ = self.marks.add(client, &tag, now_ms),
+            TagNews::Ended(ended) => {
                 self.streaks.end(ended.entry, ended.reset_us, now_ms + ended.within_ms, now_ms)
             }
         }

@@ -121,7 +121,10 @@ pub fn carry_out(map: MapType, ruling: &Ruling) -> bool {
             Edit::Remove(name) => hostcalls::set_map_value(map, name, None),
         };
     }
-    ruling.reply.as_ref().map(send).is_none()
+    if ruling.drops {
+        let _ = hostcalls::reset_http_request();
+    }
+    ruling.reply.as_ref().map(send).is_none() && !ruling.drops
 }
 
 fn send(reply: &Reply) {

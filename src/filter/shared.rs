@@ -40,6 +40,12 @@ impl Host for Shared {
             }
             Signal::Event(event) => self.count("events_total", &[("event", event)]),
             Signal::Outage(is_on) => envoy::set_gauge("nilgate.outage", is_on.into()),
+            Signal::Limit { route, gate, size } => {
+                envoy::set_gauge(&name("adaptive_limit", &[("route", route), ("gate", gate)]), size.into());
+            }
+            Signal::Anomaly { route, sign, is_on } => {
+                envoy::set_gauge(&name("anomaly", &[("route", route), ("sign", sign)]), is_on.into());
+            }
             Signal::Log(line) => envoy::log(line),
         }
     }
@@ -54,13 +60,16 @@ impl Shared {
             lookup.push(0);
         }
         let id = ids.get(lookup).copied().unwrap_or_else(|| {
-            // The bootstrap's `stats_tags` split the name at its dots.
-            let label = |(name, value): &(&str, &str)| format!(".{name}.{}", value.replace('.', "_"));
-            let name = format!("nilgate.{family}{}", labels.iter().map(label).collect::<String>());
-            *ids.entry(lookup.clone()).or_insert(envoy::define_counter(&name))
+            *ids.entry(lookup.clone()).or_insert(envoy::define_counter(&name(family, labels)))
         });
         if let Some(id) = id {
             envoy::increment(id);
         }
     }
+}
+
+/// The bootstrap's `stats_tags` split it at its dots.
+fn name(family: &str, labels: &[(&str, &str)]) -> String {
+    let label = |(name, value): &(&str, &str)| format!(".{name}.{}", value.replace('.', "_"));
+    format!("nilgate.{family}{}", labels.iter().map(label).collect::<String>())
 }

@@ -11,7 +11,11 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Json, Response};
 use axum::routing::{get, post};
-use nilgate_engine::protocol::{BATCH_PATH, Batch, MAX_BODY_BYTES, SYNC_PATH, Sync, Synced, Verdicts};
+use nilgate_engine::audit::{Event, timestamp};
+use nilgate_engine::protocol::{
+    ACT_PATH, Act, BATCH_PATH, Batch, Found, LOOKUP_PATH, Lookup, MAX_BODY_BYTES, SYNC_PATH, Sync, Synced,
+    Verdicts,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use subtle::ConstantTimeEq;
@@ -19,7 +23,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
 use super::validate::{self, Invalid};
-use super::{Service, batch, sync};
+use super::{Service, admin, batch, now_ms, sync};
 
 /// A sender that stalls must not keep its place among the callouts in progress.
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,12 +40,18 @@ enum Refusal {
     Stalled,
     Invalid(Invalid),
     NoRedis,
+    Unfinished,
 }
 
 pub fn router(service: Arc<Service>) -> Router {
     Router::new()
         .route(BATCH_PATH, post(async |State(it): Shared, request| respond(&it, decide(&it, request).await)))
         .route(SYNC_PATH, post(async |State(it): Shared, request| respond(&it, exchange(&it, request).await)))
+        .route(
+            LOOKUP_PATH,
+            post(async |State(it): Shared, request| respond(&it, look_up(&it, request).await)),
+        )
+        .route(ACT_PATH, post(async |State(it): Shared, request| respond(&it, act(&it, request).await)))
         .route("/healthz", get("alive\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
@@ -50,7 +60,7 @@ pub fn router(service: Arc<Service>) -> Router {
 
 async fn decide(service: &Service, request: Request) -> Result<Verdicts, Refusal> {
     let arrived = Instant::now();
-    let (batch, permit): (Batch, _) = admit(service, request).await?;
+    let (batch, permit): (Batch, _) = admit(service, &service.token, request).await?;
     validate::batch(&batch).map_err(Refusal::Invalid)?;
     usable(service)?;
     let verdicts = batch::decide(&service.store, batch, arrived, permit).await;
@@ -62,11 +72,27 @@ async fn decide(service: &Service, request: Request) -> Result<Verdicts, Refusal
 }
 
 async fn exchange(service: &Service, request: Request) -> Result<Synced, Refusal> {
-    let (report, _permit): (Sync, _) = admit(service, request).await?;
+    let (report, _permit): (Sync, _) = admit(service, &service.token, request).await?;
     validate::sync(&report).map_err(Refusal::Invalid)?;
     usable(service)?;
     service.metrics.tally(&report.namespace, &report.tallies);
+    report.events.iter().for_each(|event| service.audit.write(event));
     Ok(sync::exchange(&service.store, &report).await)
+}
+
+async fn look_up(service: &Service, request: Request) -> Result<Found, Refusal> {
+    let (lookup, permit): (Lookup, _) = admit(service, &service.admin_token, request).await?;
+    validate::lookup(&lookup).map_err(Refusal::Invalid)?;
+    admin::look_up(&service.store, lookup, permit).await.ok_or(Refusal::NoRedis)
+}
+
+async fn act(service: &Service, request: Request) -> Result<(), Refusal> {
+    let (act, _permit): (Act, _) = admit(service, &service.admin_token, request).await?;
+    validate::act(&act).map_err(Refusal::Invalid)?;
+    usable(service)?;
+    // First, as an act that fails may yet have been done in part.
+    service.audit.write(&Event { time: timestamp(now_ms()), ..act.event.clone() });
+    admin::act(&service.store, &act).await.ok_or(Refusal::Unfinished)
 }
 
 async fn ready(State(service): Shared) -> (StatusCode, &'static str) {
@@ -80,15 +106,16 @@ async fn ready(State(service): Shared) -> (StatusCode, &'static str) {
 }
 
 async fn metrics(State(service): Shared) -> impl IntoResponse {
-    ([(CONTENT_TYPE, OPEN_METRICS)], service.metrics.render(&service.store))
+    ([(CONTENT_TYPE, OPEN_METRICS)], service.metrics.render(&service.store, service.audit.dropped()))
 }
 
 /// Checks the token and takes a place before any of the body is read.
 async fn admit<T: DeserializeOwned>(
     service: &Service,
+    token: &Option<String>,
     request: Request,
 ) -> Result<(T, OwnedSemaphorePermit), Refusal> {
-    if !bears(request.headers(), service.token.as_deref().ok_or(Refusal::Off)?) {
+    if !bears(request.headers(), token.as_deref().ok_or(Refusal::Off)?) {
         return Err(Refusal::Unauthorized);
     }
     let permit = service.room.clone().try_acquire_owned().map_err(|_| Refusal::Shed)?;
@@ -136,12 +163,19 @@ impl Refusal {
     /// The label to count it under, and the reply.
     fn explain(&self) -> (&'static str, Response) {
         let (label, status, cause) = match self {
-            Self::Off => ("off", StatusCode::NOT_FOUND, "this route is off, as NILGATE_TOKEN is not set"),
+            Self::Off => (
+                "off",
+                StatusCode::NOT_FOUND,
+                "this route is off, as its token is not set: NILGATE_TOKEN or NILGATE_ADMIN_TOKEN",
+            ),
             Self::Unauthorized => ("unauthorized", StatusCode::UNAUTHORIZED, "the token is missing or wrong"),
             Self::Shed => ("shed", StatusCode::SERVICE_UNAVAILABLE, "too many callouts are in progress"),
             Self::Stalled => ("invalid", StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"),
             Self::Invalid(Invalid::Malformed(cause)) => ("invalid", StatusCode::BAD_REQUEST, &**cause),
             Self::Invalid(Invalid::TooLarge(cause)) => ("invalid", StatusCode::PAYLOAD_TOO_LARGE, &**cause),
+            Self::Unfinished => {
+                ("no_redis", StatusCode::SERVICE_UNAVAILABLE, "Redis is full or did not answer; try again")
+            }
             Self::NoRedis => ("no_redis", StatusCode::SERVICE_UNAVAILABLE, "no Redis node is usable"),
         };
         (label, (status, format!("{cause}\n")).into_response())

@@ -61,6 +61,10 @@ pub fn feed(namespace: &str, feed: &str) -> String {
     format!("{FORMAT}:{namespace}:feed:{feed}:{{{namespace}}}")
 }
 
+pub fn series(namespace: &str, name: &str) -> String {
+    format!("{FORMAT}:{namespace}:series:{name}")
+}
+
 /// Never written: probes only ask to overwrite it.
 pub fn probe(number: u32) -> String {
     format!("{FORMAT}:probe:{number}")

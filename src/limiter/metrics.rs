@@ -29,6 +29,7 @@ struct Parts {
     new_series: AtomicUsize,
     redis_up: Gauge,
     redis_full: Gauge,
+    audit_dropped: Gauge,
     shards: Labelled<Gauge>,
 }
 
@@ -51,6 +52,7 @@ impl Metrics {
         own.register("redis_up", "1 while every Redis shard is usable", parts.redis_up.clone());
         own.register("redis_full", "1 while some Redis shard is out of memory", parts.redis_full.clone());
         own.register("redis_shards", "Redis shards, by their state", parts.shards.clone());
+        own.register("audit_dropped", "Audit lines lost so far to a slow disk", parts.audit_dropped.clone());
         Self { registry, parts, batch_seconds }
     }
 
@@ -81,7 +83,8 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, store: &Store) -> String {
+    pub fn render(&self, store: &Store, audit_dropped: usize) -> String {
+        self.parts.audit_dropped.set(audit_dropped as i64);
         let shards = store.health();
         let count = |health| shards.iter().filter(|it| **it == health).count();
         let (up, full) = (count(Health::Up), count(Health::Full));

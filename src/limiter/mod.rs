@@ -1,5 +1,7 @@
 //! The limiter service: answers filters' callouts from Redis. It holds no policy and no state.
 
+mod admin;
+mod audit;
 mod batch;
 mod http;
 mod keys;
@@ -10,11 +12,12 @@ mod sync;
 mod validate;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,6 +25,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use audit::AuditLog;
 use metrics::Metrics;
 pub use store::RedisSettings;
 use store::Store;
@@ -36,6 +40,10 @@ pub struct Settings {
     pub listen: SocketAddr,
     /// What filters must present; `None` switches their routes off.
     pub token: Option<String>,
+    /// Likewise for operators.
+    pub admin_token: Option<String>,
+    /// `None` for standard output.
+    pub audit_log: Option<PathBuf>,
     pub max_in_flight: usize,
     pub drain: Duration,
     pub redis: RedisSettings,
@@ -45,6 +53,8 @@ struct Service {
     store: Arc<Store>,
     metrics: Metrics,
     token: Option<String>,
+    admin_token: Option<String>,
+    audit: AuditLog,
     /// One permit for each callout in progress.
     room: Arc<Semaphore>,
     draining: AtomicBool,
@@ -53,19 +63,24 @@ struct Service {
 /// Serves until SIGTERM or SIGINT.
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    match &settings.token {
-        None => {
-            warn!("NILGATE_TOKEN is not set, so /v1/batch and /v1/sync are off: no filter gets a verdict")
-        }
-        Some(token) if token.len() < STRONG_TOKEN_BYTES => {
-            warn!("NILGATE_TOKEN is shorter than {STRONG_TOKEN_BYTES} bytes, and may be guessed");
-        }
-        Some(_) => {}
+    if settings.token.is_none() {
+        warn!("NILGATE_TOKEN is not set, so /v1/batch and /v1/sync are off: no filter gets a verdict");
     }
+    for (name, token) in [("NILGATE_TOKEN", &settings.token), ("NILGATE_ADMIN_TOKEN", &settings.admin_token)]
+    {
+        if token.as_ref().is_some_and(|token| token.len() < STRONG_TOKEN_BYTES) {
+            warn!("{name} is shorter than {STRONG_TOKEN_BYTES} bytes, and may be guessed");
+        }
+    }
+    let differ = settings.token.is_none() || settings.token != settings.admin_token;
+    ensure!(differ, "NILGATE_ADMIN_TOKEN must differ from NILGATE_TOKEN, which every Envoy has");
+    let (audit, _flushes_on_drop) = AuditLog::open(settings.audit_log.as_deref())?;
     let service = Arc::new(Service {
         store: Store::open(settings.redis)?,
         metrics: Metrics::new(),
         token: settings.token,
+        admin_token: settings.admin_token,
+        audit,
         room: Arc::new(Semaphore::new(settings.max_in_flight)),
         draining: AtomicBool::new(false),
     });
@@ -102,4 +117,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         warn!("stopped with connections still open");
     }
     Ok(())
+}
+
+pub fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }

@@ -1,15 +1,18 @@
 //! Holds callouts to the protocol's limits, so that nothing after this needs to doubt them.
 
+use nilgate_engine::adaptive::{MAX_SAMPLED_CLIENTS, MINUTE_MS, Report, Series};
+use nilgate_engine::audit::Event;
 use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
 use nilgate_engine::protocol::{
-    Batch, Change, Charge, MAX_BATCH_CHARGES, MAX_MARK_BYTES, MAX_NAME_BYTES, MAX_QUESTION_CHARGES,
-    MAX_REPORTED_MISSES, MAX_STREAK, MAX_SYNC_ITEMS, Sync, is_name,
+    Act, Batch, Change, Charge, Lookup, MAX_BATCH_CHARGES, MAX_MARK_BYTES, MAX_NAME_BYTES,
+    MAX_QUESTION_CHARGES, MAX_REPORTED_MISSES, MAX_REPORTS, MAX_STREAK, MAX_SYNC_ITEMS, Mark, Sync, is_name,
 };
 
 /// Times cross into Lua as doubles, or as six bytes of milliseconds.
 const MAX_TIME_US: u64 = 1 << 53;
 const MAX_TIME_MS: u64 = (1 << 48) - 1;
 const MAX_CURSOR_BYTES: usize = 256;
+const MAX_EVENT_BYTES: usize = 4096;
 
 pub enum Invalid {
     Malformed(String),
@@ -65,7 +68,7 @@ pub fn sync(sync: &Sync) -> Checked {
     name("namespace", &sync.namespace)?;
     at_most("streaks", sync.streaks.len(), MAX_SYNC_ITEMS)?;
     at_most("strikes", sync.strikes.len(), MAX_SYNC_ITEMS)?;
-    at_most("marks", sync.publish.len(), MAX_SYNC_ITEMS)?;
+    at_most("events", sync.events.len(), MAX_SYNC_ITEMS)?;
     at_most("tallies", sync.tallies.len(), MAX_SYNC_ITEMS)?;
     at_most("bytes in a cursor", sync.cursor.as_ref().map_or(0, String::len), MAX_CURSOR_BYTES)?;
     for streak in &sync.streaks {
@@ -81,7 +84,50 @@ pub fn sync(sync: &Sync) -> Checked {
         between("a strike's after", strike.after.into(), 1, MAX_LIMIT.into())?;
         between("a strike's within_ms", strike.within_ms, 1, MAX_WINDOW_MS)?;
     }
-    for mark in &sync.publish {
+    sync.events.iter().try_for_each(event)?;
+    reports(&sync.reports)?;
+    marks(&sync.publish)
+}
+
+pub fn lookup(lookup: &Lookup) -> Checked {
+    name("namespace", &lookup.batch.namespace)?;
+    at_most("subjects", lookup.subjects.len(), MAX_SYNC_ITEMS)?;
+    let mut charges = lookup.batch.questions.iter().flat_map(|question| &question.charges);
+    let changes = !lookup.batch.settlements.is_empty()
+        || charges.any(|charge| !charge.peek)
+        || lookup.reports.iter().any(|report| report.sample.is_some());
+    if changes {
+        return Err(Invalid::Malformed("a lookup may change nothing".into()));
+    }
+    batch(&lookup.batch).and(reports(&lookup.reports))
+}
+
+pub fn act(act: &Act) -> Checked {
+    name("namespace", &act.batch.namespace)?;
+    name("the event", &act.event.event)?;
+    batch(&act.batch).and(marks(&act.publish)).and(event(&act.event))
+}
+
+fn event(event: &Event) -> Checked {
+    at_most("bytes in an event", serde_json::to_vec(event).map_or(0, |text| text.len()), MAX_EVENT_BYTES)
+}
+
+fn reports(reports: &[Report]) -> Checked {
+    at_most("reports", reports.len(), MAX_REPORTS)?;
+    for report in reports {
+        name("a report's name", &report.name)?;
+        between("period_ms", report.period_ms, MINUTE_MS, MAX_WINDOW_MS)?;
+        if let Some(sample) = &report.sample {
+            at_most("counts in a sample", sample.counts.len(), Series::MAX_COUNTS)?;
+            at_most("clients in a sample", sample.clients.0.len(), MAX_SAMPLED_CLIENTS)?;
+        }
+    }
+    Ok(())
+}
+
+fn marks(marks: &[Mark]) -> Checked {
+    at_most("marks", marks.len(), MAX_SYNC_ITEMS)?;
+    for mark in marks {
         at_most("bytes in a mark", mark.body.len(), MAX_MARK_BYTES)?;
         between("a mark's ttl_ms", mark.ttl_ms, 0, MAX_WINDOW_MS)?;
     }
@@ -96,6 +142,7 @@ fn meter(meter: &Meter) -> Checked {
     };
     between("limit", meter.limit.into(), 1, most.into())?;
     between("window_ms", meter.window_ms, 1, MAX_WINDOW_MS)?;
+    between("low", meter.low.into(), 0, meter.capacity().into())?;
     between("burst", meter.burst.into(), least_burst, MAX_LIMIT.into())
 }
 

@@ -21,7 +21,7 @@ async fn replicated_cluster() -> Stack {
 }
 
 fn keys(stack: &Stack, node: &str) -> usize {
-    stack.redis_cli(node, "dbsize").trim().parse().unwrap()
+    stack.redis_cli(node, "keys ng1:*:sw:*").matches("ng1:").count()
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -28,9 +28,12 @@ macro_rules! on_every_backend {
 
 mod algorithms;
 mod bodies;
+mod browser;
 mod identity;
 mod ids;
+mod ladder;
 mod odd_requests;
+mod operators;
 mod outages;
 mod outcomes;
 mod recipes;

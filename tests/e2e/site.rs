@@ -33,7 +33,7 @@ pub struct Site {
     pub limiters: Vec<Limiter>,
     pub redis: Vec<Redis>,
     pub origin: Origin,
-    policy: Value,
+    pub policy: Value,
     holds: watch::Sender<bool>,
     turn: AtomicUsize,
 }

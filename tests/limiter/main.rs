@@ -14,6 +14,7 @@ mod failover;
 mod feeds;
 mod figures;
 mod fuzz;
+mod learning;
 mod lifecycle;
 mod memory;
 mod outage;

@@ -2,11 +2,16 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod adaptive;
 mod counting;
 mod fuzz;
 mod ids;
+mod ladder;
 mod link;
+mod passes;
 mod policies;
+#[path = "../support/puzzle.rs"]
+mod puzzle;
 mod routes;
 mod sim;
 mod sources;

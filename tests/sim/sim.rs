@@ -1,7 +1,7 @@
 //! One worker of an Envoy, with shared data in a map.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use nilgate_engine::address::Peer;
@@ -23,6 +23,9 @@ pub struct Memory {
     /// Outcomes and events.
     counts: RefCell<BTreeMap<&'static str, usize>>,
     pub log: RefCell<Vec<String>>,
+    /// The latest size of an adaptive limit.
+    pub limit: Cell<u32>,
+    pub anomalous: RefCell<BTreeSet<&'static str>>,
 }
 
 impl Memory {
@@ -56,6 +59,9 @@ impl Host for Memory {
                 *self.counts.borrow_mut().entry(name).or_default() += 1;
             }
             Signal::Log(line) => self.log.borrow_mut().push(line.to_owned()),
+            Signal::Limit { size, .. } => self.limit.set(size),
+            Signal::Anomaly { sign, is_on: true, .. } => drop(self.anomalous.borrow_mut().insert(sign)),
+            Signal::Anomaly { sign, .. } => drop(self.anomalous.borrow_mut().remove(sign)),
             Signal::Outage(_) => {}
         }
     }
@@ -136,16 +142,26 @@ impl Sim {
 
     /// The rulings on the request, and on the origin's answer if it got one.
     pub fn exchange(&mut self, call: &Call, status: u16) -> (Ruling, Ruling) {
+        self.exchange_with(call, status, &[])
+    }
+
+    pub fn exchange_with(&mut self, call: &Call, status: u16, headers: &[(&str, &str)]) -> (Ruling, Ruling) {
         let Step::Rule(ruling) = self.begin(call) else { panic!("the request waits") };
-        let status = status.to_string();
-        let headers = Headers(vec![(b":status", status.as_bytes())]);
+        (ruling, self.respond(status, headers, 0))
+    }
+
+    /// Answers the last request as if that took `took_ms`, and leaves the clock alone.
+    pub fn respond(&mut self, status: u16, headers: &[(&str, &str)], took_ms: u64) -> Ruling {
+        let (status, then_us) = (status.to_string(), self.now_us + took_ms * 1000);
+        let all = [(":status", &*status)].into_iter().chain(headers.iter().copied());
+        let headers = Headers(all.map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect());
         let answer = self.edge.on_response(
             self.stream,
             &Response { headers, from_origin: true, has_body: false },
-            self.now_us,
+            then_us,
         );
-        self.edge.on_end(self.stream, self.now_us);
-        (ruling, answer)
+        self.edge.on_end(self.stream, then_us);
+        answer
     }
 
     /// The reason for its refusal, or "passed".
@@ -159,7 +175,7 @@ impl Sim {
 }
 
 pub fn reason(ruling: &Ruling) -> &'static str {
-    ruling.reply.as_ref().map_or("passed", |reply| reply.reason)
+    ruling.reply.as_ref().map_or(if ruling.drops { "dropped" } else { "passed" }, |reply| reply.reason)
 }
 
 /// A header of the reply, or one that the ruling sets.

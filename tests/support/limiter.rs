@@ -7,7 +7,7 @@ use std::process::Command;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::process::{Process, TOKEN, eventually, free_address, nilgate};
+use super::process::{ADMIN_TOKEN, Process, TOKEN, eventually, free_address, nilgate};
 
 pub struct Limiter {
     pub address: SocketAddr,
@@ -32,7 +32,12 @@ impl Limiter {
     pub async fn launch(configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let (address, mut command) = (free_address(), nilgate());
         command.args(["limiter", "--listen", &address.to_string()]);
-        configure(command.env("NILGATE_TOKEN", TOKEN).env_remove("NILGATE_REDIS"));
+        configure(
+            command
+                .env("NILGATE_TOKEN", TOKEN)
+                .env("NILGATE_ADMIN_TOKEN", ADMIN_TOKEN)
+                .env_remove("NILGATE_REDIS"),
+        );
         let mut process = Process::spawn(&mut command);
         process.listening(address).await;
         Self { address, process, command }

@@ -3,9 +3,11 @@
 // Each test crate uses its own part of this.
 #![allow(dead_code, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+pub mod browser;
 pub mod client;
 pub mod envoy;
 pub mod limiter;
 pub mod origin;
 pub mod process;
+pub mod puzzle;
 pub mod redis;

@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
 pub const TOKEN: &str = "a-token-for-tests-0123456789abcdef";
+pub const ADMIN_TOKEN: &str = "an-admin-token-for-tests-0123456789";
 /// Generous, for a busy machine: a test that passes never waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 

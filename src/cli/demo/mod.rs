@@ -1,6 +1,7 @@
 //! `nilgate demo`: the whole stack on loopback, with the example policy.
 
 pub mod origin;
+mod slider;
 mod tour;
 
 use std::fs;
@@ -13,9 +14,9 @@ use tokio::net::TcpListener;
 use tokio::process::Command;
 
 use super::envoy::Proxy;
-use super::policy_file::now_ms;
 use super::run::children::{Children, free_address, supervise};
 use super::run::{self, Gateway};
+use crate::limiter::now_ms;
 
 const EXAMPLE: &str = include_str!("../../../envoy/policy.json");
 const GET_REDIS: &str = "Install Redis or Valkey, or give its path with --redis-server";
@@ -60,7 +61,15 @@ pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
     supervise(async |children| {
         let redis = vec![start_redis(&redis_server, folder.path(), children).await?];
         let policy = policy.unwrap_or(example);
-        let arguments = run::Arguments { policy, proxy, redis, sentinel: None, envoy, workers: Some(2) };
+        let arguments = run::Arguments {
+            policy,
+            proxy,
+            redis,
+            sentinel: None,
+            limiter_listen: None,
+            envoy,
+            workers: Some(2),
+        };
         let gateway = Gateway::start(arguments, &["NILGATE_SECRET"], children).await?;
         super::print(&tour::tour(listen, now_ms()))?;
         gateway.serve(children).await

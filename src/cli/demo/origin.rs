@@ -24,7 +24,7 @@ const CACHED_ARTICLES: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where to serve /content/ID and /stats; any other path answers 200
+    /// Where to serve /content/ID, /captcha and /stats; any other path answers 200
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
 }
@@ -56,7 +56,7 @@ pub async fn main(Arguments { listen }: Arguments) -> anyhow::Result<()> {
 pub async fn serve(listener: TcpListener) -> std::io::Result<()> {
     let router =
         Router::new().route("/content/{id}", get(content)).route("/stats", get(stats)).fallback(other);
-    axum::serve(listener, router.with_state(Arc::default())).await
+    axum::serve(listener, router.with_state(Arc::default()).merge(super::slider::router())).await
 }
 
 impl Site {

@@ -32,6 +32,10 @@ A real article:
   {STATUS} '{site}/content/[{first_guess}-{last_guess}]'  # → 404 404 404 503 503
   {STATUS} {site}/content/{real}  # → 200
 
+In a browser, a proof of work on the third visit, and the site's own slider:
+  {site}/search
+  {site}/members
+
 What all that cost the database, and a refusal in full:
   curl {site}/stats
   curl -i {site}/content/{future}

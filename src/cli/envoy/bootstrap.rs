@@ -42,16 +42,12 @@ fn connection_limit() -> Value {
 
 /// Turns the parts of the filter's metric names into labels. Envoy cuts out the outer group.
 pub fn stats_config() -> Value {
-    let labelled: [(&str, &[&str]); 2] =
-        [("decisions_total", &["route", "gate", "outcome"]), ("events_total", &["event"])];
-    let mut tags = Vec::new();
-    for (metric, labels) in labelled {
-        let mut before = format!(r"^wasmcustom\.nilgate\.{metric}");
-        for label in labels {
-            tags.push(json!({"tag_name": label, "regex": format!(r"{before}(\.{label}\.([^.]+))")}));
-            before += &format!(r"\.{label}\.[^.]+");
-        }
-    }
+    // Each label, with the pairs of label and value that can come before it.
+    let labels = [("route", 0), ("gate", 1), ("sign", 1), ("outcome", 2), ("event", 0)];
+    let tags = labels.map(|(label, before)| {
+        let start = format!(r"^wasmcustom\.nilgate\.[a-z_]+{}", r"\.[a-z]+\.[^.]+".repeat(before));
+        json!({"tag_name": label, "regex": format!(r"{start}(\.{label}\.([^.]+))")})
+    });
     json!({"stats_tags": tags})
 }
 

@@ -7,7 +7,7 @@ mod counting;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
@@ -40,6 +40,9 @@ pub struct Arguments {
     /// The --redis addresses are Sentinels that watch the primary of this name
     #[arg(long, value_name = "NAME", requires = "redis")]
     pub sentinel: Option<String>,
+    /// Where that limiter listens, for `inspect`, `ban` and its metrics [default: a free port on loopback]
+    #[arg(long, value_name = "IP:PORT", requires = "redis")]
+    pub limiter_listen: Option<SocketAddr>,
     /// The Envoy program
     #[arg(long, value_name = "PATH", env = "NILGATE_ENVOY", default_value = "envoy")]
     pub envoy: PathBuf,
@@ -100,6 +103,9 @@ impl Gateway {
         admin::ensure_filter_loaded(admin).await?;
         eprintln!("listening on http://{listen}, counting {}", counting.place());
         eprintln!("metrics at http://{admin}/stats/prometheus");
+        if let (Counting::OwnLimiter, [limiter]) = (counting, gateway.arguments.proxy.limiters.as_slice()) {
+            eprintln!("the limiter is at {limiter}");
+        }
         Ok(gateway)
     }
 
@@ -154,7 +160,7 @@ impl Gateway {
     }
 
     async fn start_limiter(&mut self, children: &mut Children) -> anyhow::Result<()> {
-        let address = free_address()?;
+        let address = self.arguments.limiter_listen.map_or_else(free_address, Ok)?;
         let mut command = Command::new(std::env::current_exe()?);
         // Envoy stops first, so there is nothing to drain.
         command.args(["limiter", "--drain-ms=0", &format!("--listen={address}")]).envs(&self.secrets);

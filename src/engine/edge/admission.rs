@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use super::exchange::{Exchange, Hold, Phase};
 use super::{Edge, Output, StreamId};
+use crate::adaptive::Sign;
 use crate::claim::Claim;
-use crate::policy::{Action, Mode, OnFailure};
+use crate::policy::{Count, Mode, OnFailure};
 use crate::protocol::Verdict;
 use crate::reason::{Problem, Reason};
 use crate::ruling::{Finding, Ruling};
@@ -20,6 +21,10 @@ impl Edge {
         now_us: u64,
     ) -> Option<Ruling> {
         let now_ms = now_us / 1000;
+        for claim in &claims {
+            let counts_now = matches!(claim.limit.count, Count::Requests);
+            self.watcher.demand(claim, if counts_now { claim.take.cost } else { 0 }, now_ms);
+        }
         if let Some(uplink) = &mut self.uplink {
             uplink.has_traffic = true;
             if let Some(verdict) = uplink.refusals.verdict(&claims, now_ms) {
@@ -62,20 +67,34 @@ impl Edge {
 
     /// Rules on what the gates found, and counts and logs that.
     pub(super) fn rule(&mut self, exchange: &mut Exchange, now_us: u64) -> Ruling {
+        let now_ms = now_us / 1000;
+        // No answer will show what these would have counted as, and an attack must not look smaller than it is.
+        for (_, claim) in
+            exchange.exceeded.iter().filter(|(_, it)| !matches!(it.limit.count, Count::Requests))
+        {
+            self.watcher.demand(claim, claim.take.cost, now_ms);
+        }
+        self.escalate(exchange, now_ms);
         let (label, refusal) = (&exchange.label, Ruling::refusal(&exchange.findings));
         // A refusal is the one enforced outcome of its request.
         let others = exchange.findings.iter().filter(|it| refusal.is_none() || it.gate.mode == Mode::Shadow);
         for finding in others.chain(refusal) {
             self.monitor.decision(label, &finding.gate.name, finding.outcome());
         }
-        if refusal.is_none() {
-            self.monitor.decision(label, &self.none, "passed");
+        self.watcher.count(label, Sign::Traffic, now_ms);
+        match refusal {
+            Some(_) => self.watcher.count(label, Sign::Refusals, now_ms),
+            None => self.monitor.decision(label, &self.none, "passed"),
         }
-        let ruling = Ruling::from_findings(label, &exchange.findings);
+        let mut ruling = Ruling::from_findings(label, &exchange.findings);
+        if let (Some(prompt), Some(refusal), Some(reply)) = (&exchange.prompt, refusal, &mut ruling.reply) {
+            prompt.complete(refusal, reply, &self.policy.signer, &mut self.random, now_ms);
+        }
         if let Some(note) = &ruling.note {
             let kind = if refusal.is_some() { "refused" } else { "noted" };
-            self.monitor.log(kind, format_args!("address={} {note}", exchange.address), now_us / 1000);
+            self.monitor.log(kind, format_args!("address={} {note}", exchange.address), now_ms);
         }
+        exchange.forwarded_us = now_us;
         exchange.phase = if refusal.is_some() { Phase::Answered } else { Phase::Forwarded };
         ruling
     }
@@ -114,14 +133,25 @@ impl Exchange {
     }
 
     fn apply(&mut self, claims: &[Claim], verdict: &Verdict, local_ms: &[u64], remote: bool, now_us: u64) {
-        let mut waits_ms = verdict.waits_ms.iter().copied();
+        let mut first = 0;
         for copies in claims.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.limit, &b.limit)) {
-            let (limit, wait_ms) = (&copies[0].limit, waits_ms.by_ref().take(copies.len()).max());
-            if let Some(wait_ms) = wait_ms.filter(|wait_ms| *wait_ms > 0) {
-                self.findings.push(Finding::over_limit(&limit.gate, limit.meter(), wait_ms));
+            let indexes = first..first + copies.len();
+            first = indexes.end;
+            let worst = indexes.clone().max_by_key(|index| verdict.wait_ms(*index)).unwrap_or_default();
+            let (claim, wait_ms) = (&claims[worst], verdict.wait_ms(worst));
+            let (limit, left) = (&claim.limit, indexes.filter_map(|index| *verdict.left.get(index)?).min());
+            if wait_ms > 0 {
+                let has_sequel =
+                    limit.ban.is_some() || limit.drop_after.is_some() || limit.adaptive.is_some();
+                if has_sequel && !verdict.provisional {
+                    self.exceeded.push((self.findings.len(), claim.clone()));
+                }
+                self.findings.push(Finding::over_limit(&limit.gate, claim.meter(), wait_ms));
+            } else if let Some(left) = left.filter(|_| Claim::admitted(claims, verdict)) {
+                self.findings.push(Finding::warning(&limit.gate, claim.meter(), left));
             }
         }
-        if self.findings.iter().any(|finding| finding.enforces(Action::Refuse)) {
+        if self.findings.iter().any(Finding::stops) {
             return;
         }
         self.holds = Hold::all(claims, verdict, local_ms, remote);

@@ -4,10 +4,13 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::ban::Suspect;
+use crate::challenge::{Holder, Prompt};
 use crate::claim::Claim;
-use crate::policy::{Action, Count, Empty, Mode, Route};
+use crate::policy::{Action, Count, Empty, Method, Mode, Route};
 use crate::protocol::Verdict;
 use crate::ruling::Finding;
+use crate::screening::Screening;
 use crate::tracker::Visit;
 
 pub struct Exchange {
@@ -16,6 +19,13 @@ pub struct Exchange {
     pub address: IpAddr,
     pub findings: Vec<Finding>,
     pub visit: Option<Visit>,
+    pub suspects: Vec<Suspect>,
+    /// The claims that did not fit, beyond doubt, each with the index of its finding.
+    pub exceeded: Vec<(usize, Claim)>,
+    pub prompt: Option<Box<Prompt>>,
+    /// One for each challenge whose pass the origin may grant.
+    pub holders: Vec<Holder>,
+    pub forwarded_us: u64,
     pub holds: Vec<Hold>,
     pub phase: Phase,
     /// When the leases on its slots are next renewed.
@@ -48,15 +58,21 @@ impl Exchange {
         route: Option<Arc<Route>>,
         label: Arc<str>,
         address: IpAddr,
-        findings: Vec<Finding>,
+        screening: Screening,
         visit: Option<Visit>,
+        holders: Vec<Holder>,
     ) -> Self {
         Self {
             route,
             label,
             address,
-            findings,
+            findings: screening.findings,
             visit,
+            suspects: screening.suspects,
+            exceeded: Vec::new(),
+            prompt: screening.prompt,
+            holders,
+            forwarded_us: 0,
             holds: Vec::new(),
             phase: Phase::Screened,
             renew_us: None,
@@ -88,7 +104,10 @@ impl Exchange {
 
     pub fn is_over(&self) -> bool {
         match self.phase {
-            Phase::Forwarded => self.holds.is_empty() && !self.judges_result() && self.cache_only().is_none(),
+            Phase::Forwarded => {
+                let edits = !self.holders.is_empty() || self.findings.iter().any(Finding::warns);
+                self.holds.is_empty() && !edits && !self.judges_result() && self.cache_only().is_none()
+            }
             Phase::Answered => self.renew_us.is_none(),
             _ => false,
         }
@@ -100,7 +119,11 @@ impl Hold {
     pub fn all(claims: &[Claim], verdict: &Verdict, local_ms: &[u64], remote: bool) -> Vec<Self> {
         let matters = |claim: &Claim| {
             let limit = &claim.limit;
-            limit.holds_slots() || !matches!(limit.count, Count::Requests) || !limit.reset_on.is_empty()
+            let feels_load = limit.adaptive.as_ref().is_some_and(|it| matches!(it.method, Method::Load(_)));
+            feels_load
+                || limit.holds_slots()
+                || !matches!(limit.count, Count::Requests)
+                || !limit.reset_on.is_empty()
         };
         let hold = |(index, claim): (usize, &Claim)| {
             let time = |times: &[u64]| times.get(index).copied().filter(|_| claim.is_spent(claims, verdict));

@@ -1,6 +1,7 @@
 //! One worker's requests under one policy. Events and the time go in; rulings and callouts come out.
 
 mod admission;
+mod escalation;
 mod exchange;
 mod outcome;
 mod uplink;
@@ -11,6 +12,9 @@ use std::sync::Arc;
 
 use self::exchange::{Exchange, Phase};
 use self::uplink::Uplink;
+use crate::adaptive::Watcher;
+use crate::ban::Warden;
+use crate::challenge::Holder;
 use crate::host::{Host, Signal};
 use crate::http::{Body, Request};
 use crate::key::Random;
@@ -51,6 +55,8 @@ pub struct Edge {
     router: Router,
     counters: Counters,
     tracker: Tracker,
+    warden: Warden,
+    watcher: Watcher,
     monitor: Monitor,
     uplink: Option<Uplink>,
     random: Random,
@@ -73,6 +79,8 @@ impl Edge {
             router: Router::default(),
             counters: Counters::new(&store),
             tracker: Tracker::new(&store, &policy, Random::new(&random.key().0)),
+            warden: Warden::new(&store, &policy.namespace),
+            watcher: Watcher::new(&store, &policy.namespace, random.key()),
             monitor: Monitor::new(host, uplink.is_some()),
             uplink,
             random,
@@ -107,10 +115,12 @@ impl Edge {
         }
         let (choice, now_ms) = (self.choose_route(request), now_us / 1000);
         let reader = Reader::new(&self.policy, request, &choice);
-        let (tags, visit) = self.tracker.recognize(&reader, now_ms);
-        let Some(screening) = Screen::new(&reader, now_ms).run(&tags, &mut self.random) else {
+        let (tags, visit) = self.tracker.recognize(&reader, &self.warden, now_ms);
+        let Some(mut screening) = Screen::new(&reader, &mut self.warden, now_ms).run(&tags, &mut self.random)
+        else {
             return Step::ReadBody;
         };
+        let holders = self.policy.granted.iter().map(|challenge| Holder::new(challenge, &reader)).collect();
 
         self.monitor.sample(request.peer, now_ms);
         if matches!(choice.trouble, Some(Trouble::BadMetadata(_))) {
@@ -130,8 +140,12 @@ impl Edge {
             screening.findings.iter().any(|it| (it.gate.action, it.gate.mode) == (Action::Allow, mode))
         };
         let visit = visit.filter(|visit| !allowed_in(Mode::Enforce) && !allowed_in(visit.tagging.gate.mode));
-        let exchange = Exchange::new(choice.route, label, request.peer.address, screening.findings, visit);
-        self.admit(stream, exchange, screening.claims, now_us).map_or(Step::Wait, Step::Rule)
+        let mut claims = std::mem::take(&mut screening.claims);
+        for claim in &mut claims {
+            self.watcher.resize(claim, &label, &self.monitor, now_ms);
+        }
+        let exchange = Exchange::new(choice.route, label, request.peer.address, screening, visit, holders);
+        self.admit(stream, exchange, claims, now_us).map_or(Step::Wait, Step::Rule)
     }
 
     /// The next thing to do. Call it until it has none: after a callout ends, on each tick, and soon after
@@ -141,6 +155,7 @@ impl Edge {
             while let Some((_, stream)) = self.alarms.first().filter(|(at_us, _)| *at_us <= now_us) {
                 self.on_alarm(*stream, now_us);
             }
+            self.drive_watcher(now_us / 1000);
             self.drive_uplink(now_us);
         }
         self.outputs.pop_front()

@@ -2,6 +2,8 @@
 
 use super::exchange::{Exchange, Hold, Phase};
 use super::{Edge, StreamId};
+use crate::adaptive::Sign;
+use crate::challenge::{GRANT_HEADER, Holder};
 use crate::http::Response;
 use crate::policy::{Count, Empty, Mode, Status, Tagging};
 use crate::protocol::Change;
@@ -32,7 +34,11 @@ impl Edge {
         };
         let (status, now_ms) = (Status(response.status()), now_us / 1000);
         for hold in &exchange.holds {
-            let limit = &hold.claim.limit;
+            let (claim, limit) = (&hold.claim, &hold.claim.limit);
+            self.watcher.answered(claim, now_us.saturating_sub(exchange.forwarded_us), Some(response));
+            if matches!(&limit.count, Count::Statuses(counted) if counted.contains(&status)) {
+                self.watcher.demand(claim, claim.take.cost, now_ms);
+            }
             if response.from_origin && limit.reset_on.contains(&status) {
                 self.settle(hold, Change::Reset, now_ms);
             } else if matches!(&limit.count, Count::Statuses(counted) if !counted.contains(&status)) {
@@ -54,8 +60,26 @@ impl Edge {
                 ruling.edits.push(Edit::Add("set-cookie", cookie));
             }
         }
+        if ruling.reply.is_none() {
+            ruling.warn(&exchange.findings);
+            ruling.edits.extend(self.grant(&exchange, response, now_ms));
+        }
         self.keep(stream, exchange);
         ruling
+    }
+
+    /// Swaps the origin's word that a client has met the site's own challenge for a pass.
+    fn grant(&mut self, exchange: &Exchange, response: &Response<'_>, now_ms: u64) -> Vec<Edit> {
+        let Some(named) = response.headers.get(GRANT_HEADER) else { return Vec::new() };
+        let mut edits = vec![Edit::Remove(GRANT_HEADER)];
+        let is_named =
+            |it: &&Holder| it.challenge.route.as_ref().is_none_or(|route| route.as_bytes() == named);
+        let holder = exchange.holders.iter().find(is_named).filter(|_| self.policy.mode == Mode::Enforce);
+        if let Some(cookie) = holder.and_then(|it| it.grant(&self.policy.signer, self.random.key(), now_ms)) {
+            self.monitor.decision(&exchange.label, &self.none, "pass_granted");
+            edits.extend(Ruling::private().edits.into_iter().chain([Edit::Add("set-cookie", cookie)]));
+        }
+        edits
     }
 
     /// The next part of a response whose body the edge [watches](Self::watches_body).
@@ -82,6 +106,9 @@ impl Edge {
         // A client that leaves once the origin has its guess keeps the charge.
         let never_forwarded = matches!(exchange.phase, Phase::Delayed { .. });
         for hold in &exchange.holds {
+            if matches!(exchange.phase, Phase::Forwarded) {
+                self.watcher.answered(&hold.claim, now_us.saturating_sub(exchange.forwarded_us), None);
+            }
             if hold.is_slot() || (never_forwarded && hold.claim.meter().refundable) {
                 self.refund(hold, now_us / 1000);
             }
@@ -109,9 +136,11 @@ impl Edge {
     fn count_result(&mut self, exchange: &mut Exchange, is_empty: bool, now_us: u64) -> Option<String> {
         if is_empty {
             self.monitor.decision(&exchange.label, &exchange.empty()?.gate.name, "empty");
+            self.watcher.count(&exchange.label, Sign::EmptyResults, now_us / 1000);
             for hold in exchange.holds.iter().filter(|it| matches!(it.claim.limit.count, Count::EmptyResults))
             {
                 self.settle(hold, Change::Spend, now_us / 1000);
+                self.watcher.demand(&hold.claim, hold.claim.take.cost, now_us / 1000);
             }
         }
         let visit = exchange.visit.take()?;

@@ -10,7 +10,7 @@ use crate::claim::Claim;
 use crate::link::{Batcher, Breaker, CallId, Callout, Inquiry, MarkFeed};
 use crate::monitor::Monitor;
 use crate::policy::{Mode, Policy};
-use crate::protocol::{Change, SYNC_PATH, Sync, Synced, Verdict, Verdicts};
+use crate::protocol::{Change, MAX_REPORTS, SYNC_PATH, Sync, Synced, Verdict, Verdicts};
 use crate::refusal::RecentRefusals;
 use crate::store::Store;
 use crate::tracker::Tracker;
@@ -25,8 +25,7 @@ pub struct Uplink {
     pub refusals: RecentRefusals,
     /// Callouts fail while Envoy starts, and from its main thread; that is no outage.
     pub has_traffic: bool,
-    /// `None` for a policy that can have no tags.
-    feed: Option<MarkFeed>,
+    feed: MarkFeed,
     sync_timeout_ms: u64,
     synced_ms: u64,
     refreshed_ms: u64,
@@ -40,7 +39,7 @@ impl Uplink {
             breaker: Breaker::new(store, &limiter.cluster),
             refusals: RecentRefusals::default(),
             has_traffic: false,
-            feed: policy.signer.can_sign().then(|| MarkFeed::new(store, &policy.namespace, &limiter.cluster)),
+            feed: MarkFeed::new(store, &policy.namespace, &limiter.cluster),
             sync_timeout_ms: limiter.timeout_ms.max(MIN_SYNC_TIMEOUT_MS),
             synced_ms: 0,
             refreshed_ms: 0,
@@ -126,15 +125,17 @@ impl Edge {
         if reporter.is_in_flight() {
             return;
         }
-        let cursor = uplink.feed.as_mut().and_then(|feed| feed.poll(now_ms));
+        let cursor = uplink.feed.poll(now_ms);
         let waited_ms = now_ms.abs_diff(uplink.synced_ms);
         let is_due = reporter.is_urgent()
+            || self.watcher.has_reports()
             || (!reporter.is_empty() && waited_ms >= IDLE_TICK_MS)
             || (self.monitor.has_tallies() && waited_ms >= TALLY_PERIOD_MS);
         if is_due || cursor.is_some() {
             uplink.synced_ms = now_ms;
             let (namespace, tallies) = (self.policy.namespace.clone(), self.monitor.take_tallies());
-            let body = serde_json::to_vec(&Sync { namespace, tallies, cursor, ..reporter.send(now_ms) });
+            let sync = reporter.send(self.watcher.take_reports(MAX_REPORTS), now_ms);
+            let body = serde_json::to_vec(&Sync { namespace, tallies, cursor, ..sync });
             let (body, timeout_ms) = (body.unwrap_or_default(), uplink.sync_timeout_ms);
             self.outputs.push_back(Output::Call(Callout {
                 id: CallId::Sync,
@@ -186,13 +187,9 @@ impl Edge {
         };
         // Only an answer within a verdict's time ends an outage.
         uplink.breaker.forgive();
-        if let Some(feed) = &mut uplink.feed {
-            feed.advance(&synced);
-        }
+        uplink.feed.advance(&synced);
         for news in reporter.answered(&synced, now_us / 1000) {
-            if let Some(tagging) = self.tracker.hear(&self.policy, news, now_us) {
-                self.count_tag(&tagging);
-            }
+            self.hear(news, now_us);
         }
     }
 }

@@ -145,9 +145,9 @@ impl Batcher {
 }
 
 fn index(counters: &mut Vec<Arc<Counter>>, claim: &Claim) -> u16 {
-    let known = counters.iter().position(|counter| Arc::ptr_eq(counter, &claim.limit.counter));
+    let known = counters.iter().position(|counter| Arc::ptr_eq(counter, claim.counter()));
     known.unwrap_or_else(|| {
-        counters.push(claim.limit.counter.clone());
+        counters.push(claim.counter().clone());
         counters.len() - 1
     }) as u16
 }

@@ -3,12 +3,14 @@
 mod batcher;
 mod breaker;
 mod feed;
+mod news;
 mod reporter;
 
 pub(crate) use self::batcher::{Batcher, Inquiry};
 pub(crate) use self::breaker::Breaker;
 pub(crate) use self::feed::MarkFeed;
-pub(crate) use self::reporter::{News, Reporter};
+pub(crate) use self::news::{News, TagNews};
+pub(crate) use self::reporter::Reporter;
 use crate::store::{Store, cell_name};
 
 /// One POST to the limiter's cluster. Its end goes to [`crate::edge::Edge::on_answer`], whatever it is.

@@ -1,10 +1,15 @@
 //! Reports what this worker saw alone, and brings back what other Envoys saw. No request waits for it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use super::news::{Ended, News, TagNews, Tagged};
+use crate::adaptive::Report;
+use crate::audit::Event;
+use crate::ban::{Sentence, Suspect};
 use crate::key::Key;
 use crate::policy::Tagging;
 use crate::protocol::{Feed, MAX_SYNC_ITEMS, Mark, StreakReport, Strike, Sync, Synced};
@@ -21,7 +26,8 @@ const RESET_LIFE_MS: u64 = 10_000;
 #[derive(Default)]
 pub struct Reporter {
     streaks: BTreeMap<Key, PendingStreak>,
-    strikes: VecDeque<(Arc<Tagging>, Client)>,
+    strikes: VecDeque<Striker>,
+    events: VecDeque<Event>,
     marks: VecDeque<PendingMark>,
     /// Something is queued that could change a verdict elsewhere. Most hits cannot.
     urgent: bool,
@@ -45,37 +51,17 @@ struct PendingMark {
 
 struct Sent {
     streaks: Vec<PendingStreak>,
-    strikes: Vec<(Arc<Tagging>, Client)>,
+    strikes: Vec<Striker>,
+    events: Vec<Event>,
+    series: Vec<Arc<str>>,
     marks: Vec<PendingMark>,
 }
 
-pub enum News {
-    /// With other Envoys' reports, one of ours earns a tag.
-    Earned {
-        tagging: Arc<Tagging>,
-        client: Client,
-        everyone: bool,
-    },
-    Tagged {
-        client: Key,
-        tag: Tag,
-    },
-    Ended(Ended),
-}
-
-/// The body of a mark in [`Feed::Tags`].
-#[derive(Serialize, Deserialize)]
-struct Tagged {
-    client: Key,
-    tag: Tag,
-}
-
-/// The body of a mark in [`Feed::Resets`].
-#[derive(Serialize, Deserialize)]
-pub struct Ended {
-    pub entry: Key,
-    pub reset_us: u64,
-    pub within_ms: u64,
+enum Striker {
+    /// Got an empty result.
+    Misser(Arc<Tagging>, Client),
+    /// Was refused by a limit that has a `ban`.
+    Suspect(Suspect, IpAddr),
 }
 
 impl Reporter {
@@ -91,9 +77,20 @@ impl Reporter {
     }
 
     pub fn strike(&mut self, tagging: &Arc<Tagging>, client: Client) {
-        if self.has_room(self.strikes.len()) {
-            self.strikes.push_back((tagging.clone(), client));
-            self.urgent = true;
+        self.add_strike(Striker::Misser(tagging.clone(), client));
+    }
+
+    pub fn refused(&mut self, suspect: &Suspect, address: IpAddr) {
+        self.add_strike(Striker::Suspect(suspect.clone(), address));
+    }
+
+    pub fn banned(&mut self, Sentence { notice, lasts_ms, .. }: &Sentence, now_ms: u64) {
+        self.publish(Feed::Bans, now_ms + lasts_ms + notice.memory_ms, notice);
+    }
+
+    pub fn audit(&mut self, event: Event) {
+        if self.has_room(self.events.len()) {
+            self.events.push_back(event);
         }
     }
 
@@ -110,7 +107,7 @@ impl Reporter {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.streaks.is_empty() && self.strikes.is_empty() && self.marks.is_empty()
+        self.streaks.is_empty() && self.strikes.is_empty() && self.events.is_empty() && self.marks.is_empty()
     }
 
     pub fn is_urgent(&self) -> bool {
@@ -128,25 +125,23 @@ impl Reporter {
         self.strikes.clear();
     }
 
-    pub fn send(&mut self, now_ms: u64) -> Sync {
+    pub fn send(&mut self, reports: Vec<Report>, now_ms: u64) -> Sync {
         self.marks.retain(|mark| mark.until_ms > now_ms);
         let sent = Sent {
             streaks: std::iter::from_fn(|| Some(self.streaks.pop_first()?.1)).take(MAX_SYNC_ITEMS).collect(),
             strikes: self.strikes.drain(..self.strikes.len().min(MAX_SYNC_ITEMS)).collect(),
+            events: self.events.drain(..self.events.len().min(MAX_SYNC_ITEMS)).collect(),
+            series: reports.iter().map(|report| report.name.clone()).collect(),
             marks: self.marks.drain(..self.marks.len().min(MAX_SYNC_ITEMS)).collect(),
         };
         self.urgent = !self.is_empty();
-        let strike = |(tagging, client): &(Arc<Tagging>, Client)| Strike {
-            name: tagging.streak.clone(),
-            key: client.address,
-            after: tagging.per_address,
-            within_ms: tagging.within_ms,
-        };
         let mark =
             |it: &PendingMark| Mark { feed: it.feed, ttl_ms: it.until_ms - now_ms, body: it.body.clone() };
         let sync = Sync {
             streaks: sent.streaks.iter().map(PendingStreak::report).collect(),
-            strikes: sent.strikes.iter().map(strike).collect(),
+            strikes: sent.strikes.iter().map(Striker::report).collect(),
+            events: sent.events.clone(),
+            reports,
             publish: sent.marks.iter().map(mark).collect(),
             ..Sync::default()
         };
@@ -154,10 +149,11 @@ impl Reporter {
         sync
     }
 
-    /// Marks can be sent twice with no harm, so they wait for the next sync.
+    /// Marks and events do less harm sent twice than lost, so they wait for the next sync.
     pub fn failed(&mut self) {
-        let marks = self.sent.take().map(|sent| sent.marks).unwrap_or_default();
+        let Some(Sent { marks, events, .. }) = self.sent.take() else { return };
         self.marks.extend(marks.into_iter().take(MAX_QUEUED.saturating_sub(self.marks.len())));
+        self.events.extend(events.into_iter().take(MAX_QUEUED.saturating_sub(self.events.len())));
         self.urgent = false;
     }
 
@@ -166,16 +162,20 @@ impl Reporter {
         for report in pick(&sent.streaks, &synced.ended) {
             self.publish_end(&report.tagging, report.key, report.streak.reset_us, now_ms);
         }
-        let earned = |tagging: &Arc<Tagging>, client, everyone| News::Earned {
-            tagging: tagging.clone(),
-            client,
-            everyone,
-        };
         let completed = pick(&sent.streaks, &synced.completed)
             .filter_map(|it| Some(earned(&it.tagging, it.client?, false)));
-        let struck_out =
-            pick(&sent.strikes, &synced.struck_out).map(|(tagging, client)| earned(tagging, *client, true));
-        synced.marks.iter().filter_map(|mark| read(mark, now_ms)).chain(completed).chain(struck_out).collect()
+        let struck_out = pick(&sent.strikes, &synced.struck_out).map(Striker::struck_out);
+        let outlooks = (sent.series.iter().cloned().zip(&synced.outlooks))
+            .filter_map(|(series, outlook)| Some(News::Outlook { series, outlook: outlook.clone()? }));
+        let marks = synced.marks.iter().filter_map(|mark| News::read(mark, now_ms));
+        marks.chain(completed).chain(struck_out).chain(outlooks).collect()
+    }
+
+    fn add_strike(&mut self, striker: Striker) {
+        if self.has_room(self.strikes.len()) {
+            self.strikes.push_back(striker);
+            self.urgent = true;
+        }
     }
 
     fn publish_end(&mut self, tagging: &Tagging, client: Key, reset_us: u64, now_ms: u64) {
@@ -218,13 +218,27 @@ fn pick<'a, T>(items: &'a [T], indexes: &'a [u16]) -> impl Iterator<Item = &'a T
     indexes.iter().filter_map(|index| items.get(usize::from(*index)))
 }
 
-fn read(mark: &Mark, now_ms: u64) -> Option<News> {
-    match mark.feed {
-        Feed::Tags => {
-            let Tagged { client, tag } = serde_json::from_str(&mark.body).ok()?;
-            Some(News::Tagged { client, tag: Tag { until_ms: now_ms.saturating_add(mark.ttl_ms), ..tag } })
-        }
-        Feed::Resets => serde_json::from_str(&mark.body).ok().map(News::Ended),
-        Feed::Unknown => None,
+impl Striker {
+    fn report(&self) -> Strike {
+        let (name, key, after, within_ms) = match self {
+            Self::Misser(it, client) => (&it.streak, client.address, it.per_address, it.within_ms),
+            Self::Suspect(suspect @ Suspect { banning: it, .. }, _) => {
+                (&it.name, suspect.strike_key(), it.after, it.within_ms)
+            }
+        };
+        Strike { name: name.clone(), key, after, within_ms }
     }
+
+    fn struck_out(&self) -> News {
+        match self {
+            Self::Misser(tagging, client) => earned(tagging, *client, true),
+            Self::Suspect(suspect, address) => {
+                News::StruckOut { suspect: suspect.clone(), address: *address }
+            }
+        }
+    }
+}
+
+fn earned(tagging: &Arc<Tagging>, client: Client, everyone: bool) -> News {
+    News::Tracked(TagNews::Earned { tagging: tagging.clone(), client, everyone })
 }

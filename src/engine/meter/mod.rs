@@ -47,6 +47,9 @@ pub struct Meter {
     /// Whether the filter may hand charges back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refundable: bool,
+    /// A verdict tells how much is left once that is less than this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub low: u32,
 }
 
 /// What one request takes from a meter.
@@ -83,6 +86,17 @@ impl Meter {
     /// A cost above [`Self::capacity`] is told to wait one window.
     pub fn wait_ms(&self, state: &[u8], now_ms: u64, take: Take) -> u64 {
         self.counting().wait_ms(self, state, now_ms, take)
+    }
+
+    /// The largest cost that fits now, if that is less than `low`.
+    pub fn left(&self, state: &[u8], now_ms: u64) -> Option<u32> {
+        let fits = |cost| self.wait_ms(state, now_ms, Take { cost, item: 0 }) == 0;
+        let (mut left, mut too_much) = (0, Some(self.low).filter(|low| *low > 0 && !fits(*low))?);
+        while too_much - left > 1 {
+            let middle = left.midpoint(too_much);
+            *(if fits(middle) { &mut left } else { &mut too_much }) = middle;
+        }
+        Some(left)
     }
 
     /// Records `take`, even where it does not fit; the state stays bounded.

@@ -174,7 +174,7 @@ impl TagDocument {
         let action = self.action.unwrap_or(Action::CacheOnly);
         Ok(Tagging {
             gate: Gate { action, status: self.status, message: self.message, ..Gate::built_in("tag", mode) }
-                .checked_as_penalty()?,
+                .checked_as_penalty(setting)?,
             route: route.0.clone(),
             table_id: KeyHasher::new(setting.namespace.as_bytes()).part(b's', streak.as_bytes()).finish(),
             streak: streak.into(),

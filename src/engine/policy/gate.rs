@@ -35,6 +35,17 @@ pub enum Action {
     Flag,
     /// Passes, and meets no later gate. Only for rules.
     Allow,
+    /// Is refused until the client earns a pass.
+    Challenge,
+    /// Is closed with no response.
+    Drop,
+}
+
+impl Action {
+    /// Whether the origin does not get the request.
+    pub fn stops(self) -> bool {
+        matches!(self, Self::Refuse | Self::Challenge | Self::Drop)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -53,7 +64,9 @@ impl Gate {
         Self { name: name.into(), mode, ..Self::default() }
     }
 
-    pub fn checked(self) -> Checked<Self> {
+    pub fn checked(self, setting: Setting<'_>) -> Checked<Self> {
+        let can_sign = self.action != Action::Challenge || setting.has_secrets;
+        require(can_sign, "action", "a challenge signs its passes, so the policy needs `secrets`")?;
         require(
             self.status.is_none_or(|status| status.0 >= 400),
             "status",
@@ -64,9 +77,9 @@ impl Gate {
         Ok(self)
     }
 
-    pub fn checked_as_penalty(self) -> Checked<Self> {
+    pub fn checked_as_penalty(self, setting: Setting<'_>) -> Checked<Self> {
         require(self.action != Action::Allow, "action", "only a rule can `allow`")?;
-        self.checked()
+        self.checked(setting)
     }
 }
 
@@ -75,6 +88,7 @@ impl Gate {
 pub struct Setting<'a> {
     pub namespace: &'a str,
     pub mode: Mode,
+    pub has_secrets: bool,
     /// `None` at the top level. Its own rules and limits are not in it yet.
     pub route: Option<&'a Route>,
 }
@@ -104,8 +118,8 @@ impl RuleDocument {
         let Self { name, when, mode, action, status, message } = self;
         when.sources().into_iter().try_for_each(|source| source.check(setting.route)).within("when")?;
         let mode = setting.mode.max(mode.unwrap_or_default());
-        let gate =
-            Gate { name: name.0, mode, action: action.unwrap_or_default(), status, message }.checked()?;
+        let gate = Gate { name: name.0, mode, action: action.unwrap_or_default(), status, message }
+            .checked(setting)?;
         Ok(Rule { gate, reads_body: mode != Mode::Off && when.reads_body(), when })
     }
 }

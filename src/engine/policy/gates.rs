@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use super::ban::Banning;
+use super::empty::Scope;
 use super::error::{Checked, Within, fault, require};
 use super::gate::{Action, Gate, Rule, RuleDocument, Setting};
 use super::limit::{Limit, LimitDocument};
 use super::values::Name;
 use crate::address::Networks;
 
-/// With four copies of a cookie each, the top level's and a route's limits just fill a question.
+/// With four copies of a cookie each, the top level's and a route's limits and a pass fit one question.
 const MAX_LIMITS: usize = 16;
 const MAX_RULES: usize = 256;
 
@@ -39,9 +41,15 @@ impl Gates {
             .collect();
         let rules = each("rules", rules, |rule| rule.compile(setting))?;
         let limits = each("limits", limits, |limit| limit.compile(setting).map(Arc::new))?;
-        let reads_body =
-            rules.iter().any(|rule| rule.reads_body) || limits.iter().any(|limit| limit.reads_body);
+        let reads_body = rules.iter().any(|rule| rule.reads_body)
+            || limits
+                .iter()
+                .any(|limit| limit.reads_body || limit.ban.as_ref().is_some_and(|ban| ban.reads_body));
         Ok(Self { lists, rules, limits, reads_body })
+    }
+
+    pub fn bans(&self, scope: Scope) -> impl Iterator<Item = &Arc<Banning>> {
+        self.limits.iter().filter_map(move |limit| limit.ban.as_ref().filter(|ban| ban.scope == scope))
     }
 }
 

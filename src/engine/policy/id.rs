@@ -88,7 +88,7 @@ impl IdDocument {
         let mode = setting.mode.max(self.mode.unwrap_or_default());
         Ok(IdCheck {
             gate: Gate { status: self.status, message: self.message, ..Gate::built_in("id", mode) }
-                .checked()?,
+                .checked(setting)?,
             from: self.from,
             required: self.on_missing != Some(IdMissing::Skip),
             range: IdRange {

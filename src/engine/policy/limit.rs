@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::adaptive::{Adaptive, AdaptiveDocument};
+use super::ban::{BanDocument, Banning};
 use super::error::{Checked, Within, fault, require};
 use super::gate::{Action, Gate, Mode, Setting};
 use super::shapes::{Either, List};
@@ -15,7 +17,7 @@ use crate::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
 use crate::protocol::Counter;
 use crate::source::Source;
 
-const MAX_KEY_PARTS: usize = 8;
+pub const MAX_KEY_PARTS: usize = 8;
 /// How soon the slots of an Envoy that died come back.
 const DEFAULT_LEASE: Span = Span::seconds(10);
 const DEFAULT_MAX_DELAY: Span = Span::seconds(30);
@@ -49,6 +51,12 @@ pub struct LimitDocument {
     /// An answer that clears the key's count.
     reset_on: Option<Statuses>,
     when: Option<Condition>,
+    /// From this much use on, the client and the origin are told.
+    warn_at: Option<u32>,
+    /// Refusals in one window, past which a client gets no response.
+    drop_after: Option<u32>,
+    ban: Option<BanDocument>,
+    adaptive: Option<AdaptiveDocument>,
     mode: Option<Mode>,
     action: Option<Action>,
     /// The status of a refusal; 429 by default.
@@ -114,6 +122,10 @@ pub struct Limit {
     pub count: Count,
     pub reset_on: List<Status>,
     pub when: Option<Condition>,
+    pub drop_after: Option<u32>,
+    pub ban: Option<Arc<Banning>>,
+    pub adaptive: Option<Adaptive>,
+    pub is_top_level: bool,
     pub when_reads_body: bool,
     /// In its key, its cost or its condition.
     pub reads_body: bool,
@@ -129,17 +141,22 @@ impl LimitDocument {
             (Some(shared), _) => format!("@{}", shared.0),
             (None, route) => format!("{}/{}", route.map_or("", |route| &route.name), self.name.0),
         };
+        let adaptive = self.adaptive.map(|it| it.compile(&name, &meter)).transpose().within("adaptive")?;
         // Counts of its own, so that a shadow limit never spends an enforced one's quota.
         let name = if mode == Mode::Shadow { name + "~shadow" } else { name };
         let (action, status, message) = (self.action.unwrap_or_default(), self.status, self.message);
+        if let Some(refusals) = self.drop_after {
+            require(
+                (1..MAX_LIMIT).contains(&refusals),
+                "drop_after",
+                "must be 1 or more, and under a billion",
+            )?;
+            require(action.stops(), "drop_after", "counts refusals, and this `action` refuses nothing")?;
+        }
+        let gate = Gate { name: self.name.0, mode, action, status, message }.checked_as_penalty(setting)?;
         let limit = Limit {
-            gate: Gate { name: self.name.0, mode, action, status, message }.checked_as_penalty()?,
             key: self.key.0.into_iter().map(Source::into_key_part).collect(),
             on_missing: self.on_missing.unwrap_or(OnMissing::Reject),
-            table_id: KeyHasher::new(setting.namespace.as_bytes())
-                .part(meter.algorithm as u8, name.as_bytes())
-                .finish(),
-            counter: Arc::new(Counter { name, meter }),
             cost: self.cost.unwrap_or(Cost::Fixed(1)),
             distinct: self.distinct.map(Source::into_key_part),
             count: match self.count {
@@ -149,11 +166,15 @@ impl LimitDocument {
             },
             reset_on: self.reset_on.map(|answers| answers.status).unwrap_or_default(),
             when_reads_body: self.when.as_ref().is_some_and(Condition::reads_body),
-            reads_body: false,
             when: self.when,
+            drop_after: self.drop_after,
+            adaptive,
+            is_top_level: setting.route.is_none(),
+            ..Limit::built_in(gate, setting.namespace, name, meter)
         };
         let reads_body = mode != Mode::Off && limit.sources().any(Source::reads_body);
-        Ok(Limit { reads_body, ..limit })
+        let ban = self.ban.map(|ban| ban.compile(setting, &limit).map(Arc::new)).transpose().within("ban")?;
+        Ok(Limit { reads_body, ban, ..limit })
     }
 
     fn meter(&self) -> Checked<Meter> {
@@ -193,7 +214,11 @@ impl LimitDocument {
             _ => return Err(fault("burst", "only `token_bucket` and `leaky_bucket` have a burst")),
         };
         let refundable = lease.is_some() || matches!(self.count, Some(Either::Long(_)));
-        Ok(Meter { algorithm, limit, window_ms: window.ms, burst, refundable })
+        let meter = Meter { algorithm, limit, window_ms: window.ms, burst, refundable, low: 0 };
+        let (Some(warn_at), most) = (self.warn_at, meter.capacity()) else { return Ok(meter) };
+        require(!lists_items && !leaky, "warn_at", "is not for `concurrency`, `distinct` or `leaky_bucket`")?;
+        require((1..=most).contains(&warn_at), "warn_at", format_args!("must be from 1 to {most}"))?;
+        Ok(Meter { low: most - warn_at + 1, ..meter })
     }
 
     fn check_sources(&self, setting: Setting<'_>) -> Checked {
@@ -249,6 +274,30 @@ impl LimitDocument {
 }
 
 impl Limit {
+    /// Counts every request under the counter `name`, by keys that the caller makes.
+    pub fn built_in(gate: Gate, namespace: &str, name: String, meter: Meter) -> Self {
+        Self {
+            gate,
+            key: Vec::new(),
+            on_missing: OnMissing::Reject,
+            table_id: KeyHasher::new(namespace.as_bytes())
+                .part(meter.algorithm as u8, name.as_bytes())
+                .finish(),
+            counter: Arc::new(Counter { name, meter }),
+            cost: Cost::Fixed(1),
+            distinct: None,
+            count: Count::Requests,
+            reset_on: List::default(),
+            when: None,
+            drop_after: None,
+            ban: None,
+            adaptive: None,
+            is_top_level: false,
+            when_reads_body: false,
+            reads_body: false,
+        }
+    }
+
     pub fn meter(&self) -> &Meter {
         &self.counter.meter
     }

@@ -1,5 +1,8 @@
 //! The policy: one strict JSON document, compiled once into what requests are checked against.
 
+mod adaptive;
+mod ban;
+mod challenge;
 mod empty;
 mod error;
 mod gate;
@@ -16,6 +19,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub use self::adaptive::{Adaptive, Method, Targets};
+pub use self::ban::{Banning, LONGEST_BAN};
+use self::challenge::ChallengeDocument;
+pub use self::challenge::{Challenge, Task};
 pub use self::empty::{Empty, Scope, Tagging};
 pub use self::error::PolicyError;
 pub(crate) use self::error::{Checked, fault, require, suggestion};
@@ -39,6 +46,8 @@ use crate::key::KeyHasher;
 
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
 const MAX_SECRETS: usize = 4;
+/// Of site-wide bans, and of challenges with a `url`: each costs every request a little.
+const MAX_SITE_WIDE: usize = 16;
 const DEFAULT_MAX_BODY: u32 = 64 << 10;
 /// Half of Envoy's default buffer, which must also hold the chunk that passes the limit.
 const LARGEST_MAX_BODY: u32 = 512 << 10;
@@ -71,6 +80,8 @@ struct PolicyDocument {
     rules: Vec<RuleDocument>,
     #[serde(default)]
     limits: Vec<LimitDocument>,
+    /// What the action `challenge` asks, on routes with none of their own.
+    challenge: Option<ChallengeDocument>,
     /// The first whose `match` fits is used.
     #[serde(default)]
     routes: Vec<RouteDocument>,
@@ -121,6 +132,10 @@ pub struct Policy {
     pub limiter: Option<Limiter>,
     pub gates: Gates,
     pub routes: Vec<Arc<Route>>,
+    pub site_bans: Vec<Arc<Banning>>,
+    pub challenge: Arc<Challenge>,
+    /// Those with a `url`, whose passes the origin grants. The top level's is last.
+    pub granted: Vec<Arc<Challenge>>,
     pub refuses_bad_routes: bool,
     pub max_body: usize,
     pub jwt_payloads: Vec<String>,
@@ -149,16 +164,28 @@ impl Policy {
         unique("routes", document.routes.iter().map(|route| &route.name))?;
 
         let namespace = document.namespace.map_or_else(|| "default".into(), |name| name.0);
-        let setting = Setting { namespace: &namespace, mode: document.mode.unwrap_or_default(), route: None };
+        let (mode, has_secrets) = (document.mode.unwrap_or_default(), !document.secrets.is_empty());
+        let setting = Setting { namespace: &namespace, mode, has_secrets, route: None };
         let secrets = each("secrets", document.secrets, |secret| secret.reveal(env))?;
         let key_secret =
             document.key_secret.map(|secret| secret.reveal(env)).transpose().within("key_secret")?;
         let lists = [document.allow, document.deny].map(Option::unwrap_or_default);
         let gates = Gates::compile(setting, lists, document.rules, document.limits)?;
-        let routes = each("routes", document.routes, |route| {
-            route.compile(setting, !secrets.is_empty()).map(Arc::new)
-        })?;
+        let routes = each("routes", document.routes, |route| route.compile(setting).map(Arc::new))?;
+        let challenge =
+            Arc::new(document.challenge.unwrap_or_default().compile(&namespace, None).within("challenge")?);
+        let challenges = routes.iter().filter_map(|route| route.challenge.as_ref()).chain([&challenge]);
+        let granted: Vec<_> = challenges.filter(|it| matches!(it.task, Task::Page { .. })).cloned().collect();
+        let levels = routes.iter().map(|route| &route.gates).chain([&gates]);
+        let site_bans: Vec<_> = levels.flat_map(|gates| gates.bans(Scope::Site)).cloned().collect();
+        for (count, what) in [(site_bans.len(), "site-wide bans"), (granted.len(), "challenges with a `url`")]
+        {
+            require(count <= MAX_SITE_WIDE, "routes", format_args!("more than {MAX_SITE_WIDE} {what}"))?;
+        }
         let policy = Self {
+            site_bans,
+            challenge,
+            granted,
             mode: setting.mode,
             signer: Signer::new(&namespace, &secrets),
             hasher: KeyHasher::new(key_secret.unwrap_or_default().as_bytes()),
@@ -179,8 +206,14 @@ impl Policy {
 
     /// Reads a route that an Envoy route's metadata holds.
     pub fn parse_route(&self, text: &str) -> Result<Route, PolicyError> {
-        let setting = Setting { namespace: &self.namespace, mode: self.mode, route: None };
-        read_json::<RouteDocument>(text)?.compile(setting, self.signer.can_sign())
+        let has_secrets = self.signer.can_sign();
+        let setting = Setting { namespace: &self.namespace, mode: self.mode, has_secrets, route: None };
+        let route = read_json::<RouteDocument>(text)?.compile(setting)?;
+        let is_local = route.gates.bans(Scope::Site).next().is_none()
+            && route.challenge.as_ref().is_none_or(|it| matches!(it.task, Task::Work { .. }));
+        let cause =
+            "other routes must know of a site-wide ban or a challenge's `url`, so put this one in the policy";
+        require(is_local, "", cause).map(|()| route)
     }
 
     pub fn route(&self, name: &str) -> Option<&Arc<Route>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::challenge::{Challenge, ChallengeDocument};
 use super::empty::{Empty, EmptyDocument, Tagging};
 use super::error::{Checked, Within, require};
 use super::gate::{Mode, RuleDocument, Setting};
@@ -31,6 +32,8 @@ pub struct RouteDocument {
     rules: Vec<RuleDocument>,
     id: Option<IdDocument>,
     empty: Option<EmptyDocument>,
+    /// In place of the top-level one. Its passes are good on this route alone, and no others are.
+    challenge: Option<ChallengeDocument>,
     #[serde(default)]
     limits: Vec<LimitDocument>,
 }
@@ -42,13 +45,17 @@ pub struct Route {
     pub inherit: bool,
     pub id: Option<IdCheck>,
     pub empty: Option<Empty>,
+    pub challenge: Option<Arc<Challenge>>,
     pub gates: Gates,
 }
 
 impl RouteDocument {
-    pub fn compile(self, policy: Setting<'_>, has_secrets: bool) -> Checked<Route> {
+    pub fn compile(self, policy: Setting<'_>) -> Checked<Route> {
         let setting = Setting { mode: policy.mode.max(self.mode.unwrap_or_default()), ..policy };
+        let challenge =
+            self.challenge.map(|it| it.compile(setting.namespace, Some(&self.name.0)).map(Arc::new));
         let mut route = Route {
+            challenge: challenge.transpose().within("challenge")?,
             matcher: self.matcher.map(MatchDocument::compile).transpose().within("match")?,
             mode: setting.mode,
             inherit: self.inherit.unwrap_or(true),
@@ -58,7 +65,11 @@ impl RouteDocument {
             name: self.name,
         };
         let signs = route.tagging().is_some();
-        require(has_secrets || !signs, "empty.tag", "a tag signs a cookie, so the policy needs `secrets`")?;
+        require(
+            setting.has_secrets || !signs,
+            "empty.tag",
+            "a tag signs a cookie, so the policy needs `secrets`",
+        )?;
 
         let setting = Setting { route: Some(&route), ..setting };
         let id = self.id.map(|id| id.compile(setting)).transpose().within("id")?;

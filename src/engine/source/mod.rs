@@ -3,6 +3,7 @@
 mod body;
 mod json;
 mod multipart;
+mod named;
 mod phone;
 mod reader;
 mod spelling;
@@ -106,6 +107,12 @@ enum Place {
 }
 
 impl Source {
+    /// `ip`, as a part of a key.
+    pub fn address() -> Self {
+        let place = Place::Ip { v4_prefix: None, v6_prefix: None };
+        Self { choices: vec![Choice { place, text: "ip".into(), spelling: None }] }.into_key_part()
+    }
+
     /// In a key, an address stands for its subscriber unless the policy says otherwise.
     #[must_use]
     pub fn into_key_part(mut self) -> Self {
@@ -157,6 +164,16 @@ impl Source {
                 Place::Ip { .. } | Place::Route | Place::Host | Place::Method | Place::Ja4 | Place::Suspicion
             )
         })
+    }
+
+    /// Whether no other client can send the same value.
+    pub fn proves_the_client(&self) -> bool {
+        self.places().all(|place| matches!(place, Place::Ip { .. } | Place::Claim(_)))
+    }
+
+    /// Whether a request to another route would not have it.
+    pub fn belongs_to_a_route(&self) -> bool {
+        self.reads_body() || self.places().any(|place| matches!(place, Place::Capture(_)))
     }
 
     pub fn reads_body(&self) -> bool {

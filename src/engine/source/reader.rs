@@ -9,6 +9,7 @@ use super::body::{Fields, named};
 use super::{Choice, Place, Source, suspicion};
 use crate::address::{self, Grouping};
 use crate::http::Request;
+use crate::key::{Key, KeyHasher};
 use crate::matcher::host_name;
 use crate::path::{self, Reading, fold_case};
 use crate::policy::Policy;
@@ -89,6 +90,10 @@ impl<'a> Reader<'a> {
         Value::new(b'a', address::text(grouping.apply(self.request.peer.address)))
     }
 
+    pub fn address_key(&self) -> Key {
+        self.address(Grouping::CLIENT).subject(self.policy.hasher)
+    }
+
     fn read(&self, choice: &Choice) -> Result<Vec<Value<'a>>, Problem> {
         let mut values = self.raw(&choice.place)?;
         values.retain(|value| !value.bytes.is_empty());
@@ -107,10 +112,7 @@ impl<'a> Reader<'a> {
         let query = |name| named(form_urlencoded::parse(path::query(request.target())), name);
         let reading = || Reading::all(request.target()).into_iter().next().unwrap_or_default();
         Ok(match place {
-            Place::Ip { v4_prefix, v6_prefix } => vec![self.address(Grouping {
-                v4_prefix: v4_prefix.unwrap_or(Grouping::WHOLE.v4_prefix),
-                v6_prefix: v6_prefix.unwrap_or(Grouping::WHOLE.v6_prefix),
-            })],
+            Place::Ip { v4_prefix, v6_prefix } => vec![self.address(Grouping::of(*v4_prefix, *v6_prefix))],
             Place::Route => one(b'r', self.choice.route.as_ref().map_or("-", |route| &route.name).to_owned()),
             Place::Host => one(
                 b'o',
@@ -173,13 +175,18 @@ impl<'a> Reader<'a> {
 }
 
 impl<'a> Value<'a> {
-    fn new(kind: u8, bytes: impl Into<Cow<'a, [u8]>>) -> Self {
+    pub(super) fn new(kind: u8, bytes: impl Into<Cow<'a, [u8]>>) -> Self {
         Self { kind, bytes: bytes.into(), structured: false }
     }
 
     /// Path, query, form and JSON values are one kind, so that moving a value between them is no dodge.
     pub(super) fn parameter(bytes: impl Into<Cow<'a, [u8]>>) -> Self {
         Self::new(b'p', bytes)
+    }
+
+    /// The key that it would be by itself.
+    pub fn subject(&self, hasher: KeyHasher) -> Key {
+        hasher.part(self.kind, &self.bytes).finish()
     }
 
     pub fn text(&self) -> Cow<'_, str> {

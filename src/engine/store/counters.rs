@@ -61,7 +61,18 @@ impl Counters {
                 }
             }
         }
+        if claims.iter().any(|claim| claim.meter().low > 0) {
+            let left = |claim: &Claim| {
+                let record = self.0.get(claim.table_key(), now_ms);
+                claim.meter().left(&record.state, record.now(now_ms))
+            };
+            verdict.left = claims.iter().map(left).collect();
+        }
         verdict
+    }
+
+    pub fn forget(&self, entry: Key, now_ms: u64) {
+        self.0.update(entry, now_ms, |_| (Some(Keep { worth: 0, until_ms: 0 }), ()));
     }
 
     /// Notes what the limiter decided, and returns the local time of each charge.

@@ -1,5 +1,6 @@
 //! What the workers of one Envoy know together. It outlives reloads and traps.
 
+mod bans;
 mod counters;
 mod marks;
 mod streaks;
@@ -10,9 +11,11 @@ use std::rc::Rc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::bans::Bans;
 pub use self::counters::Counters;
 pub use self::marks::Marks;
 pub use self::streaks::{Merged, Streaks};
+pub use self::table::{Keep, Table};
 use crate::host::{Host, Signal};
 use crate::key::Key;
 

@@ -50,6 +50,20 @@ pub async fn decide(
     answered.await.unwrap_or_else(|_| vec![None; count])
 }
 
+/// Applies only the settlements. `None` if some may not have been.
+pub async fn settle(store: &Store, batch: &Batch, deadline: Instant) -> Option<()> {
+    let calls = settlements(store, batch).calls(&batch.namespace);
+    store.run(&calls, deadline).await.iter().all(Option::is_some).then_some(())
+}
+
+fn settlements<'a>(store: &Store, batch: &'a Batch) -> Programs<'a> {
+    let (place, mut programs) = (store.placer(), Programs::default());
+    for it in &batch.settlements {
+        programs.settle(place(it.key), entry(batch, it.counter, it.key, it.cost, it.item), it.change);
+    }
+    programs
+}
+
 /// How long to wait for Redis.
 fn patience(batch: &Batch, cluster: bool) -> Duration {
     let all = || batch.questions.iter().map(|question| question.patience_ms.min(MAX_PATIENCE_MS));
@@ -67,11 +81,7 @@ async fn charge<'a>(
     arrived: Instant,
     deadline: Instant,
 ) -> (Verdicts, Programs<'a>) {
-    let place = store.placer();
-    let mut programs = Programs::default();
-    for it in &batch.settlements {
-        programs.settle(place(it.key), entry(batch, it.counter, it.key, it.cost, it.item), it.change);
-    }
+    let (place, mut programs) = (store.placer(), settlements(store, batch));
     let waited = arrived.elapsed();
     let is_awaited = |question: &Question| Duration::from_millis(question.patience_ms.into()) > waited;
     let charges = batch.questions.iter().filter(|it| is_awaited(it)).flat_map(|question| &question.charges);

@@ -35,6 +35,9 @@ impl<'a> Outcome<'a> {
             verdict.at_ms = all().map(|finding| finding.at_ms).collect();
         }
         if !self.is_blocked(0, None) {
+            if all().any(|finding| finding.left.is_some()) {
+                verdict.left = all().map(|finding| finding.left).collect();
+            }
             let enforced = all().zip(self.charges).filter(|(_, charge)| charge.group == 0);
             verdict.delay_ms = enforced.map(|(finding, _)| finding.delay_ms).max().unwrap_or(0);
         }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use nilgate_engine::protocol::Change;
 use tokio::time::Instant;
 
+use crate::limiter::lua::Call;
 use crate::limiter::lua::decide::{Entry, Finding, Mode, Program};
 use crate::limiter::store::{Place, Store};
 
@@ -40,9 +41,13 @@ impl<'a> Programs<'a> {
         }
     }
 
+    pub fn calls(&self, namespace: &str) -> Vec<Call> {
+        self.by_place.values().map(|part| part.program.call(namespace)).collect()
+    }
+
     /// A finding for each charge, in the order asked; `None` where its place gave no answer.
     pub async fn run(&self, store: &Store, namespace: &str, deadline: Instant) -> Vec<Option<Finding>> {
-        let calls: Vec<_> = self.by_place.values().map(|part| part.program.call(namespace)).collect();
+        let calls = self.calls(namespace);
         let mut findings = vec![None; self.charges];
         for (part, reply) in self.by_place.values().zip(store.run(&calls, deadline).await) {
             let found = reply.and_then(|reply| part.program.read(reply)).unwrap_or_default();

@@ -12,7 +12,7 @@
 local QUESTION, CHARGE, CHARGE_BYTES = '>BBHHI4I4BB', '>HHI4I4BB', 14
 local SPEND, RESET = 0, 2
 local PEEK, FORCE = 1, 2
-local WAIT, PROVISIONAL_WAIT, DELAY, NO_VERDICT = 0, 1, 2, 3
+local WAIT, PROVISIONAL_WAIT, DELAY, NO_VERDICT, LEFT = 0, 1, 2, 3, 4
 -- A value's first byte. UNSETTLED is followed by the time until which its charges may be rolled back.
 local SETTLED, UNSETTLED = '\241', '\242'
 local ROLLBACK_MS = 250
@@ -27,9 +27,11 @@ end
 local meters = {}
 local meter_count, settlement_count, start = read('>HH', program)
 for i = 1, meter_count do
-  local code, limit, window, burst, refundable
-  code, limit, window, burst, refundable, start = read('>c2I4I6I4B', program, start)
-  meters[i] = {algorithm = require(code), limit = limit, window = window, burst = burst, refundable = refundable == 1}
+  local code, limit, window, burst, refundable, low
+  code, limit, window, burst, refundable, low, start = read('>c2I4I6I4BI4', program, start)
+  meters[i] = {
+    algorithm = require(code), limit = limit, window = window, burst = burst, refundable = refundable == 1, low = low,
+  }
 end
 
 local values = call('MGET', unpack(KEYS))
@@ -58,6 +60,17 @@ local function open(index, meter)
   local load = meter.algorithm.load
   cell.meter, cell.state = meter, load(value, first, meter) or load('', 1, meter)
   return cell
+end
+
+-- The largest cost that fits, if that is less than the meter's `low`.
+local function left(state, meter)
+  local wait, fits, too_much = meter.algorithm.wait, 0, meter.low
+  if wait(state, meter, too_much, 0) == 0 then return nil end
+  while too_much - fits > 1 do
+    local middle = floor((fits + too_much) / 2)
+    if wait(state, meter, middle, 0) == 0 then fits = middle else too_much = middle end
+  end
+  return fits
 end
 
 -- With `writable` false, whatever needs more memory is left undone.
@@ -114,6 +127,8 @@ local function decide(writable)
           note(ordinal + i, NO_VERDICT, 0)
         end
       end
+      local little = meter.low > 0 and failed[0] ~= ordinal and left(cell.state, meter)
+      if little then note(ordinal + i, LEFT, little) end
     end
     at, ordinal = first + count * CHARGE_BYTES, ordinal + count
   end
@@ -135,9 +150,9 @@ local function store(writable)
       local outcome = try('SET', keys[index], algorithm.save(cell.state, tag), 'PX', life_text)
       if outcome.err then return outcome end
     elseif values[index] then
-      local left = cell.changed and -1 or call('PTTL', keys[index])
+      local ttl = cell.changed and -1 or call('PTTL', keys[index])
       -- The slack is for Redis's two clocks, which may differ within a script.
-      if left < 0 or left + 10 < life then
+      if ttl < 0 or ttl + 10 < life then
         later = later or {}
         later[keys[index]] = max(life, 0)
       end

@@ -30,6 +30,7 @@ pub struct Finding {
     pub wait_ms: u64,
     pub delay_ms: u64,
     pub provisional: bool,
+    pub left: Option<u32>,
     /// It would have been spent, but Redis is full.
     pub unwritten: bool,
 }
@@ -83,6 +84,7 @@ impl<'a> Program<'a> {
             text.extend(&meter.window_ms.to_be_bytes()[2..]);
             text.extend(meter.burst.to_be_bytes());
             text.push(meter.refundable.into());
+            text.extend(meter.low.to_be_bytes());
         }
         text.extend(&self.settlements);
         text.extend(&self.questions);
@@ -100,7 +102,8 @@ impl<'a> Program<'a> {
                 0 => finding.wait_ms = value,
                 1 => (finding.wait_ms, finding.provisional) = (value, true),
                 2 => finding.delay_ms = value,
-                _ => finding.unwritten = true,
+                3 => finding.unwritten = true,
+                _ => finding.left = Some(value as u32),
             }
         }
         Some(findings)

@@ -1,7 +1,8 @@
 -- Publishes marks, then reads those after each cursor. Each key is one feed's stream.
 --
 -- ARGV is the page size (0 reads nothing); then for each feed its cap, its cursor and a count of new marks,
--- followed by each mark's life and body. The reply is the time, then each feed's next cursor and page.
+-- followed by each mark's life and body. The reply is the time, each feed's next cursor and page, and 1 if marks
+-- were lost.
 
 -- More than it adds, so that publishing wears down a backlog of dead marks.
 local EXTRA_TRIMMED = 64
@@ -51,13 +52,14 @@ local function page(key, cursor)
   return {'', entries.err and {} or entries}
 end
 
-local pages, at = {}, 2
+local pages, at, lost = {}, 2, 0
 for i, key in ipairs(KEYS) do
   local cap, cursor, count = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
   local refusal = count > 0 and publish(key, cap, at + 3, count)
   -- A full Redis loses the new marks, but still serves the old.
   if refusal and failure(refusal) ~= 'OOM' then return error_from(refusal) end
+  if refusal then lost = 1 end
   if page_size > 0 then pages[i] = page(key, cursor) end
   at = at + 3 + 2 * count
 end
-return {now, pages}
+return {now, pages, lost}

@@ -40,6 +40,7 @@ pub static DECIDE: LazyLock<Script> = LazyLock::new(|| {
 });
 pub static STREAKS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("streaks.lua")]));
 pub static FEEDS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("feeds.lua")]));
+pub static SWAP: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("swap.lua")]));
 
 impl Script {
     fn new(parts: &[&str]) -> Self {

@@ -10,7 +10,12 @@ use crate::limiter::store::Store;
 
 /// Each feed's name in keys, and about how many marks it keeps. A cursor lists them in this order, so
 /// a new one goes last.
-const FEEDS: &[(Feed, &str, u32)] = &[(Feed::Tags, "tags", 100_000), (Feed::Resets, "resets", 10_000)];
+const FEEDS: &[(Feed, &str, u32)] = &[
+    (Feed::Tags, "tags", 100_000),
+    (Feed::Resets, "resets", 10_000),
+    (Feed::Bans, "bans", 200_000),
+    (Feed::Orders, "orders", 100_000),
+];
 /// Each feed has its own share of a reply, so that a backlog in one does not delay another.
 const PAGE_MARKS: usize = MAX_SYNC_ITEMS / FEEDS.len();
 /// Leaves room for the rest of the reply, and for each mark's other fields.
@@ -32,7 +37,7 @@ pub async fn exchange(store: &Store, sync: &Sync, deadline: Instant) -> Option<S
     }
     let reply = store.run(&[call(sync)], deadline).await.pop()??;
     sync.cursor.as_ref()?;
-    let [Value::Int(now_ms), Value::Array(pages)] = reply.as_sequence()? else { return None };
+    let [Value::Int(now_ms), Value::Array(pages), ..] = reply.as_sequence()? else { return None };
 
     let (mut marks, mut cursors, mut more) = (Vec::new(), Vec::new(), false);
     for (&(feed, ..), page) in FEEDS.iter().zip(pages) {
@@ -56,6 +61,12 @@ pub async fn exchange(store: &Store, sync: &Sync, deadline: Instant) -> Option<S
     marks.sort_by_key(|(order, _)| *order);
     let marks = marks.into_iter().map(|(_, mark)| mark).collect();
     Some(Synced { marks, cursor: Some(cursors.join(SEPARATOR)), more, ..Synced::default() })
+}
+
+/// `None` unless every mark was stored.
+pub async fn publish(store: &Store, sync: &Sync, deadline: Instant) -> Option<()> {
+    let reply = store.run(&[call(sync)], deadline).await.pop()??;
+    matches!(reply.as_sequence()?, [_, _, Value::Int(0)]).then_some(())
 }
 
 fn call(sync: &Sync) -> Call {

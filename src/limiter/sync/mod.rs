@@ -1,6 +1,7 @@
 //! Takes in what a filter saw alone, and serves its poll of the feeds. Each part succeeds or fails by itself.
 
-mod feeds;
+pub mod feeds;
+pub mod series;
 mod streaks;
 
 use std::iter::once;
@@ -20,12 +21,13 @@ const PATIENCE: Duration = Duration::from_millis(750);
 /// `sync` has been validated.
 pub async fn exchange(store: &Store, sync: &Sync) -> Synced {
     let deadline = Instant::now() + PATIENCE;
-    let ((completed, ended), struck_out, page) = tokio::join!(
+    let ((completed, ended), struck_out, outlooks, page) = tokio::join!(
         streaks::merge(store, sync, deadline),
         strike(store, sync, deadline),
+        series::absorb(store, &sync.namespace, &sync.reports, deadline),
         feeds::exchange(store, sync, deadline),
     );
-    Synced { completed, ended, struck_out, ..page.unwrap_or_default() }
+    Synced { completed, ended, struck_out, outlooks, ..page.unwrap_or_default() }
 }
 
 /// A strike is out when it does not fit a sliding window of one less than `after`.

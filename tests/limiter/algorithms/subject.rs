@@ -10,6 +10,7 @@ use crate::rig::{Draw, Relay, Rig, batch, hourly, runtime};
 pub struct Answer {
     pub wait_ms: u64,
     pub delay_ms: u64,
+    pub left: Option<u32>,
 }
 
 pub trait Subject {
@@ -56,8 +57,12 @@ impl Subject for Embedded {
             }
         }
         let answer = |take: &Take| match meter.wait_ms(state, now_ms, *take) {
-            0 => Answer { wait_ms: 0, delay_ms: meter.spend(state, now_ms, *take) },
-            wait_ms => Answer { wait_ms, delay_ms: 0 },
+            0 => Answer {
+                wait_ms: 0,
+                delay_ms: meter.spend(state, now_ms, *take),
+                left: meter.left(state, now_ms),
+            },
+            wait_ms => Answer { wait_ms, delay_ms: 0, left: None },
         };
         let answers = takes.iter().map(answer).collect();
         expire(state);
@@ -86,6 +91,12 @@ impl Subject for Scripted {
         let questions: Vec<_> = takes.iter().map(|take| vec![self.draw.taking(*take)]).collect();
         let verdicts = self.runtime.block_on(self.rig.caller.send(&batch("test", &changes, &questions)));
         let verdicts = verdicts.unwrap().into_iter().map(|verdict| verdict.expect("no verdict"));
-        verdicts.map(|verdict| Answer { wait_ms: verdict.wait_ms(0), delay_ms: verdict.delay_ms }).collect()
+        verdicts
+            .map(|it| Answer {
+                wait_ms: it.wait_ms(0),
+                delay_ms: it.delay_ms,
+                left: it.left.first().copied().flatten(),
+            })
+            .collect()
     }
 }

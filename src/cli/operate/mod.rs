@@ -1,0 +1,100 @@
+//! `nilgate ban`, `unban`, `reset` and `inspect`. They make keys from the policy, as the filter does.
+
+mod act;
+mod client;
+mod inspect;
+
+use std::path::PathBuf;
+
+use anyhow::{bail, ensure};
+use nilgate_engine::operator::{Customer, MAX_NAMES};
+use nilgate_engine::policy::{Policy, Span};
+use nilgate_engine::protocol::{Batch, Found, LOOKUP_PATH, Lookup, Mark};
+
+pub use self::act::{ban, reset, unban};
+pub use self::client::ADMIN_TOKEN_VARIABLE;
+use self::client::Client;
+pub use self::inspect::inspect;
+use super::envoy::Endpoint;
+use super::policy_file::PolicyFile;
+
+#[derive(clap::Args)]
+#[command(after_help = "NILGATE_ADMIN_TOKEN must hold the limiter's admin token.")]
+pub struct Target {
+    /// An address, an account or a phone number; up to three of one customer's
+    #[arg(required = true, value_name = "WHO")]
+    names: Vec<String>,
+    /// The policy that the Envoys run
+    #[arg(long, value_name = "FILE", env = "NILGATE_POLICY")]
+    policy: PathBuf,
+    /// Any one limiter
+    #[arg(long, value_name = "HOST:PORT", env = "NILGATE_LIMITER", default_value = "127.0.0.1:8470")]
+    limiter: Endpoint,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Change {
+    #[command(flatten)]
+    target: Target,
+    /// For the audit log and for `inspect`; the client never sees it
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    reason: String,
+}
+
+#[derive(clap::Args)]
+pub struct BanArguments {
+    #[command(flatten)]
+    change: Change,
+    /// How long it lasts
+    #[arg(long = "for", value_name = "TIME", default_value = "1h", value_parser = span)]
+    lasts: Span,
+}
+
+/// One customer, at one limiter.
+struct Case {
+    policy: Policy,
+    names: Vec<String>,
+    client: Client,
+    json: bool,
+}
+
+impl Case {
+    fn open(Target { names, policy, limiter, json }: Target) -> anyhow::Result<Self> {
+        ensure!(names.len() <= MAX_NAMES, "give at most {MAX_NAMES} names, all of one customer");
+        let names: Vec<_> = names.iter().map(|name| name.trim().to_owned()).collect();
+        if let Some(range) = names.iter().find(|name| name.parse::<ipnet::IpNet>().is_ok()) {
+            bail!("{range} is a range; name one address, or put the range in the policy's `deny`");
+        }
+        let file = PolicyFile::load(&policy)?;
+        if let Some(name) = file.key_secret_variable().filter(|name| std::env::var(name).is_err()) {
+            bail!("{name} is not set; without the policy's `key_secret`, no client's key can be made");
+        }
+        Ok(Self { policy: file.policy, names, client: Client::new(limiter)?, json })
+    }
+
+    fn customer(&self) -> Customer<'_> {
+        Customer { policy: &self.policy, names: &self.names }
+    }
+
+    fn batch(&self) -> Batch {
+        Batch { namespace: self.policy.namespace.clone(), ..Batch::default() }
+    }
+
+    fn look_up(&self, lookup: &Lookup) -> anyhow::Result<Found> {
+        self.client.post(LOOKUP_PATH, lookup)
+    }
+
+    /// The live tags, bans and orders that name the customer.
+    fn marks(&self) -> anyhow::Result<Vec<Mark>> {
+        let lookup =
+            Lookup { batch: self.batch(), subjects: self.customer().subjects(), reports: Vec::new() };
+        Ok(self.look_up(&lookup)?.marks)
+    }
+}
+
+fn span(text: &str) -> Result<Span, String> {
+    serde_json::Value::from(text).try_into()
+}

@@ -1,0 +1,219 @@
+//! One worker's share of each series: it gathers samples, reports them, and keeps the latest outlook.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use super::load::{Answers, Governor, STEP_MS};
+use super::series::{MINUTE_MS, Outlook, Report, SPREAD_MS, Sample, Series};
+use crate::audit::Event;
+use crate::claim::Claim;
+use crate::host::Signal;
+use crate::http::Response;
+use crate::key::{Key, KeyHasher};
+use crate::monitor::Monitor;
+use crate::policy::{Limit, Method};
+use crate::protocol::Counter;
+use crate::store::{Keep, Store, Table};
+
+/// Further routes are not watched, and further limits stay at their ceilings.
+const MAX_WATCHES: usize = 8192;
+const TICK_MS: u64 = STEP_MS / 4;
+
+/// What is counted on every route.
+#[derive(Clone, Copy)]
+pub enum Sign {
+    Traffic,
+    Refusals,
+    EmptyResults,
+}
+
+const SIGNS: [&str; Series::MAX_COUNTS] = ["traffic", "refusals", "empty_results"];
+
+pub struct Watcher {
+    watches: BTreeMap<Arc<str>, Watch>,
+    /// At most two for each watch.
+    due: VecDeque<Report>,
+    series: Table<Series>,
+    governors: Table<Governor>,
+    hasher: KeyHasher,
+    /// How long after a period's end this worker reports it.
+    delay_ms: u64,
+    ticked_ms: u64,
+}
+
+struct Watch {
+    period_ms: u64,
+    /// The period under way, and the last one if it is not yet reported.
+    sample: Sample,
+    finished: Option<Sample>,
+    outlook: Outlook,
+    /// `None` for a route.
+    limit: Option<Sizing>,
+}
+
+struct Sizing {
+    limit: Arc<Limit>,
+    answers: Answers,
+    /// Of the ceiling, for `load`.
+    share: Option<f64>,
+    counter: Option<Arc<Counter>>,
+}
+
+impl Watcher {
+    pub fn new(store: &Store, namespace: &str, random: Key) -> Self {
+        Self {
+            watches: BTreeMap::new(),
+            due: VecDeque::new(),
+            series: Table::new(store, "series", "series_evicted"),
+            governors: Table::new(store, "governors", "series_evicted"),
+            hasher: KeyHasher::new(namespace.as_bytes()),
+            delay_ms: u64::from(random.short()) % SPREAD_MS,
+            ticked_ms: 0,
+        }
+    }
+
+    pub fn count(&mut self, route: &Arc<str>, sign: Sign, now_ms: u64) {
+        if let Some(watch) = self.watches.get_mut(route) {
+            watch.current(now_ms).counts[sign as usize] += 1;
+        } else if self.watches.len() < MAX_WATCHES {
+            self.watches.insert(route.clone(), Watch::new(MINUTE_MS, SIGNS.len(), None, now_ms));
+            self.count(route, sign, now_ms);
+        }
+    }
+
+    /// Gives an adaptive limit's claim the size of the moment.
+    pub fn resize(&mut self, claim: &mut Claim, route: &str, monitor: &Monitor, now_ms: u64) {
+        let (limit, ceiling) = (&claim.limit, claim.limit.meter());
+        let Some(adaptive) = &limit.adaptive else { return };
+        if !self.watches.contains_key(&adaptive.series) && self.watches.len() < MAX_WATCHES {
+            let inquiry = adaptive.inquiry(ceiling);
+            let counts = matches!(adaptive.method, Method::Baseline { .. }).into();
+            let sizing =
+                Sizing { limit: limit.clone(), answers: Answers::default(), share: None, counter: None };
+            self.watches
+                .insert(inquiry.name.clone(), Watch::new(inquiry.period_ms, counts, Some(sizing), now_ms));
+            self.due.extend((!matches!(adaptive.method, Method::Load(_))).then_some(inquiry));
+        }
+        let Some(Watch { outlook, limit: Some(sizing), .. }) = self.watches.get_mut(&adaptive.series) else {
+            return;
+        };
+        let size = sizing.share.map(|share| share * f64::from(ceiling.limit));
+        let meter = adaptive.resize(ceiling, size.or_else(|| adaptive.learned(ceiling, outlook, now_ms)));
+        let name = &limit.counter.name;
+        if sizing.counter.as_ref().is_none_or(|counter| counter.meter != meter || counter.name != *name) {
+            sizing.counter = Some(Arc::new(Counter { name: name.clone(), meter }));
+            let route = if limit.is_top_level { "-" } else { route };
+            monitor.signal(Signal::Limit { route, gate: &limit.gate.name, size: meter.limit });
+        }
+        claim.resized.clone_from(&sizing.counter);
+    }
+
+    /// Notes what a client asked of an adaptive limit, granted or not. With 0 the client is only seen.
+    pub fn demand(&mut self, claim: &Claim, amount: u32, now_ms: u64) {
+        let Some(adaptive) = &claim.limit.adaptive else { return };
+        let Some(watch) = self.watches.get_mut(&adaptive.series) else { return };
+        // A window shorter than the period is sampled at the period's start.
+        let is_sampled = now_ms % watch.period_ms < claim.meter().window_ms;
+        let sample = watch.current(now_ms);
+        match (&adaptive.method, sample.counts.first_mut()) {
+            (Method::Baseline { .. }, Some(count)) => *count += u64::from(amount),
+            (Method::Typical { .. }, _) if is_sampled => {
+                let hash = self.hasher.part(0, &claim.key.0).part(0, &sample.period.to_le_bytes()).finish();
+                sample.clients.add(hash.short(), amount);
+            }
+            _ => {}
+        }
+    }
+
+    /// `response` is `None` for a client that left before it came.
+    pub fn answered(&mut self, claim: &Claim, took_us: u64, response: Option<&Response<'_>>) {
+        let Some(adaptive) = &claim.limit.adaptive else { return };
+        let sizing = self.watches.get_mut(&adaptive.series).and_then(|watch| watch.limit.as_mut());
+        if let (Method::Load(targets), Some(sizing)) = (&adaptive.method, sizing) {
+            sizing.answers.add(targets, took_us as f64 / 1000.0, response);
+        }
+    }
+
+    pub fn tick(&mut self, now_ms: u64) {
+        if now_ms.abs_diff(self.ticked_ms) < TICK_MS {
+            return;
+        }
+        self.ticked_ms = now_ms;
+        for (name, watch) in &mut self.watches {
+            let key = || self.hasher.part(0, name.as_bytes()).finish();
+            if watch.limit.as_mut().is_some_and(|sizing| sizing.govern(&self.governors, key(), now_ms)) {
+                continue;
+            }
+            watch.current(now_ms);
+            let period_ms = watch.period_ms;
+            let is_due = now_ms % period_ms >= self.delay_ms && self.due.len() < 2 * MAX_WATCHES;
+            if let Some(sample) = watch.finished.take_if(|_| is_due) {
+                self.due.push_back(Report { name: name.clone(), period_ms, sample: Some(sample) });
+            }
+        }
+    }
+
+    pub fn has_reports(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    pub fn take_reports(&mut self, most: usize) -> Vec<Report> {
+        self.due.drain(..self.due.len().min(most)).collect()
+    }
+
+    /// Does what a limiter would.
+    pub fn absorb_here(&self, report: &Report, now_ms: u64) -> Outlook {
+        self.series.update(self.hasher.part(0, report.name.as_bytes()).finish(), now_ms, |series| {
+            let keep = Keep { worth: 0, until_ms: now_ms + Series::life_ms(report) };
+            (report.sample.as_ref().map(|_| keep), series.absorb(report, now_ms))
+        })
+    }
+
+    /// Returns the anomalies that begin.
+    pub fn hear(&mut self, name: &Arc<str>, outlook: Outlook, monitor: &Monitor, now_ms: u64) -> Vec<Event> {
+        let Some(watch) = self.watches.get_mut(name) else { return Vec::new() };
+        watch.outlook = outlook;
+        if watch.limit.is_some() {
+            return Vec::new();
+        }
+        for (sign, is_on) in SIGNS.into_iter().zip(&watch.outlook.anomalous) {
+            monitor.signal(Signal::Anomaly { route: name, sign, is_on: *is_on });
+        }
+        let event = |onset: &super::Onset| {
+            let detail =
+                format!("{}: {} a minute; usually {:.0}", SIGNS.get(onset.index)?, onset.count, onset.usual);
+            Some(Event { route: Some(name.clone()), detail: Some(detail), ..Event::new("anomaly", now_ms) })
+        };
+        watch.outlook.onsets.iter().filter_map(event).collect()
+    }
+}
+
+impl Watch {
+    fn new(period_ms: u64, counts: usize, limit: Option<Sizing>, now_ms: u64) -> Self {
+        let sample = Sample { period: now_ms / period_ms, counts: vec![0; counts], ..Sample::default() };
+        Self { period_ms, sample, finished: None, outlook: Outlook::default(), limit }
+    }
+
+    fn current(&mut self, now_ms: u64) -> &mut Sample {
+        let period = now_ms / self.period_ms;
+        if period != self.sample.period {
+            let next = Sample { period, counts: vec![0; self.sample.counts.len()], ..Sample::default() };
+            self.finished = Some(std::mem::replace(&mut self.sample, next));
+        }
+        &mut self.sample
+    }
+}
+
+impl Sizing {
+    /// Returns whether the limit adapts by load.
+    fn govern(&mut self, governors: &Table<Governor>, key: Key, now_ms: u64) -> bool {
+        let Some(adaptive) = &self.limit.adaptive else { return false };
+        let Method::Load(targets) = &adaptive.method else { return false };
+        let (answers, keep) =
+            (std::mem::take(&mut self.answers), Keep { worth: 0, until_ms: now_ms + MINUTE_MS });
+        self.share = Some(governors.update(key, now_ms, |governor| {
+            (Some(keep), governor.absorb(&answers, targets, self.limit.meter(), adaptive.min, now_ms))
+        }));
+        true
+    }
+}

@@ -1,0 +1,79 @@
+//! What the marks about one customer add up to.
+
+use std::collections::BTreeMap;
+
+use crate::ban::{Desk, Notice, Order};
+use crate::key::Key;
+use crate::link::{News, TagNews};
+use crate::protocol::Mark;
+use crate::tag::Tag;
+
+const PARDON: &str = "pardon";
+/// A tag's cookie and its mark end by different clocks.
+const PARDON_SLACK_MS: u64 = 2000;
+
+#[derive(Default)]
+pub struct Record {
+    /// By entry: the latest word and the life that its mark has left.
+    latest: BTreeMap<Key, (Notice, u64)>,
+    /// By entry: the longest life among all its marks.
+    lives_ms: BTreeMap<Key, u64>,
+    /// With `until_ms` counted from now.
+    tags: Vec<(Key, Tag)>,
+}
+
+impl Record {
+    pub fn read(marks: &[Mark]) -> Self {
+        let mut record = Self::default();
+        for news in marks.iter().filter_map(|mark| News::read(mark, 0)) {
+            match news {
+                News::Banned { notice, ttl_ms } | News::Ordered { order: Order::Ban(notice), ttl_ms } => {
+                    let life_ms = record.lives_ms.entry(notice.entry).or_default();
+                    *life_ms = ttl_ms.max(*life_ms);
+                    if record.latest.get(&notice.entry).is_none_or(|(known, _)| known.at_ms < notice.at_ms) {
+                        record.latest.insert(notice.entry, (notice, ttl_ms));
+                    }
+                }
+                News::Tracked(TagNews::Tagged { client, tag }) => record.tags.push((client, tag)),
+                _ => {}
+            }
+        }
+        record
+    }
+
+    /// The bans in force, each with the time that it has left.
+    pub fn bans(&self) -> impl Iterator<Item = (&Notice, u64)> {
+        let all = self.latest.values().map(|(notice, ttl_ms)| (notice, notice.left_ms(*ttl_ms)));
+        all.filter(|(notice, left_ms)| *left_ms > 0 && &*notice.gate != PARDON)
+    }
+
+    /// The bans that are in force or remembered.
+    pub fn sentences(&self) -> impl Iterator<Item = &Notice> {
+        self.latest.values().map(|(notice, _)| notice).filter(|it| it.count > 0 && &*it.gate != PARDON)
+    }
+
+    /// The tags in force, each with the time that it has left.
+    pub fn tags(&self, desk: Desk) -> impl Iterator<Item = (&Tag, u64)> {
+        let pardon = move |address: Key| self.latest.get(&address.within(desk.pardons));
+        let is_pardoned =
+            move |address| pardon(address).is_some_and(|(notice, ttl_ms)| notice.left_ms(*ttl_ms) > 0);
+        self.tags.iter().filter(move |(client, _)| !is_pardoned(*client)).map(|(_, tag)| (tag, tag.until_ms))
+    }
+
+    /// What frees an address of its tags, and how long that must last; `None` if it has none.
+    pub fn pardon(&self, address: Key, desk: Desk) -> Option<(Notice, u64)> {
+        let left_ms =
+            self.tags.iter().filter(|(client, _)| *client == address).map(|(_, tag)| tag.until_ms).max()?;
+        let (entry, subjects) = (address.within(desk.pardons), vec![address]);
+        Some((
+            Notice { entry, subjects, gate: PARDON.into(), count: 1, ..Notice::default() },
+            left_ms + PARDON_SLACK_MS,
+        ))
+    }
+
+    /// The time and the life for a new word on `entry`. It follows and outlives the others, whatever the clocks.
+    pub fn successor(&self, entry: Key, lasts_ms: u64, now_ms: u64) -> (u64, u64) {
+        let at_ms = self.latest.get(&entry).map_or(now_ms, |(known, _)| now_ms.max(known.at_ms + 1));
+        (at_ms, self.lives_ms.get(&entry).map_or(lasts_ms, |life_ms| lasts_ms.max(*life_ms)))
+    }
+}

@@ -1,0 +1,124 @@
+//! What the action `challenge` asks of a client, and what its pass is good for.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::error::{Checked, fault, require};
+use super::gate::{Action, Gate, Mode};
+use super::limit::Limit;
+use super::shapes::List;
+use super::values::Span;
+use crate::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, Meter};
+use crate::path::Reading;
+use crate::source::Source;
+
+const DEFAULT_DIFFICULTY: u8 = 18;
+/// About a minute's work for a desktop browser.
+const MAX_DIFFICULTY: u8 = 28;
+const HOUR: Span = Span::seconds(3600);
+
+/// A proof of work, or with `url` the site's own check.
+#[derive(Default, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Challenge"))]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct ChallengeDocument {
+    /// Each step doubles the work; 18 by default.
+    difficulty: Option<u8>,
+    /// The path of the site's own page. The origin grants the pass with `x-nilgate-pass`.
+    url: Option<String>,
+    /// How long a pass lasts; 30m by default.
+    #[serde(rename = "for")]
+    lasts: Option<Span>,
+    /// The requests that one pass is good for; 100 by default.
+    requests: Option<u32>,
+    /// The passes that one address may use in an hour; 20 by default.
+    per_address: Option<u32>,
+    /// What a pass is bound to besides the address and User-Agent, such as a session's cookie.
+    bind: Option<List<Source>>,
+}
+
+pub struct Challenge {
+    /// `None` at the top level.
+    pub route: Option<Arc<str>>,
+    pub cookie: String,
+    pub task: Task,
+    pub lasts_ms: u64,
+    pub bind: Vec<Source>,
+    /// Counts a pass's requests.
+    pub budget: Arc<Limit>,
+    /// Counts an address's passes.
+    pub cap: Arc<Limit>,
+}
+
+#[derive(PartialEq)]
+pub enum Task {
+    Work { difficulty: u8 },
+    Page { url: String, segments: Vec<String> },
+}
+
+impl ChallengeDocument {
+    pub fn compile(self, namespace: &str, route: Option<&Arc<str>>) -> Checked<Challenge> {
+        let task = match (self.url, self.difficulty) {
+            (Some(url), None) => page(url)?,
+            (None, difficulty) => {
+                let difficulty = difficulty.unwrap_or(DEFAULT_DIFFICULTY);
+                let cause = format_args!("must be from 1 to {MAX_DIFFICULTY}");
+                require((1..=MAX_DIFFICULTY).contains(&difficulty), "difficulty", cause)?;
+                Task::Work { difficulty }
+            }
+            _ => return Err(fault("difficulty", "with `url` there is no proof of work")),
+        };
+        let lasts = self.lasts.unwrap_or(Span::seconds(1800));
+        lasts.up_to(Span::seconds(30 * 86_400), "for")?;
+        let (requests, passes) = (self.requests.unwrap_or(100), self.per_address.unwrap_or(20));
+        for (count, most, field) in [(requests, MAX_LIMIT, "requests"), (passes, MAX_ITEMS, "per_address")] {
+            require((1..=most).contains(&count), field, format_args!("must be from 1 to {most}"))?;
+        }
+        let bind = self.bind.unwrap_or_default().0;
+        let cause =
+            "a pass is granted on one page and used on another, so it cannot rest on a body or a capture";
+        require(!bind.iter().any(Source::belongs_to_a_route), "bind", cause)?;
+
+        let limit = |name: &str, action, message: &str, meter| {
+            let gate = Gate { action, message: Some(message.into()), ..Gate::built_in(name, Mode::Enforce) };
+            Arc::new(Limit::built_in(gate, namespace, format!("{}~{name}", route.map_or("", |it| it)), meter))
+        };
+        let cap = Meter { algorithm: Algorithm::Distinct, ..Meter::sliding_window(passes, HOUR.ms) };
+        Ok(Challenge {
+            cookie: route.map_or_else(|| "nilgate_pass".into(), |route| format!("nilgate_pass_{route}")),
+            route: route.cloned(),
+            task,
+            lasts_ms: lasts.ms,
+            bind,
+            budget: limit(
+                "pass",
+                Action::Challenge,
+                "Your pass is used up.",
+                Meter::sliding_window(requests, lasts.ms),
+            ),
+            cap: limit("passes", Action::Refuse, "Your address has passed too many checks for now.", cap),
+        })
+    }
+}
+
+impl Challenge {
+    /// Whether `target` is the site's own page or lies below it. Challenging those would be a loop.
+    pub fn is_own_page(&self, target: &[u8]) -> bool {
+        let Task::Page { segments, .. } = &self.task else { return false };
+        let is_below = |path: Reading<'_>| path.segments.iter().take(segments.len()).eq(segments);
+        Reading::plain(target).is_some_and(is_below)
+    }
+}
+
+fn page(url: String) -> Checked<Task> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-_.~?=&".contains(&byte);
+    let is_path = url.starts_with('/') && !url.starts_with("//") && url.bytes().all(is_plain);
+    match Reading::plain(url.as_bytes()).filter(|path| is_path && !path.segments.is_empty()) {
+        Some(path) => {
+            let segments = path.segments.into_iter().map(String::from).collect();
+            Ok(Task::Page { url, segments })
+        }
+        None => Err(fault("url", "must be the plain path of a page on this site, such as \"/captcha\"")),
+    }
+}

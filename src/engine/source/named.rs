@@ -1,0 +1,42 @@
+//! The values that a source would give for a client whom an operator names.
+
+use std::net::IpAddr;
+
+use super::{Place, Source, Value};
+use crate::address::{self, Grouping};
+
+impl Source {
+    /// Each name that is an address is tried for `ip`, and each other for any source that can hold an account.
+    pub fn values_for(&self, names: &[String], routes: &[&str]) -> Vec<Value<'static>> {
+        let as_address = |name: &String| name.trim().parse::<IpAddr>().ok().map(|it| it.to_canonical());
+        let mut values = Vec::new();
+        for choice in &self.choices {
+            let kind = match choice.place {
+                Place::Ip { v4_prefix, v6_prefix } => {
+                    let grouping = Grouping::of(v4_prefix, v6_prefix);
+                    let texts =
+                        names.iter().filter_map(as_address).map(|it| address::text(grouping.apply(it)));
+                    values.extend(texts.map(|text| Value::new(b'a', text)));
+                    continue;
+                }
+                Place::Route => {
+                    values.extend(routes.iter().map(|route| Value::new(b'r', route.as_bytes().to_vec())));
+                    continue;
+                }
+                Place::Host | Place::Method | Place::Path | Place::Suspicion => continue,
+                Place::Header(_) => b'h',
+                Place::Cookie(_) => b'c',
+                Place::Query(_) | Place::Capture(_) | Place::Segment(_) | Place::Json(_) | Place::Form(_) => {
+                    b'p'
+                }
+                Place::Claim(_) => b'j',
+                Place::Ja4 => b't',
+            };
+            let spell =
+                |name: &String| choice.spelling.map_or_else(|| Some(name.clone()), |it| it.apply(name));
+            let texts = names.iter().filter(|name| as_address(name).is_none()).filter_map(spell);
+            values.extend(texts.map(|text| Value::new(kind, text.into_bytes())));
+        }
+        values
+    }
+}

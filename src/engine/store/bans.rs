@@ -1,0 +1,45 @@
+//! The latest word on each banned client.
+
+use super::table::{Keep, Table};
+use super::{Store, cell_name};
+use crate::ban::Ban;
+use crate::key::Key;
+
+pub struct Bans {
+    table: Table<Ban>,
+    store: Store,
+}
+
+impl Bans {
+    pub fn new(store: &Store) -> Self {
+        Self { table: Table::new(store, "bans", "ban_evicted"), store: store.clone() }
+    }
+
+    pub fn get(&self, entry: Key, now_ms: u64) -> Ban {
+        self.table.get(entry, now_ms)
+    }
+
+    /// Returns whether `replaces` accepted what was there. A full table keeps operators' orders longest.
+    pub fn put(
+        &self,
+        entry: Key,
+        ban: Ban,
+        forget_ms: u64,
+        is_order: bool,
+        replaces: impl Fn(&Ban) -> bool,
+        now_ms: u64,
+    ) -> bool {
+        self.table.update(entry, now_ms, |known| {
+            let replaced = replaces(known).then(|| *known = ban);
+            (replaced.map(|()| Keep { worth: is_order.into(), until_ms: forget_ms }), replaced.is_some())
+        })
+    }
+
+    /// The latest of all the times that this has been given.
+    pub fn horizon(&self, until_ms: u64) -> u64 {
+        self.store.update(&cell_name("horizon", ""), |latest: &mut u64| {
+            *latest = until_ms.max(*latest);
+            *latest
+        })
+    }
+}

@@ -1,0 +1,41 @@
+//! Folds workers' reports into the series that Redis keeps. The engine does the learning; this only swaps bytes.
+
+use futures_util::future::join_all;
+use nilgate_engine::adaptive::{Outlook, Report, Series};
+use tokio::time::Instant;
+
+use crate::limiter::lua::{self, Call};
+use crate::limiter::store::Store;
+use crate::limiter::{keys, now_ms};
+
+/// The first only learns what the key holds. Workers spread their reports, so few need a third.
+const MAX_ATTEMPTS: usize = 8;
+
+pub async fn absorb(
+    store: &Store,
+    namespace: &str,
+    reports: &[Report],
+    deadline: Instant,
+) -> Vec<Option<Outlook>> {
+    join_all(reports.iter().map(|report| absorb_one(store, namespace, report, deadline))).await
+}
+
+async fn absorb_one(store: &Store, namespace: &str, report: &Report, deadline: Instant) -> Option<Outlook> {
+    let mut expected = Vec::new();
+    for _ in 0..MAX_ATTEMPTS {
+        let mut series = Series::from_bytes(&expected);
+        let outlook = series.absorb(report, now_ms());
+        let changed = report.sample.as_ref().map(|_| series.to_bytes()).unwrap_or_default();
+        let call = Call {
+            script: &lua::SWAP,
+            keys: vec![keys::series(namespace, &report.name)],
+            arguments: vec![expected.clone(), changed, Series::life_ms(report).to_string().into_bytes()],
+        };
+        let held: Vec<u8> = redis::from_redis_value(store.run(&[call], deadline).await.pop()??).ok()?;
+        if held == expected {
+            return Some(outlook);
+        }
+        expected = held;
+    }
+    None
+}

@@ -1,0 +1,156 @@
+//! `inspect`, `ban`, `unban` and `reset`, against running Envoys.
+
+use std::process::Output;
+
+use nilgate_engine::protocol::{ACT_PATH, BATCH_PATH, LOOKUP_PATH};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use crate::site::{Answer, Backend, Site, client, per_ip, times};
+use crate::support::client::{Request, request};
+use crate::support::envoy::SECRET;
+use crate::support::process::{ADMIN_TOKEN, TOKEN, eventually, nilgate};
+use crate::tags;
+
+fn login(ban: Value) -> Value {
+    let account = json!({"name": "account", "key": [{"from": "json:/user", "as": "email"}], "on_missing": "reject",
+        "limit": 2, "window": "1h", "ban": ban});
+    let phone = json!({"name": "phone", "key": [{"from": "query:to", "as": "phone", "country": "US"}],
+        "on_missing": "skip", "limit": 1, "window": "1h"});
+    json!({"namespace": "shop", "key_secret": {"env": "NILGATE_SECRET"}, "limits": [per_ip(1000, "1h"), phone],
+        "allow": ["192.0.2.99"], "routes": [{"name": "login", "match": {"path": "/login"}, "limits": [account]}]})
+}
+
+async fn try_command(site: &Site, words: &[&str], variables: &[(&str, &str)]) -> Output {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, site.policy.to_string()).unwrap();
+    let mut command = tokio::process::Command::from(nilgate());
+    command
+        .args(words)
+        .args(["--limiter", &site.limiters[1].address.to_string(), "--policy"])
+        .arg(file.path());
+    command.env_clear().envs(variables.iter().copied()).output().await.unwrap()
+}
+
+async fn command(site: &Site, words: &[&str]) -> String {
+    let variables = [("NILGATE_ADMIN_TOKEN", ADMIN_TOKEN), ("NILGATE_SECRET", SECRET), ("USER", "support")];
+    let output = try_command(site, words, &variables).await;
+    assert!(output.status.success(), "{words:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The kind and the gate of each thing that blocks.
+async fn blocks(site: &Site, who: &str) -> Vec<String> {
+    let answer: Value = serde_json::from_str(&command(site, &["inspect", "--json", who]).await).unwrap();
+    let blocking = answer["findings"].as_array().unwrap().iter().filter(|it| it["blocks"] == true);
+    let found = Vec::from_iter(blocking.map(|it| format!("{} {}", it["kind"], it["gate"]).replace('"', "")));
+    assert_eq!([answer["blocked"] == true, answer["until"].is_string()], [!found.is_empty(); 2]);
+    found
+}
+
+/// `request` must spend nothing that matters while it gets another status.
+async fn everywhere(site: &Site, status: u16, request: impl Fn(&crate::support::envoy::Envoy) -> Request) {
+    for envoy in &site.envoys {
+        eventually(&format!("this Envoy answers {status}"), async || request(envoy).status().await == status)
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn an_address_is_banned_inspected_and_unbanned() {
+    for backend in [Backend::Redis, Backend::Cluster] {
+        let (site, address) = (Site::start(backend, login(Value::Null)).await, "2001:db8::1");
+        command(&site, &["ban", address, "192.0.2.99", "--for", "2h", "--reason", "scraping"]).await;
+        everywhere(&site, 403, |envoy| envoy.get("/").from("2001:db8::2")).await;
+        assert_eq!(site.get("/").from("192.0.2.99").status().await, 200);
+        assert_eq!(blocks(&site, "192.0.2.99").await, [""; 0]);
+        assert_eq!(blocks(&site, address).await, ["ban ban"]);
+        let text = command(&site, &["inspect", address]).await;
+        assert!(
+            text.contains("blocked until 20") && text.contains("scraping") && text.contains("json:/user"),
+            "{text}"
+        );
+
+        command(&site, &["unban", address]).await;
+        everywhere(&site, 200, |envoy| envoy.get("/").from(address)).await;
+        assert_eq!(blocks(&site, address).await, [""; 0]);
+        let log = site.limiters[1].process.log();
+        let audit = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let acts = Vec::from_iter(audit.map(|it| json!([it["event"], it["address"], it["operator"]])));
+        assert_eq!(acts, [json!(["ban", address, "support"]), json!(["unban", address, "support"])]);
+    }
+}
+
+#[tokio::test]
+async fn an_account_and_a_phone_are_found_in_any_spelling_and_reset() {
+    let site = Site::start(Backend::Cluster, login(json!({"after": 1, "within": "1m", "for": "1h"}))).await;
+    let attempt =
+        |envoy: &crate::support::envoy::Envoy| envoy.post("/login").json(&json!({"user": "ann@example.com"}));
+    assert_eq!(times(1, || attempt(&site.envoys[0])).await, [200]);
+    assert!(command(&site, &["inspect", "ann@example.com"]).await.contains("login/account: 1 of 2 used"));
+    assert_eq!(times(3, || attempt(&site.envoys[0]).from(&client(1))).await, [200, 429, 403]);
+    eventually("Redis has it", async || blocks(&site, &client(1)).await == ["ban account-ban"]).await;
+    assert_eq!(blocks(&site, "ANN+x@example.com").await, ["ban account-ban", "limit account"]);
+    assert!(!site.limiters.iter().any(|limiter| limiter.process.log().contains("ann@")));
+
+    command(&site, &["reset", "Ann@Example.com"]).await;
+    command(&site, &["unban", "Ann@Example.com"]).await;
+    assert_eq!(blocks(&site, "ann@example.com").await, [""; 0]);
+    // Until a remembered refusal has lapsed, a retry would earn the next ban.
+    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    everywhere(&site, 200, |envoy| attempt(envoy).from(&client(1))).await;
+
+    assert_eq!(times(2, || site.get("/?to=2025550100")).await, [200, 429]);
+    assert_eq!(blocks(&site, "+1 (202) 555-0100").await, ["limit phone"]);
+    command(&site, &["reset", "202-555-0100"]).await;
+    eventually("it passes", async || site.get("/?to=2025550100").status().await == 200).await;
+}
+
+#[tokio::test]
+async fn an_operator_can_lock_an_account_where_the_policy_has_a_lockout() {
+    let key = json!([{"from": "json:/user", "as": "email"}]);
+    let mut policy = login(json!({"after": 9, "within": "1m", "for": "1h", "key": key}));
+    policy["routes"][0]["limits"][0]["limit"] = json!(100_000);
+    let site = Site::start(Backend::Redis, policy).await;
+    command(&site, &["ban", "ann@example.com"]).await;
+    everywhere(&site, 403, |envoy| envoy.post("/login").json(&json!({"user": "Ann@example.com"}))).await;
+}
+
+#[tokio::test]
+async fn unban_lifts_a_tag_though_its_cookie_stays() {
+    let (site, address) = (Site::start(Backend::Redis, tags::policy(json!({"tag": {}}))).await, client(1));
+    let cookie = tags::earn_tag(&site, &address).await;
+    eventually("Redis has it", async || blocks(&site, &address).await == ["tag tag"]).await;
+    command(&site, &["unban", &address]).await;
+    for envoy in &site.envoys {
+        let visit = || envoy.get("/").from(&address).header("cookie", &cookie).answered(200);
+        eventually("it is free", async || !tags::is_tagged(&site, visit()).await).await;
+    }
+    assert_eq!(blocks(&site, &address).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn mistakes_are_named_and_neither_token_does_the_others_job() {
+    let mut site = Site::start(Backend::Redis, login(Value::Null)).await;
+    let all = [("NILGATE_ADMIN_TOKEN", ADMIN_TOKEN), ("NILGATE_SECRET", SECRET)];
+    let fails = async |site: &Site, words: &[&str], variables: &[(&str, &str)], cause: &str| {
+        let output = try_command(site, words, variables).await;
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && message.contains(cause), "{words:?}: {message}");
+    };
+    fails(&site, &["inspect", "192.0.2.1"], &all[..1], "key_secret").await;
+    fails(&site, &["inspect", "192.0.2.1"], &all[1..], "set NILGATE_ADMIN_TOKEN").await;
+    fails(&site, &["ban", "192.0.2.1"], &[("NILGATE_ADMIN_TOKEN", TOKEN), all[1]], "401").await;
+    fails(&site, &["ban", "192.0.2.0/24"], &all, "is a range").await;
+    fails(&site, &["ban", "ann@example.com"], &all, "add a lockout").await;
+    fails(&site, &["ban", "192.0.2.1", "--for", "10"], &all, "a number and a unit").await;
+    for (path, token) in [(BATCH_PATH, ADMIN_TOKEN), (LOOKUP_PATH, TOKEN), (ACT_PATH, TOKEN)] {
+        let call = request(site.limiters[0].address, "POST", path)
+            .header("authorization", format!("Bearer {token}"));
+        assert_eq!(call.json(&json!({})).status().await, 401);
+    }
+    site.redis[0].process.kill();
+    for verb in ["inspect", "ban", "reset"] {
+        fails(&site, &[verb, "192.0.2.1"], &all, "503").await;
+    }
+}
