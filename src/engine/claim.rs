@@ -21,6 +21,8 @@ pub struct Claim {
     pub take: Take,
     pub group: u8,
     pub peek: bool,
+    /// False where a success may be another account's, and so must not clear this key.
+    pub may_reset: bool,
     /// An adaptive limit's size when the request came.
     pub resized: Option<Arc<Counter>>,
 }
@@ -76,7 +78,15 @@ impl<'a> Parts<'a> {
 
 impl Claim {
     pub fn enforced(limit: &Arc<Limit>, key: Key, take: Take) -> Self {
-        Self { limit: limit.clone(), key, take, group: REFUSING_GROUP, peek: false, resized: None }
+        Self {
+            limit: limit.clone(),
+            key,
+            take,
+            group: REFUSING_GROUP,
+            peek: false,
+            may_reset: true,
+            resized: None,
+        }
     }
 
     /// `position` is the limit's among those that the request meets.
@@ -87,7 +97,8 @@ impl Claim {
         random: &mut Random,
     ) -> Result<Claimed, Problem> {
         let mut parts = Parts { reader, on_missing: limit.on_missing, missing: false };
-        let keys = parts.keys(&limit.key, |_| {})?;
+        let mut may_reset = true;
+        let keys = parts.keys(&limit.key, |value| may_reset &= !value.is_alias)?;
         let member = match &limit.distinct {
             Some(source) => match parts.values(source)?.as_slice() {
                 [] => return Ok(Claimed { claims: Vec::new(), missing: true }),
@@ -106,7 +117,7 @@ impl Claim {
         let claim = |key: KeyHasher| {
             let item = member.as_ref().map_or(slot, |member| extend(key, member).finish().short());
             let peek = matches!(limit.count, Count::EmptyResults);
-            Self { group, peek, ..Self::enforced(limit, key.finish(), Take { cost, item }) }
+            Self { group, peek, may_reset, ..Self::enforced(limit, key.finish(), Take { cost, item }) }
         };
         Ok(Claimed { claims: keys.into_iter().map(claim).collect(), missing: parts.missing })
     }

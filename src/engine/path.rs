@@ -43,15 +43,17 @@ impl<'a> Reading<'a> {
         })
     }
 
-    /// Every different reading, the most divided first. There is one unless the path holds `%2F` or `\`.
+    /// Every different reading, the most divided first. There is one unless the path holds `%2F`, `\` or `;`.
     pub fn all(target: &'a [u8]) -> Vec<Self> {
         const SEPARATORS: [&[char]; 4] = [&['/', '\\'], &['/'], &['\\'], &[]];
         let path = without_query(target);
-        let dialects =
-            if path.iter().any(|byte| matches!(byte, b'%' | b'\\')) { &SEPARATORS } else { &SEPARATORS[3..] };
+        let holds = |marks: &[u8]| path.iter().any(|byte| marks.contains(byte));
+        let separators = if holds(b"%\\") { &SEPARATORS } else { &SEPARATORS[3..] };
+        let dropping = if holds(b"%;") { &[true, false][..] } else { &[true] };
+        let dialects = dropping.iter().flat_map(|drops| separators.iter().map(|it| (*it, *drops)));
         let mut readings = Vec::with_capacity(1);
-        for separators in dialects {
-            let reading = Self::read(path, Dialect { separators, drops_parameters: true });
+        for (separators, drops_parameters) in dialects {
+            let reading = Self::read(path, Dialect { separators, drops_parameters });
             if !readings.contains(&reading) {
                 readings.push(reading);
             }

@@ -249,7 +249,10 @@ impl<'a> Screen<'a> {
 
     fn meets(&self, gate: &Gate, reads_body: bool) -> Flow<bool> {
         let active = gate.mode == Mode::Enforce || (gate.mode == Mode::Shadow && !self.shadow_settled);
+        let has_length = || self.reader.request.headers.get("content-length").is_some();
         match self.reader.request.body {
+            // A stream or an upload of unknown length would feel the wait, and shadow must change nothing.
+            Body::Pending if reads_body && gate.mode == Mode::Shadow && !has_length() => Ok(false),
             Body::Pending if active && reads_body => Err(Stop::NeedsBody),
             Body::Withheld => Ok(active && !reads_body),
             _ => Ok(active),

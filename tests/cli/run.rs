@@ -171,6 +171,18 @@ async fn it_fails_when_envoy_dies() {
     assert!(run.process.log().contains("Envoy stopped"));
 }
 
+#[tokio::test]
+async fn a_limiter_that_dies_is_started_again_and_envoy_serves_on() {
+    let redis = Redis::start().await;
+    let run = Run::start(&shared(1000), &format!("--redis {}", redis.url()), &[]).await;
+    let is_limiter =
+        |id: &u32| fs::read_to_string(format!("/proc/{id}/comm")).unwrap().starts_with("nilgate");
+    let limiter = children(&run.process).into_iter().find(is_limiter).unwrap();
+    kill_process(Pid::from_raw(limiter as i32).unwrap(), Signal::KILL).unwrap();
+    eventually("it says so", async || run.process.log().contains("starting it again")).await;
+    eventually("verdicts come again", async || run.statuses().await == [200]).await;
+}
+
 #[test]
 fn it_fails_when_envoy_cannot_load_the_module() {
     let shell = Shell::with(limited(1).to_string());

@@ -124,3 +124,17 @@ async fn a_body_gate_in_shadow_lets_anything_through_whole() {
     }
     assert_eq!(site.decisions("account", "shadow_refused").await, 3);
 }
+
+#[tokio::test]
+async fn a_shadow_gate_never_holds_an_upload_of_unknown_length() {
+    let rule = json!({"name": "it", "when": {"from": "json:/a", "present": true}, "mode": "shadow"});
+    let site =
+        Site::start(Backend::Redis, json!({"rules": [rule], "limits": [crate::site::per_ip(99, "1m")]}))
+            .await;
+    for _ in 0..5 {
+        let upload = site.post("/").header("transfer-encoding", "chunked").body(vec![b' '; 5 << 20]);
+        assert_eq!((upload.status().await, site.origin.last().body.len()), (200, 5 << 20));
+    }
+    assert_eq!(site.post("/").json(&json!({"a": 1})).status().await, 200);
+    assert_eq!(site.decisions("it", "shadow_refused").await, 1);
+}

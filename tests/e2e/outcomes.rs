@@ -67,3 +67,17 @@ async fn distinct_counts_each_value_once(backend: Backend) {
     assert_eq!(on("other", "c").status().await, 200);
     assert_eq!(site.origin.count(), 6);
 }
+
+#[tokio::test]
+async fn a_client_cannot_earn_a_refund_by_spoiling_its_request() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let limit = json!({"name": "it", "key": ["ip"], "limit": 1, "window": "1m", "count": {"status": [200]}});
+    let site = Site::start(Backend::Embedded, json!({"limits": [limit]})).await;
+    let (mut stream, mut reply) = (tokio::net::TcpStream::connect(site.address()).await.unwrap(), [0; 12]);
+    stream.write_all(b"POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n").await.unwrap();
+    crate::support::process::eventually("the origin has it", async || site.origin.count() == 1).await;
+    stream.write_all(b"not a chunk\r\n").await.unwrap();
+    stream.read_exact(&mut reply).await.unwrap();
+    assert_eq!((&reply, site.get("/").status().await), (b"HTTP/1.1 400", 429));
+}

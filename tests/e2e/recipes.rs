@@ -103,7 +103,9 @@ async fn tiers() {
     let greedy = (0..150).map(|n| call("free_1").from(&client(n)));
     assert_eq!(side_by_side(&site, greedy, (0..150).map(|_| call("pro_1"))).await, 60);
     let invented = (0..150).map(|n| call(&format!("pro_x{n}")).from("203.0.113.1").answered(401));
-    assert_eq!(side_by_side(&site, invented, (0..20).map(|_| call("free_2"))).await, 30);
+    let reached = in_turn(invented).await.into_iter().filter(|status| *status == 401).count();
+    assert!((30..40).contains(&reached), "{reached}");
+    assert_eq!(crate::site::admitted_at_once(50, |_| call("free_2")).await, 50);
 }
 
 #[tokio::test]

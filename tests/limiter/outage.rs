@@ -74,7 +74,7 @@ async fn a_write_that_timed_out_is_not_sent_again() {
     assert_no_redis(&rig.limiter, &rig.caller).await;
     rig.redis.process.signal(Signal::CONT);
     rig.caller.recovered(&draw).await;
-    assert!((1..=2).contains(&rig.caller.spent(&draw).await));
+    assert_eq!(rig.caller.spent(&draw).await, 1, "a script that ran late charged the client");
 }
 
 #[tokio::test]

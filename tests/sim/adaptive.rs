@@ -3,7 +3,7 @@
 use nilgate_engine::edge::Step;
 use serde_json::{Value, json};
 
-use crate::sim::{DAY_MS, SECRET, START_MS, Sim, get};
+use crate::sim::{SECRET, START_MS, Sim, get};
 
 const MINUTE_MS: u64 = 60_000;
 const NOON: f64 = 200.0;

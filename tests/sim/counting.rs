@@ -87,3 +87,26 @@ fn a_leaky_bucket_releases_at_an_even_rate_and_bounds_the_wait() {
     }
     assert_eq!(released, [(2, 100), (3, 200), (4, 300)]);
 }
+
+#[test]
+fn an_alias_shares_an_accounts_count_but_cannot_clear_it() {
+    let limit = json!({"name": "it", "key": [{"from": "query:u", "as": "email"}], "on_missing": "reject", "limit": 2,
+        "window": "1h", "count": {"status": [401]}, "reset_on": {"status": [200]}});
+    for (user, last) in [("ann%2Bx@example.com", "limit"), ("Ann@example.com", "passed")] {
+        let (mut sim, guess) = (Sim::new(&json!({"limits": [limit]})), get("/?u=ann@example.com"));
+        sim.exchange(&guess, 401);
+        sim.exchange(&get(format!("/?u={user}")), 200);
+        sim.exchange(&guess, 401);
+        assert_eq!(sim.send(&guess), last);
+    }
+}
+
+#[test]
+fn a_flood_of_new_keys_frees_nobody_at_a_limit_of_one() {
+    let mut sim = Sim::new(&json!({"limits": [{"name": "it", "key": ["ip"], "limit": 1, "window": "1h"}]}));
+    let abusers = || (0..20).map(|client| get("/").from(client));
+    sim.send_all(abusers().chain(abusers()));
+    sim.wait_ms(1000);
+    sim.send_all((100..350_000).map(|client| get("/").from(client)));
+    assert_eq!(sim.send_all(abusers()), ["limit"; 20]);
+}

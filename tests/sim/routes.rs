@@ -37,6 +37,24 @@ fn a_template_matches_every_spelling_of_its_path() {
 }
 
 #[test]
+fn a_segment_of_parameters_alone_is_still_a_segment() {
+    for path in ["/content/;999", "/content/%3B999"] {
+        assert!(matches(json!({"path": "/content/{id}"}), get(path)), "{path}");
+    }
+    let mut sim = Sim::new(&json!({"routes": [{"name": "it", "match": {"path": "/content/{id}"}}]}));
+    assert_eq!(sim.send_all([get("/content/.;9"), get("/content/..;9")]), ["ambiguous_path"; 2]);
+}
+
+#[test]
+fn a_listed_path_is_read_as_a_requests_is() {
+    let rule = json!({"name": "it", "when": {"from": "path", "in": ["/Admin//x/"]}});
+    assert_eq!(
+        Sim::new(&json!({"rules": [rule]})).send_all([get("/admin/x"), get("/admin/x/")]),
+        ["rule"; 2]
+    );
+}
+
+#[test]
 fn strict_matches_as_nginx_does() {
     let fits = |path: &str| matches(json!({"path": "/login", "strict": true}), get(path));
     assert_eq!(

@@ -169,3 +169,23 @@ fn each_measure_gives_its_cost() {
         assert_eq!(reasons.iter().filter(|it| **it == "passed").count(), 60 / cost, "{measure} of {value}");
     }
 }
+
+#[test]
+fn a_json_field_is_read_from_the_query_and_beside_any_file_too() {
+    let limit =
+        json!({"name": "it", "key": ["json:/user"], "on_missing": "reject", "limit": 9, "window": "1m"});
+    let mut sim = Sim::new(&json!({"limits": [limit]}));
+    let with_query =
+        |user: &str| get(format!("/?user={user}")).body("application/json", r#"{"user": "ann"}"#);
+    assert_eq!(sim.send_all([with_query("ann"), with_query("bob")]), ["passed", "value_conflict"]);
+    let upload = |file: &str| {
+        let user = "name=\"user\"\r\nContent-Type: text/plain; charset=US-ASCII\r\n\r\nann";
+        let parts = [user.to_owned(), format!("name=\"file\"; filename=\"{file}\"\r\n\r\ndata")];
+        let body = parts.map(|part| format!("--b\r\nContent-Disposition: form-data; {part}\r\n")).concat();
+        get("/").body("multipart/form-data; boundary=b", body + "--b--")
+    };
+    assert_eq!(
+        sim.send_all([upload("tournament.png"), upload("x; name=user")]),
+        ["passed", "body_malformed"]
+    );
+}

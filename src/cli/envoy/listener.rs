@@ -98,8 +98,8 @@ fn remove_headers(prefix: &str) -> Value {
 /// padding. This cuts such a header to its last 12 entries; an empty result changes nothing.
 fn shorten_forwarded_for() -> Value {
     let header = "request.headers['x-forwarded-for']";
-    // Matching costs more than measuring, and 21 entries take at least 41 bytes.
-    let could_be = format!("size(bytes({header})) > 40");
+    // Matching costs more than measuring, and 21 entries, even empty ones, take over 20 bytes.
+    let could_be = format!("size(bytes({header})) > 20");
     // Bytes and ASCII only: Envoy allows a pattern 100 instructions, and padding need not be UTF-8.
     let too_long = format!(r"{header}.matches(r'(?:,\C*){{20}}')");
     let entry = "[^,[:^ascii:]]*";

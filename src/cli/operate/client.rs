@@ -1,7 +1,5 @@
 //! Calls a limiter's admin API.
 
-use std::time::Duration;
-
 use anyhow::{Context, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -10,7 +8,6 @@ use ureq::Agent;
 use crate::cli::envoy::Endpoint;
 
 pub const ADMIN_TOKEN_VARIABLE: &str = "NILGATE_ADMIN_TOKEN";
-const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Client {
     agent: Agent,
@@ -22,10 +19,7 @@ impl Client {
     pub fn new(limiter: Endpoint) -> anyhow::Result<Self> {
         let token = std::env::var(ADMIN_TOKEN_VARIABLE)
             .with_context(|| format!("set {ADMIN_TOKEN_VARIABLE} to the value that the limiter has"))?;
-        // A proxy from the environment would be shown the token.
-        let config =
-            Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
-        Ok(Self { agent: config.build().into(), limiter, token })
+        Ok(Self { agent: crate::cli::http_client(), limiter, token })
     }
 
     pub fn post<T: DeserializeOwned>(&self, path: &str, message: &impl Serialize) -> anyhow::Result<T> {

@@ -1,5 +1,6 @@
 //! The programs that a command starts. None outlives it.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,12 +14,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 const STARTUP_POLL: Duration = Duration::from_millis(20);
+const REVIVAL_PAUSE: Duration = Duration::from_millis(500);
 /// From SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Children {
     running: Vec<(&'static str, Child)>,
+    /// How to start those again that the site can do without for a moment.
+    revivable: BTreeMap<&'static str, Command>,
 }
 
 /// Runs `work` until it ends or a signal asks to stop, then stops what it started, last first.
@@ -65,13 +69,28 @@ impl Children {
         }
     }
 
-    /// Waits until one exits, which is always a failure.
+    /// From now on, the child of that name is started again whenever it stops.
+    pub fn revive(&mut self, name: &'static str, command: Command) {
+        self.revivable.insert(name, command);
+    }
+
+    /// Waits until one exits for good, which is always a failure.
     pub async fn exit(&mut self) -> anyhow::Error {
-        let exits =
-            self.running.iter_mut().map(|(name, child)| Box::pin(async { (*name, child.wait().await) }));
-        match select_all(exits).await.0 {
-            (name, Ok(status)) => anyhow!("{name} stopped ({status}); its own message is above"),
-            (name, Err(error)) => anyhow!("lost track of {name}: {error}"),
+        loop {
+            let exits = self.running.iter_mut().map(|(_, child)| Box::pin(child.wait()));
+            let (status, index, _) = select_all(exits).await;
+            let (name, child) = &mut self.running[index];
+            let cause = match status {
+                Ok(status) => anyhow!("{name} stopped ({status}); its own message is above"),
+                Err(error) => anyhow!("lost track of {name}: {error}"),
+            };
+            let Some(command) = self.revivable.get_mut(name) else { return cause };
+            sleep(REVIVAL_PAUSE).await;
+            match command.spawn() {
+                Ok(successor) => *child = successor,
+                Err(error) => eprintln!("error: cannot start {name}: {error}"),
+            }
+            eprintln!("error: {cause}; starting it again");
         }
     }
 }

@@ -100,7 +100,7 @@ impl Gateway {
         gateway.start_envoy(&bootstrap(&gateway.arguments.proxy, &file, filters)?, children).await?;
 
         let Proxy { listen, admin, .. } = gateway.arguments.proxy;
-        admin::ensure_filter_loaded(admin).await?;
+        admin::ensure_filter_loaded(admin)?;
         eprintln!("listening on http://{listen}, counting {}", counting.place());
         eprintln!("metrics at http://{admin}/stats/prometheus");
         if let (Counting::OwnLimiter, [limiter]) = (counting, gateway.arguments.proxy.limiters.as_slice()) {
@@ -161,13 +161,17 @@ impl Gateway {
 
     async fn start_limiter(&mut self, children: &mut Children) -> anyhow::Result<()> {
         let address = self.arguments.limiter_listen.map_or_else(free_address, Ok)?;
+        TcpListener::bind(address)
+            .with_context(|| format!("cannot listen on {address} (--limiter-listen)"))?;
         let mut command = Command::new(std::env::current_exe()?);
         // Envoy stops first, so there is nothing to drain.
         command.args(["limiter", "--drain-ms=0", &format!("--listen={address}")]).envs(&self.secrets);
         command.args(self.arguments.redis.iter().map(|url| format!("--redis={url}")));
         command.args(self.arguments.sentinel.iter().map(|name| format!("--sentinel={name}")));
         self.arguments.proxy.limiters.push(address.into());
-        children.start("the limiter", &mut command, address, "Was nilgate moved while it ran?").await
+        children.start("the limiter", &mut command, address, "Was nilgate moved while it ran?").await?;
+        children.revive("the limiter", command);
+        Ok(())
     }
 
     async fn start_envoy(&self, bootstrap: &Value, children: &mut Children) -> anyhow::Result<()> {

@@ -33,15 +33,19 @@ impl Edge {
             return Ruling::default();
         };
         let (status, now_ms) = (Status(response.status()), now_us / 1000);
+        // A client can make Envoy give these once the origin has its request, so they count as leaving.
+        let was_aborted = !response.from_origin && matches!(status.0, 400 | 408 | 413);
         for hold in &exchange.holds {
             let (claim, limit) = (&hold.claim, &hold.claim.limit);
             self.watcher.answered(claim, now_us.saturating_sub(exchange.forwarded_us), Some(response));
             if matches!(&limit.count, Count::Statuses(counted) if counted.contains(&status)) {
                 self.watcher.demand(claim, claim.take.cost, now_ms);
             }
-            if response.from_origin && limit.reset_on.contains(&status) {
+            if response.from_origin && claim.may_reset && limit.reset_on.contains(&status) {
                 self.settle(hold, Change::Reset, now_ms);
-            } else if matches!(&limit.count, Count::Statuses(counted) if !counted.contains(&status)) {
+            } else if !was_aborted
+                && matches!(&limit.count, Count::Statuses(counted) if !counted.contains(&status))
+            {
                 self.refund(hold, now_ms);
             }
         }

@@ -1,5 +1,7 @@
 //! What is valid in a policy, but unlikely to do what its author meant.
 
+use std::sync::Arc;
+
 use super::{Count, Limit, Mode, OnMissing, Policy, Route};
 use crate::id::Format;
 
@@ -20,6 +22,11 @@ impl Policy {
         for (path, limit) in self.limits() {
             if limit.sources().any(|source| source.is_phone_with_no_country()) {
                 warnings.push(format!("{path}: with no `country`, a number's national form is another key"));
+            }
+            let is_lacking =
+                |route: &Arc<Route>| limit.sources().any(|source| source.check(Some(route)).is_err());
+            if limit.is_top_level && !self.routes.is_empty() && self.routes.iter().all(is_lacking) {
+                warnings.push(format!("{path}: it reads a capture that no route's `match` has"));
             }
             if matches!(limit.count, Count::EmptyResults) && !knows_empty {
                 warnings.push(format!("{path}.count: no route has `empty`, so nothing is counted"));

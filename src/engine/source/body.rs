@@ -34,11 +34,7 @@ impl<'a> Fields<'a> {
         };
         let declared = String::from_utf8_lossy(request.headers.get("content-type").unwrap_or_default());
         let kind = declared.to_ascii_lowercase();
-        let plain_charset = kind.split("charset").skip(1).all(|rest| {
-            let name = rest.split(';').next().unwrap_or_default().trim_matches([' ', '=', '"']);
-            matches!(name, "utf-8" | "utf8" | "us-ascii" | "iso-8859-1")
-        });
-        if request.headers.is_compressed() || !plain_charset {
+        if request.headers.is_compressed() || !has_plain_charset(&kind) {
             return Err(Problem::new(Reason::BodyUnsupported, "Send the body uncompressed, in UTF-8."));
         }
         // Envoy joins repeated Content-Type lines with a comma.
@@ -76,13 +72,25 @@ impl<'a> Fields<'a> {
     fn both(&self, pointer: &[String]) -> Result<Vec<Value<'a>>, Problem> {
         let in_json = self.json.map(|document| json::values(document, pointer)).transpose();
         let mut values = in_json.map_err(|_| malformed("valid JSON"))?.unwrap_or_default();
-        if let (Some(fields), [first, nested @ ..]) = (&self.form, pointer) {
-            // Rails and PHP read `user[email]` as a nested field.
-            let name = nested.iter().fold(first.clone(), |name, step| format!("{name}[{step}]"));
+        if let Some((fields, name)) = self.form.as_ref().zip(flat_name(pointer)) {
             values.extend(named(fields.iter().cloned(), &name));
         }
         Ok(values)
     }
+}
+
+/// `content_type` is in lower case.
+pub fn has_plain_charset(content_type: &str) -> bool {
+    content_type.split("charset").skip(1).all(|rest| {
+        let name = rest.split(';').next().unwrap_or_default().trim_matches([' ', '=', '"']);
+        matches!(name, "utf-8" | "utf8" | "us-ascii" | "iso-8859-1")
+    })
+}
+
+/// Rails and PHP read `user[email]` as a nested field.
+pub fn flat_name(pointer: &[String]) -> Option<String> {
+    let (first, nested) = pointer.split_first()?;
+    Some(nested.iter().fold(first.clone(), |name, step| format!("{name}[{step}]")))
 }
 
 /// The values of a field, under its name in any case, as some frameworks read it.

@@ -17,6 +17,8 @@ pub use self::json::count_items;
 pub use self::reader::{MAX_COOKIE_COPIES, Reader, Value};
 use self::spelling::Spelling;
 use crate::address::Grouping;
+use crate::matcher::host_name;
+use crate::path::{Reading, fold_case};
 use crate::policy::{Checked, Either, Route, fault, suggestion};
 
 const NAMES: [&str; 13] = [
@@ -190,9 +192,9 @@ impl Source {
         match (spelling.and_then(|spelling| spelling.apply(text)), self.places().next()) {
             (Some(spelled), _) => spelled,
             (_, Some(Place::Method)) => text.to_ascii_uppercase(),
-            (_, Some(Place::Host | Place::Path | Place::Ip { .. })) => {
-                crate::path::fold_case(text).into_owned()
-            }
+            (_, Some(Place::Path)) => fold_case(&Reading::as_nginx(text.as_bytes()).text()).into_owned(),
+            (_, Some(Place::Host)) => host_name(text.as_bytes()),
+            (_, Some(Place::Ip { .. })) => fold_case(text).into_owned(),
             _ => text.to_owned(),
         }
     }
@@ -255,7 +257,7 @@ impl Choice {
     fn parse(text: String) -> Result<Self, String> {
         let (kind, name) =
             text.split_once(':').map_or((&*text, None), |(kind, name)| (kind, Some(name.trim())));
-        let lower = |name: &str| crate::path::fold_case(name).into_owned();
+        let lower = |name: &str| fold_case(name).into_owned();
         let place = match (kind.trim().to_ascii_lowercase().as_str(), name.filter(|name| !name.is_empty())) {
             ("ip", None) => Place::Ip { v4_prefix: None, v6_prefix: None },
             ("route", None) => Place::Route,

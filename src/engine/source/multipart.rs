@@ -2,7 +2,7 @@
 //!
 //! Origins disagree about everything looser, and each disagreement would be a way to hide a field.
 
-use super::body::Field;
+use super::body::{Field, has_plain_charset};
 
 pub fn fields(content_type: &str, body: &[u8]) -> Option<Vec<Field<'static>>> {
     let mut parameters = content_type.split(';').map(str::trim);
@@ -30,7 +30,7 @@ fn field(part: &str) -> Option<Field<'static>> {
         let lower = text.trim().to_ascii_lowercase();
         match header.to_ascii_lowercase().as_str() {
             "content-disposition" if name.is_none() => name = Some(field_name(text.trim())?),
-            "content-type" if !lower.contains("charset") || lower.ends_with("charset=utf-8") => {}
+            "content-type" if has_plain_charset(&lower) => {}
             "content-transfer-encoding" if matches!(&*lower, "binary" | "8bit" | "7bit") => {}
             "content-length" => {}
             _ => return None,
@@ -45,6 +45,8 @@ fn field_name(disposition: &str) -> Option<&str> {
         Some(quoted) => quoted.split_once('"')?,
         None => named.split_at(named.find(';').unwrap_or(named.len())),
     };
-    let only_file_names = !rest.to_ascii_lowercase().replace("filename", "").contains("name");
+    // Some origins look for `name=` anywhere in the line, within a file's name too.
+    let rest = rest.to_ascii_lowercase().replace("filename", "");
+    let only_file_names = !rest.split("name").skip(1).any(|after| after.trim_start().starts_with(['=', '*']));
     (only_file_names && !name.contains(['\\', '%', '\''])).then_some(name)
 }

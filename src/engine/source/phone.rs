@@ -43,7 +43,8 @@ impl FromStr for Country {
 /// national number itself starts like a prefix, every spelling of it loses the same digits.
 pub fn canonical(text: &str, country: Option<Country>) -> Option<String> {
     let mut digits = String::new();
-    for letter in text.trim().trim_start_matches("tel:").chars() {
+    // In `+44 (0)20`, the 0 is dialled only at home.
+    for letter in text.trim().trim_start_matches("tel:").replace("(0)", "").chars() {
         match letter {
             '0'..='9' => digits.push(letter),
             // Arabic-Indic and Persian digits.

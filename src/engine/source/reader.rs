@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 
 use percent_encoding::percent_decode;
 
-use super::body::{Fields, named};
+use super::body::{Fields, flat_name, named};
 use super::{Choice, Place, Source, suspicion};
 use crate::address::{self, Grouping};
 use crate::http::Request;
@@ -30,6 +30,8 @@ pub struct Value<'a> {
     pub bytes: Cow<'a, [u8]>,
     /// `bytes` is the text of a JSON array or object.
     pub structured: bool,
+    /// An e-mail address that lost more than its case, and so may be another account at the origin.
+    pub is_alias: bool,
 }
 
 pub struct Reader<'a> {
@@ -101,7 +103,9 @@ impl<'a> Reader<'a> {
         for value in values.iter_mut().filter(|value| !value.structured) {
             let malformed =
                 || Problem::new(Reason::ValueMalformed, format!("{} is not {spelling}.", choice.text));
-            value.bytes = spelling.apply(&value.text()).ok_or_else(malformed)?.into_bytes().into();
+            let spelled = spelling.apply(&value.text()).ok_or_else(malformed)?;
+            value.is_alias = spelling.is_alias(&value.text(), &spelled);
+            value.bytes = spelled.into_bytes().into();
         }
         Ok(values)
     }
@@ -109,7 +113,7 @@ impl<'a> Reader<'a> {
     fn raw(&self, place: &Place) -> Result<Vec<Value<'a>>, Problem> {
         let (request, headers) = (self.request, &self.request.headers);
         let one = |kind, text: String| vec![Value::new(kind, text.into_bytes())];
-        let query = |name| named(form_urlencoded::parse(path::query(request.target())), name);
+        let query = |name: &str| named(form_urlencoded::parse(path::query(request.target())), name);
         let reading = || Reading::all(request.target()).into_iter().next().unwrap_or_default();
         Ok(match place {
             Place::Ip { v4_prefix, v6_prefix } => vec![self.address(Grouping::of(*v4_prefix, *v6_prefix))],
@@ -137,8 +141,12 @@ impl<'a> Reader<'a> {
                 .map(|text| Value::parameter(text.as_bytes().to_vec()))
                 .into_iter()
                 .collect(),
-            Place::Json(pointer) => self.fields()?.json(pointer)?,
-            // Many frameworks merge the query into the form, and let it win.
+            // Many frameworks merge the query into the body's fields, and let it win.
+            Place::Json(pointer) => [
+                self.fields()?.json(pointer)?,
+                flat_name(pointer).map(|name| query(&name)).unwrap_or_default(),
+            ]
+            .concat(),
             Place::Form(name) => [self.fields()?.form(name)?, query(name)].concat(),
             Place::Claim(claim) => {
                 let lookup = |payload: &String| {
@@ -176,7 +184,7 @@ impl<'a> Reader<'a> {
 
 impl<'a> Value<'a> {
     pub(super) fn new(kind: u8, bytes: impl Into<Cow<'a, [u8]>>) -> Self {
-        Self { kind, bytes: bytes.into(), structured: false }
+        Self { kind, bytes: bytes.into(), structured: false, is_alias: false }
     }
 
     /// Path, query, form and JSON values are one kind, so that moving a value between them is no dodge.

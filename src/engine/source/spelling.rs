@@ -22,6 +22,10 @@ impl Spelling {
             Self::Lowercase => Some(fold_case(text.trim()).into_owned()),
         }
     }
+
+    pub fn is_alias(&self, text: &str, spelled: &str) -> bool {
+        matches!(self, Self::Email) && fold_case(text.trim()) != spelled
+    }
 }
 
 /// Drops what cannot be seen, and narrows full-width forms.

@@ -22,6 +22,8 @@ struct Record {
     /// Keeps the state's times in order, so that a refund finds its charge.
     spent_ms: u64,
     refusal: Option<Refusal>,
+    /// It has been refused here since its last charge.
+    is_pressing: bool,
 }
 
 impl Counters {
@@ -31,7 +33,13 @@ impl Counters {
 
     /// Decides as the limiter would.
     pub fn decide(&self, claims: &[Claim], now_ms: u64) -> Verdict {
-        let wait_ms = |claim: &Claim| self.0.get(claim.table_key(), now_ms).wait_ms(claim, now_ms);
+        let wait_ms = |claim: &Claim| {
+            self.0.update(claim.table_key(), now_ms, |record| {
+                let wait_ms = record.wait_ms(claim, now_ms);
+                let is_news = wait_ms > 0 && !std::mem::replace(&mut record.is_pressing, true);
+                (is_news.then(|| record.keep(claim.meter(), now_ms)), wait_ms)
+            })
+        };
         let waits_ms = claims.iter().map(wait_ms).collect();
         let mut verdict = Verdict { waits_ms, at_ms: vec![0; claims.len()], ..Verdict::default() };
         for (index, claim) in claims.iter().enumerate() {
@@ -125,16 +133,20 @@ impl Record {
     }
 
     fn spend(&mut self, meter: &Meter, take: Take, now_ms: u64) -> u64 {
-        self.spent_ms = self.now(now_ms);
+        (self.spent_ms, self.is_pressing) = (self.now(now_ms), false);
         meter.spend(&mut self.state, self.spent_ms, take)
     }
 
-    /// Keys near their limits are worth most, so that a flood of new keys cannot free an abuser.
+    /// Refused keys are worth most, then those near their limits, so that a flood of new keys frees no abuser.
     fn keep(&self, meter: &Meter, now_ms: u64) -> Keep {
         let refused_until_ms = self.refusal.map_or(0, |refusal| refusal.until_ms);
         let used = meter.used(&self.state, self.now(now_ms));
         let share = (used * 200).checked_div(meter.capacity().into()).unwrap_or(0).min(200);
-        let worth = if refused_until_ms > now_ms { u8::MAX } else { (share + used.min(50)) as u8 };
+        let worth = if self.is_pressing || refused_until_ms > now_ms {
+            u8::MAX
+        } else {
+            (share + used.min(50)) as u8
+        };
         Keep { worth, until_ms: meter.expires_ms(&self.state).max(refused_until_ms) }
     }
 }

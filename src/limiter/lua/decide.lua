@@ -95,6 +95,9 @@ local function decide(writable)
     end
   end
 
+  -- After a stall the filter has ruled without this verdict, and would never hand its charges back.
+  if now > tonumber(ARGV[2]) and at <= #program then return {} end
+
   -- failed[group] is the ordinal at which the last question that failed in that group began.
   local failed = {}
   while at <= #program do
@@ -141,15 +144,15 @@ local function store(writable)
   local keys, try, later, life_text, last_life = KEYS, redis.pcall, nil, nil, nil
   for index = 1, #keys do
     local cell = cells[index]
-    local algorithm = cell.meter.algorithm
-    local life = algorithm.expires(cell.state, cell.meter) - now
-    if cell.kept_until then life = max(life, cell.kept_until - now) end
-    if cell.changed and life > 0 and writable then
+    local algorithm = cell and cell.meter.algorithm
+    local life = cell and algorithm.expires(cell.state, cell.meter) - now
+    if cell and cell.kept_until then life = max(life, cell.kept_until - now) end
+    if cell and cell.changed and life > 0 and writable then
       if life ~= last_life then last_life, life_text = life, string.format('%d', life) end
       local tag = cell.unsettled > now and UNSETTLED .. pack('>I6', cell.unsettled) or SETTLED
       local outcome = try('SET', keys[index], algorithm.save(cell.state, tag), 'PX', life_text)
       if outcome.err then return outcome end
-    elseif values[index] then
+    elseif cell and values[index] then
       local ttl = cell.changed and -1 or call('PTTL', keys[index])
       -- The slack is for Redis's two clocks, which may differ within a script.
       if ttl < 0 or ttl + 10 < life then

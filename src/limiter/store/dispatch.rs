@@ -82,7 +82,7 @@ impl Store {
             if attempt.asking {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(attempt.command());
+            pipeline.add_command(attempt.command(node.time_at(deadline).unwrap_or(u64::MAX)));
         }
         let sent = connection.send_packed_commands(&pipeline, 0, pipeline.len());
         let Ok(Ok(replies)) = timeout_at(deadline, sent).await else {
@@ -126,13 +126,14 @@ impl Store {
 }
 
 impl Attempt<'_> {
-    fn command(&self) -> Cmd {
+    /// Every script's last argument is the time, by Redis's clock, after which nobody waits for it.
+    fn command(&self, deadline_ms: u64) -> Cmd {
         let Call { script, keys, arguments } = self.call;
         let (verb, script) =
             if self.with_source { ("EVAL", &script.source) } else { ("EVALSHA", &script.hash) };
         let bytes = keys.iter().map(String::len).chain(arguments.iter().map(Vec::len)).sum::<usize>();
-        let mut command = Cmd::with_capacity(3 + keys.len() + arguments.len(), 16 + script.len() + bytes);
-        command.arg(verb).arg(script).arg(keys.len()).arg(keys).arg(arguments);
+        let mut command = Cmd::with_capacity(4 + keys.len() + arguments.len(), 40 + script.len() + bytes);
+        command.arg(verb).arg(script).arg(keys.len()).arg(keys).arg(arguments).arg(deadline_ms);
         command
     }
 }

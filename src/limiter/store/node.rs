@@ -10,7 +10,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{Cmd, Value};
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use tracing::{info, warn};
 
 use super::dial::{Address, Target};
@@ -52,6 +52,14 @@ struct State {
     health: Health,
     connection: Option<MultiplexedConnection>,
     cause: String,
+    /// Redis's time in milliseconds, and a moment just before it read that.
+    clock: Option<(u64, Instant)>,
+}
+
+impl State {
+    fn down(cause: String) -> Self {
+        Self { health: Health::Down, cause, ..Self::default() }
+    }
 }
 
 impl Health {
@@ -101,6 +109,12 @@ impl Node {
         state.connection.as_ref().filter(|_| usable).cloned().ok_or_else(|| state.cause.clone())
     }
 
+    /// What Redis's clock will show at `moment`, or a little more.
+    pub fn time_at(&self, moment: Instant) -> Option<u64> {
+        let (unix_ms, asked) = self.link.state.borrow().clock?;
+        Some(unix_ms + moment.saturating_duration_since(asked).as_millis() as u64 + 2)
+    }
+
     pub fn answered(&self) {
         self.link.failures.store(0, Ordering::Relaxed);
     }
@@ -140,24 +154,33 @@ impl Keeper {
                     _ = pace.tick(), if attempts.len() < MAX_ATTEMPTS => attempts.push(self.target.connect()),
                     Some(outcome) = attempts.next() => match outcome {
                         Ok(connection) => break connection,
-                        Err(error) => self.record(Health::Down, None, error.to_string()),
+                        Err(error) => self.record(State::down(error.to_string())),
                     },
                 }
             };
             drop(attempts);
             let cause = self.watch(connection).await;
-            self.record(Health::Down, None, cause);
+            self.record(State::down(cause));
         }
     }
 
     /// Probes until the connection is of no more use, and says why.
     async fn watch(&self, mut connection: MultiplexedConnection) -> String {
         loop {
-            let probe = self.link.probe.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            let (health, cause) = match timeout(PROBE_TIMEOUT, connection.send_packed_command(&probe)).await {
+            let mut probe = redis::pipe();
+            probe
+                .add_command(self.link.probe.lock().unwrap_or_else(PoisonError::into_inner).clone())
+                .cmd("TIME");
+            let asked = Instant::now();
+            let replies = match timeout(PROBE_TIMEOUT, connection.send_packed_commands(&probe, 0, 2)).await {
                 Err(_) => return format!("no answer in {PROBE_TIMEOUT:?}"),
                 Ok(Err(error)) => return error.to_string(),
-                Ok(Ok(Value::ServerError(error))) => match error.code() {
+                Ok(Ok(replies)) => replies,
+            };
+            let time = replies.get(1).and_then(|time| redis::from_redis_value_ref::<(u64, u64)>(time).ok());
+            let clock = time.map(|(seconds, micros)| (seconds * 1000 + micros / 1000, asked));
+            let (health, cause) = match replies.first() {
+                Some(Value::ServerError(error)) => match error.code() {
                     // A demoted primary's host name may lead to the new one by now.
                     "READONLY" => return error.to_string(),
                     "MOVED" | "ASK" => (Health::Up, String::new()),
@@ -165,16 +188,17 @@ impl Keeper {
                     "OOM" => (Health::Full, String::new()),
                     _ => (Health::Down, error.to_string()),
                 },
-                Ok(Ok(_)) => (Health::Up, String::new()),
+                _ => (Health::Up, String::new()),
             };
             self.link.failures.store(0, Ordering::Relaxed);
-            self.record(health, Some(connection.clone()), cause);
+            self.record(State { health, connection: Some(connection.clone()), cause, clock });
             let _ = timeout(PROBE_EVERY, self.link.probe_now.notified()).await;
         }
     }
 
-    fn record(&self, health: Health, connection: Option<MultiplexedConnection>, cause: String) {
-        if self.is_shard && health != self.link.state.borrow().health {
+    fn record(&self, state: State) {
+        let State { health, cause, .. } = &state;
+        if self.is_shard && *health != self.link.state.borrow().health {
             let address = self.target.address();
             match health {
                 Health::Up => info!("Redis at {address} is up"),
@@ -182,7 +206,7 @@ impl Keeper {
                 Health::Untried | Health::Down => warn!("Redis at {address} is down: {cause}"),
             }
         }
-        self.link.state.send_replace(State { health, connection, cause });
+        self.link.state.send_replace(state);
     }
 }
 

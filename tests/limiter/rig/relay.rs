@@ -83,6 +83,9 @@ impl Orders {
     /// Rewrites a script call, and says whether to hang up after it.
     fn apply(&mut self, words: &mut Words) -> bool {
         if let Some(now_ms) = self.now_ms {
+            // The deadline is by the real clock.
+            words.pop();
+            words.push(u64::MAX.to_string().into());
             words.push(now_ms.to_string().into());
             if words[0] == b"EVAL" {
                 let source = String::from_utf8(words[1].clone()).unwrap();
