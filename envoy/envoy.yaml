@@ -111,6 +111,17 @@ static_resources:
                           "name": "login",
                           "match": {"methods": ["POST"], "path": "/login"},
                           "limits": [{"name": "per-ip", "key": ["ip"], "limit": 5, "window": "1m"}]
+                        },
+                        {
+                          "name": "search",
+                          "match": {"path": "/search"},
+                          "limits": [{"name": "per-ip", "key": ["ip"], "limit": 2, "window": "1m", "warn_at": 2, "action": "challenge"}]
+                        },
+                        {
+                          "name": "members",
+                          "match": {"path": "/members"},
+                          "challenge": {"url": "/captcha"},
+                          "rules": [{"name": "everyone", "when": {"from": "ip", "present": true}, "action": "challenge"}]
                         }
                       ]
                     }
@@ -160,13 +171,15 @@ static_resources:
 stats_config:
   stats_tags:
   - tag_name: route
-    regex: ^wasmcustom\.nilgate\.decisions_total(\.route\.([^.]+))
+    regex: ^wasmcustom\.nilgate\.[a-z_]+(\.route\.([^.]+))
   - tag_name: gate
-    regex: ^wasmcustom\.nilgate\.decisions_total\.route\.[^.]+(\.gate\.([^.]+))
+    regex: ^wasmcustom\.nilgate\.[a-z_]+\.[a-z]+\.[^.]+(\.gate\.([^.]+))
+  - tag_name: sign
+    regex: ^wasmcustom\.nilgate\.[a-z_]+\.[a-z]+\.[^.]+(\.sign\.([^.]+))
   - tag_name: outcome
-    regex: ^wasmcustom\.nilgate\.decisions_total\.route\.[^.]+\.gate\.[^.]+(\.outcome\.([^.]+))
+    regex: ^wasmcustom\.nilgate\.[a-z_]+\.[a-z]+\.[^.]+\.[a-z]+\.[^.]+(\.outcome\.([^.]+))
   - tag_name: event
-    regex: ^wasmcustom\.nilgate\.events_total(\.event\.([^.]+))
+    regex: ^wasmcustom\.nilgate\.[a-z_]+(\.event\.([^.]+))
 layered_runtime:
   layers:
   - name: nilgate

@@ -11,6 +11,8 @@ pub struct Scenario {
     pub counting: Counting,
     /// With all that `nilgate envoy` puts around the filter.
     pub is_whole: bool,
+    /// Other clients that are banned before the measuring starts.
+    pub banned: u32,
     pub load: Load,
     /// What every measured request must get.
     pub status: u16,
@@ -34,6 +36,7 @@ const KEYS: Scenario = Scenario {
     route: || limited(json!({})),
     counting: Counting::Redis,
     is_whole: false,
+    banned: 0,
     load: MANY,
     status: 200,
     target: None,
@@ -62,6 +65,13 @@ pub const CPU: &[Scenario] = &[
     Scenario { name: "token_bucket", route: || limited(json!({"algorithm": "token_bucket"})), ..KEYS },
     Scenario { name: "leaky_bucket", route: || limited(json!({"algorithm": "leaky_bucket"})), ..KEYS },
     Scenario { name: "concurrency", route: || limited(json!({"algorithm": "concurrency"})), ..KEYS },
+    Scenario { name: "bans-none", route: with_a_ban, ..KEYS },
+    Scenario { name: "bans-100k", route: with_a_ban, banned: 100_000, ..KEYS },
+    Scenario {
+        name: "adaptive",
+        route: || limited(json!({"adaptive": {"by": "typical", "min": 100}})),
+        ..KEYS
+    },
     Scenario {
         name: "json",
         route: || limited(json!({"key": ["json:/user"], "on_missing": "reject"})),
@@ -94,6 +104,12 @@ fn with_every_gate() -> Value {
     route["id"] = json!({"from": "path:id", "format": format, "max_future": "1d"});
     route["empty"] = json!({"status": [404], "tag": {"after": 3}});
     route
+}
+
+/// A POST spends most of the limit, so that a second earns the ban.
+fn with_a_ban() -> Value {
+    let cost = json!({"from": "header:content-length", "measure": "value"});
+    limited(json!({"cost": cost, "ban": {"after": 1, "within": "1m", "for": "1h"}}))
 }
 
 fn elsewhere() -> Value {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use crate::load::Load;
 use crate::scenario::{Counting, Scenario};
 use crate::stack::Stack;
 
@@ -18,6 +19,7 @@ pub struct Trial {
 impl Trial {
     pub async fn start(scenario: &'static Scenario, origin: SocketAddr) -> Self {
         let stack = Stack::start((scenario.route)(), scenario.counting, scenario.is_whole, origin).await;
+        ban(&stack, scenario.banned).await;
         scenario.load.send(stack.envoy.address, 0..WARM_UP).await;
         if scenario.counting == Counting::Redis {
             let saving: String = stack.redis().run(&["INFO", "persistence"]).await;
@@ -37,4 +39,15 @@ impl Trial {
         assert_eq!(statuses, BTreeMap::from([(status, count as usize)]), "{name}");
         self.sent += count;
     }
+}
+
+async fn ban(stack: &Stack, count: u32) {
+    let (load, first) = (Load { clients: u32::MAX, posts_json: true }, 1_000_000);
+    for start in (first..first + count).step_by(10_000) {
+        for _ in 0..2 {
+            load.send(stack.envoy.address, start..start + 10_000).await;
+        }
+    }
+    let banned = stack.envoy.metric("nilgate_decisions_total", &[("outcome", "banned")]).await;
+    assert_eq!(banned, u64::from(count));
 }

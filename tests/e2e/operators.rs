@@ -88,7 +88,8 @@ async fn an_account_and_a_phone_are_found_in_any_spelling_and_reset() {
         |envoy: &crate::support::envoy::Envoy| envoy.post("/login").json(&json!({"user": "ann@example.com"}));
     assert_eq!(times(1, || attempt(&site.envoys[0])).await, [200]);
     assert!(command(&site, &["inspect", "ann@example.com"]).await.contains("login/account: 1 of 2 used"));
-    assert_eq!(times(3, || attempt(&site.envoys[0]).from(&client(1))).await, [200, 429, 403]);
+    assert_eq!(times(2, || attempt(&site.envoys[0]).from(&client(1))).await, [200, 429]);
+    everywhere(&site, 403, |envoy| attempt(envoy).from(&client(1))).await;
     eventually("Redis has it", async || blocks(&site, &client(1)).await == ["ban account-ban"]).await;
     assert_eq!(blocks(&site, "ANN+x@example.com").await, ["ban account-ban", "limit account"]);
     assert!(!site.limiters.iter().any(|limiter| limiter.process.log().contains("ann@")));

@@ -156,7 +156,9 @@ async fn answer(seen: Seen, mut is_held: watch::Receiver<bool>) -> (StatusCode, 
     let headers = seen.headers.iter().filter_map(|(name, value)| {
         Some((HeaderName::try_from(name.as_str().strip_prefix("x-answer-")?).unwrap(), value.clone()))
     });
-    (status, headers.collect(), if seen.headers.contains_key("x-echo") { seen.body } else { "ok".into() })
+    let mut headers = HeaderMap::from_iter(headers);
+    headers.entry("content-type").or_insert("text/plain".parse().unwrap());
+    (status, headers, if seen.headers.contains_key("x-echo") { seen.body } else { "ok".into() })
 }
 
 /// Sends each after the answer to the one before.

@@ -33,9 +33,12 @@ fn baseline() -> Sim {
     start(json!([]), CEILING, "1m", json!({"adaptive": {"by": "baseline", "min": 5}}))
 }
 
+/// With a tick at least every ten seconds.
 fn advance(sim: &mut Sim, until_ms: u64) {
-    sim.now_us = sim.now_us.max(until_ms * 1000);
-    assert!(sim.edge.poll(sim.now_us).is_none());
+    while sim.now_us < until_ms * 1000 {
+        sim.now_us = (sim.now_us + 10_000_000).min(until_ms * 1000);
+        assert!(sim.edge.poll(sim.now_us).is_none());
+    }
 }
 
 /// Requests a minute: a fiftieth of noon's at midnight, and a fifth less on two days of seven.
@@ -190,7 +193,8 @@ fn load_settles_without_oscillating_and_recovers_smoothly() {
     let queueing: fn(f64) -> _ = |used| (200, (20.0 / (1.0 - used).max(0.001)) as u64, 0.0);
     let cases = [
         (1, json!({"by": "load", "latency": "100ms"}), queueing, 80),
-        (5, json!({"by": "load", "latency": "100ms"}), queueing, 80),
+        // A long window admits in bursts, which are slower for the same mean.
+        (5, json!({"by": "load", "latency": "100ms"}), queueing, 70),
         (1, json!({"by": "load"}), |used| (200, 1, 1.0 - 1.0 / used), 105),
         (1, json!({"by": "load", "header": "X-Load", "above": 0.6}), |_| (200, 1, 0.0), 60),
     ];

@@ -128,9 +128,11 @@ fn a_hundred_thousand_bans_take_bounded_memory() {
         sim.send_all([(); 2].map(|()| get("/login").from(client)));
     }
     assert!(sim.memory.bytes() < 20 << 20, "{}", sim.memory.bytes());
+    sim.wait_ms(1000);
+    let evicted = sim.memory.count("ban_evicted");
     let banned = (0..100_000).filter(|client| sim.send(&get("/login").from(*client)) == "banned").count();
-    assert_eq!(banned + sim.memory.count("ban_evicted"), 100_000);
-    assert!(banned > 99_950, "{banned}");
+    println!("{evicted} of 100,000 bans found their buckets full");
+    assert!(evicted < 50 && banned == 100_000 - evicted, "{evicted} {banned}");
 }
 
 #[test]

@@ -10,8 +10,6 @@ pub const STEP_MS: u64 = 1000;
 /// A change takes a window to show, so these are for each window. Faster would overshoot.
 const MOST_SHRINKING: f64 = 0.2;
 const MOST_GROWTH: f64 = 0.04;
-/// Errors leap where latency creeps, so each point of them counts for little.
-const ERROR_WEIGHT: f64 = 1.0;
 /// No one answer counts as more than this many times its target, so a few slow ones cannot shrink the limit.
 const MOST_STRAIN: f64 = 3.0;
 
@@ -52,7 +50,7 @@ impl Answers {
     fn strain(&self, targets: &Targets) -> f64 {
         let share = |sum: f64, count: f64| sum / count.max(1.0);
         let slowness = share(self.latency, self.count).max(share(self.load, self.reports)).ln();
-        let failing = (share(self.errors, self.count) - targets.errors) * ERROR_WEIGHT;
+        let failing = share(self.errors, self.count) - targets.errors;
         if self.errors > 0.0 { slowness.max(failing) } else { slowness }
     }
 }

@@ -8,8 +8,9 @@ const LEARNED: u16 = 180;
 const MEMORY: u16 = 420;
 /// A minute further than this from the mean is strange, and is not learned.
 const STRANGE_SIGMAS: f64 = 4.0;
-/// So that a handful of requests to a quiet route is not strange.
-const SLACK: f64 = 10.0;
+/// Added to that, so that one request to a quiet route is not strange, and a handful is no anomaly.
+const SLACK: f64 = 2.0;
+const ANOMALY_SLACK: f64 = 10.0;
 /// An hour that is strange for three days running has changed for good, and is learned afresh.
 const NEW_NORM: u16 = 180;
 /// Minutes in a row that start an anomaly, and that end one.
@@ -21,6 +22,8 @@ pub struct Rhythm {
     pub is_anomalous: bool,
     /// Minutes in a row that speak against `is_anomalous`.
     contrary: u8,
+    /// The last minute was strange, so this one may only be a lull in an attack.
+    is_wary: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,13 +53,16 @@ impl Rhythm {
 
     /// Returns the norm that was left, if this minute starts an anomaly.
     pub fn learn(&mut self, minute: u64, count: f64) -> Option<Norm> {
-        let left =
-            self.norm(minute).filter(|it| (count - it.mean).abs() > STRANGE_SIGMAS * it.deviation + SLACK);
+        let norm = self.norm(minute);
+        let outside =
+            |slack| norm.filter(|it| (count - it.mean).abs() > STRANGE_SIGMAS * it.deviation + slack);
+        let (is_strange, left) = (outside(SLACK).is_some(), outside(ANOMALY_SLACK));
         let hour = &mut self.hours[hour_of_day(minute)];
-        match left {
-            None => hour.learn(count as f32),
-            Some(_) if hour.strange + 1 >= NEW_NORM => *hour = Hour::default(),
-            Some(_) => hour.strange += 1,
+        match (is_strange, std::mem::replace(&mut self.is_wary, is_strange)) {
+            (false, false) => hour.learn(count as f32),
+            (false, true) => {}
+            (true, _) if hour.strange + 1 >= NEW_NORM => *hour = Hour::default(),
+            (true, _) => hour.strange += 1,
         }
         self.contrary = if left.is_some() == self.is_anomalous { 0 } else { self.contrary.saturating_add(1) };
         (self.contrary >= SUSTAINED)
