@@ -162,8 +162,10 @@ pub struct Sync {
     pub strikes: Vec<Strike>,
     pub publish: Vec<Mark>,
     pub tallies: Vec<Tally>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reports: Vec<Report>,
     /// For the audit log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
     /// Asks for the marks after this [`Synced::cursor`]; empty at first. `None` asks for none.
     pub cursor: Option<String>,

@@ -60,7 +60,12 @@ pub async fn exchange(store: &Store, sync: &Sync, deadline: Instant) -> Option<S
     }
     marks.sort_by_key(|(order, _)| *order);
     let marks = marks.into_iter().map(|(_, mark)| mark).collect();
-    Some(Synced { marks, cursor: Some(cursors.join(SEPARATOR)), more, ..Synced::default() })
+    Some(Synced {
+        marks,
+        cursor: Some(cursors.join(SEPARATOR).trim_end_matches(SEPARATOR).into()),
+        more,
+        ..Synced::default()
+    })
 }
 
 /// `None` unless every mark was stored.
