@@ -81,7 +81,7 @@ services:
       dockerfile: envoy/Dockerfile
       target: ${NILGATE_TARGET:-source}
       args: [BASE_IMAGE, ENVOY_IMAGE, RUST_IMAGE]
-    entrypoint: [make-secrets, NILGATE_TOKEN, NILGATE_SECRET, REDIS_PASSWORD]
+    entrypoint: [make-secrets, NILGATE_TOKEN, NILGATE_ADMIN_TOKEN, NILGATE_SECRET, REDIS_PASSWORD]
     volumes: ["secrets:/var/lib/nilgate"]
     network_mode: none
     depends_on: {}

@@ -1,6 +1,7 @@
 //! `inspect`, `ban`, `unban` and `reset`, against running Envoys.
 
 use std::process::Output;
+use std::time::{Duration, Instant};
 
 use nilgate_engine::protocol::{ACT_PATH, BATCH_PATH, LOOKUP_PATH};
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use crate::site::{Answer, Backend, Site, client, per_ip, times};
 use crate::support::client::{Request, request};
 use crate::support::envoy::SECRET;
 use crate::support::process::{ADMIN_TOKEN, TOKEN, eventually, nilgate};
-use crate::tags;
+use crate::{ladder, tags};
 
 fn login(ban: Value) -> Value {
     let account = json!({"name": "account", "key": [{"from": "json:/user", "as": "email"}], "on_missing": "reject",
@@ -98,7 +99,7 @@ async fn an_account_and_a_phone_are_found_in_any_spelling_and_reset() {
     command(&site, &["unban", "Ann@Example.com"]).await;
     assert_eq!(blocks(&site, "ann@example.com").await, [""; 0]);
     // Until a remembered refusal has lapsed, a retry would earn the next ban.
-    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    tokio::time::sleep(Duration::from_millis(1100)).await;
     everywhere(&site, 200, |envoy| attempt(envoy).from(&client(1))).await;
 
     assert_eq!(times(2, || site.get("/?to=2025550100")).await, [200, 429]);
@@ -154,4 +155,36 @@ async fn mistakes_are_named_and_neither_token_does_the_others_job() {
     for verb in ["inspect", "ban", "reset"] {
         fails(&site, &[verb, "192.0.2.1"], &all, "503").await;
     }
+}
+
+/// The figures in the manual: `cargo test --test e2e -- --ignored --nocapture spreading_time`.
+#[tokio::test]
+#[ignore = "a measurement"]
+async fn spreading_time() {
+    let mut policy =
+        ladder::policy(1, json!({"ban": {"after": 1, "within": "1m", "for": "1h", "scope": "site"}}));
+    let limits = policy.as_object_mut().unwrap().remove("limits");
+    policy["routes"] = json!([
+        {"name": "bans", "match": {"path": "/bans"}, "limits": limits},
+        {"name": "refuses", "match": {"path": "/refuses"}, "limits": [per_ip(1, "1h")]},
+    ]);
+    let (site, mut slowest) = (Site::start(Backend::Redis, policy).await, [Duration::ZERO; 3]);
+    for address in (0..20).map(client) {
+        let until = async |status, path| {
+            let start = Instant::now();
+            everywhere(&site, status, |envoy| envoy.get(path).from(&address)).await;
+            start.elapsed()
+        };
+        assert_eq!(times(2, || site.envoys[0].get("/bans").from(&address)).await, [200, 429]);
+        slowest[0] = slowest[0].max(until(403, "/").await);
+        command(&site, &["unban", &address]).await;
+        slowest[1] = slowest[1].max(until(200, "/").await);
+        for envoy in &site.envoys {
+            assert_eq!(times(2, || envoy.get("/refuses").from(&address)).await[1], 429);
+            command(&site, &["reset", &address]).await;
+            let passes = async || envoy.get("/refuses").from(&address).status().await == 200;
+            slowest[2] = slowest[2].max(eventually("it passes", passes).await);
+        }
+    }
+    println!("the slowest ban, unban and reset: {slowest:.2?}");
 }

@@ -10,6 +10,7 @@ use axum::body::Body;
 use axum::response::{Html, IntoResponse};
 use futures_util::future::{join, join_all};
 use futures_util::{StreamExt, stream};
+use nilgate_engine::protocol::BATCH_PATH;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -73,7 +74,7 @@ async fn nonsense_from_the_limiter_is_no_verdict() {
         async || Body::from_stream(stream::iter([Ok::<_, std::io::Error>("{")]).chain(stream::pending()));
     let limiters = [
         Router::new().fallback(async || Html("<h1>Welcome</h1>")),
-        Router::new().fallback(async || r#"{"verdicts": []}"#),
+        Router::new().route(BATCH_PATH, axum::routing::post(async || r#"{"verdicts": [null, null]}"#)),
         Router::new().fallback(async || ().into_response()),
         Router::new().fallback(cut_short),
         Router::new().fallback(stalled),
