@@ -25,6 +25,10 @@ pub struct Claim {
     pub may_reset: bool,
     /// An adaptive limit's size when the request came.
     pub resized: Option<Arc<Counter>>,
+    /// The key with the client's address, where others can fill the limit and a penalty may follow.
+    pub share: Option<Key>,
+    /// The client's own requests would have fitted the limit.
+    pub is_blameless: bool,
 }
 
 /// A request's claims on one limit: one, but for repeated cookies.
@@ -86,6 +90,8 @@ impl Claim {
             peek: false,
             may_reset: true,
             resized: None,
+            share: None,
+            is_blameless: false,
         }
     }
 
@@ -114,10 +120,13 @@ impl Claim {
             _ => SHADOW_GROUP + 1 + position,
         };
         let slot = if limit.holds_slots() { random.key().short() } else { 0 };
+        let has_penalty = limit.ban.is_some() || limit.drop_after.is_some();
+        let is_shared = has_penalty && !limit.key.iter().any(Source::proves_the_client);
         let claim = |key: KeyHasher| {
+            let share = is_shared.then(|| extend(key, &reader.address(Grouping::CLIENT)).finish());
             let item = member.as_ref().map_or(slot, |member| extend(key, member).finish().short());
             let peek = matches!(limit.count, Count::EmptyResults);
-            Self { group, peek, may_reset, ..Self::enforced(limit, key.finish(), Take { cost, item }) }
+            Self { group, peek, may_reset, share, ..Self::enforced(limit, key.finish(), Take { cost, item }) }
         };
         Ok(Claimed { claims: keys.into_iter().map(claim).collect(), missing: parts.missing })
     }

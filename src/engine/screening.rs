@@ -19,6 +19,8 @@ pub struct Screening {
     pub findings: Vec<Finding>,
     /// Empty if a finding settles the request.
     pub claims: Vec<Claim>,
+    /// The same, with the request's pass in place of the limits that challenge. Empty if it has none to offer.
+    pub claims_with_pass: Vec<Claim>,
     /// The limits whose keys the request lacks, with what was done instead.
     pub missing: Vec<(Arc<str>, &'static str)>,
     pub suspects: Vec<Suspect>,
@@ -30,11 +32,19 @@ pub struct Screen<'a> {
     reader: &'a Reader<'a>,
     warden: &'a mut Warden,
     now_ms: u64,
-    /// Whether the request is let past challenges; known once there is a prompt.
-    is_excused: bool,
+    /// Known once there is a prompt.
+    pass: Pass,
     /// A shadow gate has allowed or refused, so the later ones would not have been met.
     shadow_settled: bool,
     found: Screening,
+}
+
+enum Pass {
+    Lacking,
+    /// What using it would cost.
+    Held(Vec<Claim>),
+    /// It has been charged, or the request is for the site's own check.
+    Excused,
 }
 
 enum Stop {
@@ -46,13 +56,27 @@ type Flow<T = ()> = Result<T, Stop>;
 
 impl<'a> Screen<'a> {
     pub fn new(reader: &'a Reader<'a>, warden: &'a mut Warden, now_ms: u64) -> Self {
-        Self { reader, warden, now_ms, is_excused: false, shadow_settled: false, found: Screening::default() }
+        Self {
+            reader,
+            warden,
+            now_ms,
+            pass: Pass::Lacking,
+            shadow_settled: false,
+            found: Screening::default(),
+        }
     }
 
     /// `None` if a gate needs a body that is still to come.
     pub fn run(mut self, tags: &[Tag], random: &mut Random) -> Option<Screening> {
         match self.gates(tags, random) {
-            Ok(()) => Claim::arrange(&mut self.found.claims),
+            Ok(()) => {
+                if let Pass::Held(mut claims) = self.pass {
+                    claims.extend(self.found.claims.iter().filter(|it| !it.limit.gate.challenges()).cloned());
+                    Claim::arrange(&mut claims);
+                    self.found.claims_with_pass = claims;
+                }
+                Claim::arrange(&mut self.found.claims);
+            }
             Err(Stop::Settled) => self.found.claims.clear(),
             Err(Stop::NeedsBody) => return None,
         }
@@ -125,8 +149,11 @@ impl<'a> Screen<'a> {
         }
         match rule.when.holds(self.reader, self.now_ms) {
             Ok(false) => Ok(()),
-            Ok(true) => self
-                .catch(Finding::new(&rule.gate, Problem::new(Reason::Rule, "A rule refuses this request."))),
+            Ok(true) => {
+                let verb = if rule.gate.action == Action::Challenge { "challenges" } else { "refuses" };
+                let problem = Problem::new(Reason::Rule, format!("A rule {verb} this request."));
+                self.catch(Finding::new(&rule.gate, problem))
+            }
             Err(problem) => self.catch(Finding::unreadable(&rule.gate, problem)),
         }
     }
@@ -138,7 +165,8 @@ impl<'a> Screen<'a> {
         };
         let mode = reader.choice.route.as_ref().map_or(reader.policy.mode, |route| route.mode);
         let gate = Gate::built_in("ban", mode);
-        if self.meets(&gate, false)? { self.banned(&gate, left_ms) } else { Ok(()) }
+        let detail = "This site has blocked your address for now.";
+        if self.meets(&gate, false)? { self.banned(&gate, detail, left_ms) } else { Ok(()) }
     }
 
     fn ban(&mut self, banning: &Arc<Banning>) -> Flow {
@@ -157,7 +185,11 @@ impl<'a> Screen<'a> {
             let entry = key.finish().within(banning.table_id);
             let ban = self.warden.ban(entry, self.now_ms);
             if ban.until_ms > self.now_ms {
-                return self.banned(&banning.gate, ban.until_ms - self.now_ms);
+                let detail = match banning.is_lockout() {
+                    true => "This account is locked for now.",
+                    false => "You are blocked for now, after too many requests.",
+                };
+                return self.banned(&banning.gate, detail, ban.until_ms - self.now_ms);
             }
             let (banning, subjects) = (banning.clone(), subjects.clone());
             self.found.suspects.push(Suspect { banning, entry, subjects, since_ms: ban.at_ms });
@@ -165,27 +197,36 @@ impl<'a> Screen<'a> {
         Ok(())
     }
 
-    fn banned(&mut self, gate: &Gate, left_ms: u64) -> Flow {
-        let problem = Problem::new(Reason::Banned, "You are blocked for now, after too many requests.");
-        self.catch(Finding::new(gate, problem).lasting(left_ms))
+    fn banned(&mut self, gate: &Gate, detail: &'static str, left_ms: u64) -> Flow {
+        self.catch(Finding::new(gate, Problem::new(Reason::Banned, detail)).lasting(left_ms))
     }
 
-    /// Whether `gate` would challenge a request that needs no challenge. Its pass is then charged, once.
+    fn look_for_pass(&mut self) {
+        if self.found.prompt.is_some() {
+            return;
+        }
+        let (reader, policy) = (self.reader, self.reader.policy);
+        let own = reader.choice.route.as_ref().and_then(|route| route.challenge.as_ref());
+        let prompt = Prompt::new(own.unwrap_or(&policy.challenge), reader);
+        if policy.granted.iter().any(|it| it.is_own_page(reader.request.target())) {
+            self.pass = Pass::Excused;
+        } else if let Some(claims) = prompt.holder.claims(reader, self.now_ms) {
+            self.pass = Pass::Held(claims.into());
+        }
+        self.found.prompt = Some(Box::new(prompt));
+    }
+
+    /// Whether a gate that has caught the request lets it by. Its pass is then charged, once.
     fn excuses(&mut self, gate: &Gate) -> bool {
-        if (gate.action, gate.mode) != (Action::Challenge, Mode::Enforce) {
+        if !gate.challenges() {
             return false;
         }
-        if self.found.prompt.is_none() {
-            let (reader, policy) = (self.reader, self.reader.policy);
-            let own = reader.choice.route.as_ref().and_then(|route| route.challenge.as_ref());
-            let prompt = Prompt::new(own.unwrap_or(&policy.challenge), reader);
-            let is_own_page = policy.granted.iter().any(|it| it.is_own_page(reader.request.target()));
-            let claims = if is_own_page { None } else { prompt.holder.claims(reader, self.now_ms) };
-            self.is_excused = is_own_page || claims.is_some();
-            self.found.claims.extend(claims.into_iter().flatten());
-            self.found.prompt = Some(Box::new(prompt));
+        self.look_for_pass();
+        if let Pass::Held(claims) = &mut self.pass {
+            self.found.claims.append(claims);
+            self.pass = Pass::Excused;
         }
-        self.is_excused
+        matches!(self.pass, Pass::Excused)
     }
 
     /// Of the tags that would do the same, only the one that lasts longest counts.
@@ -227,8 +268,13 @@ impl<'a> Screen<'a> {
             }
             when => Ok(when.is_none()),
         };
+        if matches!(applies, Ok(true)) && limit.gate.challenges() {
+            self.look_for_pass();
+            if matches!(self.pass, Pass::Excused) {
+                return Ok(());
+            }
+        }
         let claimed = match applies {
-            Ok(true) if self.excuses(&limit.gate) => return Ok(()),
             Ok(true) if self.meets(&limit.gate, limit.reads_body)? => {
                 Claim::read(limit, self.reader, position, random)
             }

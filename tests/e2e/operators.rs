@@ -11,6 +11,7 @@ use crate::site::{Answer, Backend, Site, client, per_ip, times};
 use crate::support::client::{Request, request};
 use crate::support::envoy::SECRET;
 use crate::support::process::{ADMIN_TOKEN, TOKEN, eventually, nilgate};
+use crate::support::puzzle::solve;
 use crate::{ladder, tags};
 
 fn login(ban: Value) -> Value {
@@ -89,11 +90,17 @@ async fn an_account_and_a_phone_are_found_in_any_spelling_and_reset() {
         |envoy: &crate::support::envoy::Envoy| envoy.post("/login").json(&json!({"user": "ann@example.com"}));
     assert_eq!(times(1, || attempt(&site.envoys[0])).await, [200]);
     assert!(command(&site, &["inspect", "ann@example.com"]).await.contains("login/account: 1 of 2 used"));
-    assert_eq!(times(2, || attempt(&site.envoys[0]).from(&client(1))).await, [200, 429]);
+    assert_eq!(times(3, || attempt(&site.envoys[0]).from(&client(1))).await, [200, 429, 429]);
     everywhere(&site, 403, |envoy| attempt(envoy).from(&client(1))).await;
     eventually("Redis has it", async || blocks(&site, &client(1)).await == ["ban account-ban"]).await;
     assert_eq!(blocks(&site, "ANN+x@example.com").await, ["ban account-ban", "limit account"]);
     assert!(!site.limiters.iter().any(|limiter| limiter.process.log().contains("ann@")));
+
+    assert!(command(&site, &["inspect", "ann@example.com"]).await.contains("may be a stranger's"));
+    // With her own address named, the ban at another is not hers to see or to lift.
+    assert!(!command(&site, &["inspect", "ann@example.com", "192.0.2.1"]).await.contains("banned"));
+    assert!(command(&site, &["unban", "ann@example.com", "192.0.2.1"]).await.contains("bans lifted: 0"));
+    assert_eq!(blocks(&site, &format!("{}:443", client(1))).await, ["ban account-ban"]);
 
     command(&site, &["reset", "Ann@Example.com"]).await;
     command(&site, &["unban", "Ann@Example.com"]).await;
@@ -106,6 +113,24 @@ async fn an_account_and_a_phone_are_found_in_any_spelling_and_reset() {
     assert_eq!(blocks(&site, "+1 (202) 555-0100").await, ["limit phone"]);
     command(&site, &["reset", "202-555-0100"]).await;
     eventually("it passes", async || site.get("/?to=2025550100").status().await == 200).await;
+}
+
+#[tokio::test]
+async fn an_address_that_has_used_its_passes_is_found_and_reset() {
+    let mut policy = ladder::policy(1, json!({"action": "challenge"}));
+    policy["challenge"] = json!({"difficulty": 1, "per_address": 1, "requests": 1});
+    let site = Site::start(Backend::Redis, policy).await;
+    let with_a_new_pass = async || {
+        let pass = solve(&site.get("/").send().await.json());
+        site.get("/").header("nilgate-pass", &pass).status().await
+    };
+    assert_eq!(
+        [site.get("/").status().await, with_a_new_pass().await, with_a_new_pass().await],
+        [200, 200, 429]
+    );
+    assert_eq!(blocks(&site, "127.0.0.1").await, ["limit per-ip", "limit passes"]);
+    command(&site, &["reset", "127.0.0.1"]).await;
+    assert_eq!(blocks(&site, "127.0.0.1").await, [""; 0]);
 }
 
 #[tokio::test]
@@ -144,6 +169,7 @@ async fn mistakes_are_named_and_neither_token_does_the_others_job() {
     fails(&site, &["inspect", "192.0.2.1"], &all[1..], "set NILGATE_ADMIN_TOKEN").await;
     fails(&site, &["ban", "192.0.2.1"], &[("NILGATE_ADMIN_TOKEN", TOKEN), all[1]], "401").await;
     fails(&site, &["ban", "192.0.2.0/24"], &all, "is a range").await;
+    fails(&site, &["ban", "192.0.2.300"], &all, "not a valid address").await;
     fails(&site, &["ban", "ann@example.com"], &all, "add a lockout").await;
     fails(&site, &["ban", "192.0.2.1", "--for", "10"], &all, "a number and a unit").await;
     for (path, token) in [(BATCH_PATH, ADMIN_TOKEN), (LOOKUP_PATH, TOKEN), (ACT_PATH, TOKEN)] {

@@ -214,3 +214,17 @@ fn load_settles_without_oscillating_and_recovers_smoothly() {
         assert_eq!(sizes[299], 400);
     }
 }
+
+#[test]
+fn one_error_in_a_quiet_second_shrinks_nothing() {
+    let limit = json!({"name": "total", "key": [], "limit": 100, "window": "1s", "adaptive": {"by": "load"}});
+    for (errors, shrinks) in [(1, false), (10, true)] {
+        let mut sim = Sim::new(&json!({"limits": [limit]}));
+        for _ in 0..30 {
+            (0..errors).for_each(|_| _ = sim.exchange(&get("/"), 500));
+            sim.wait_ms(1000);
+            sim.edge.poll(sim.now_us);
+        }
+        assert_eq!(sim.memory.limit.get() < 100, shrinks, "{errors}");
+    }
+}

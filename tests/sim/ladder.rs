@@ -82,6 +82,19 @@ fn only_a_lockout_bans_a_stranger() {
 }
 
 #[test]
+fn a_client_is_not_punished_for_a_limit_that_others_filled() {
+    for key in [json!(["query:user"]), json!([])] {
+        let fields = json!({"key": key, "on_missing": "reject", "limit": 5, "window": "1h", "drop_after": 3, "ban": ban(json!({}))});
+        let mut sim = Sim::new(&on_login(fields));
+        let mut login = |client, times| sim.send_all((0..times).map(|_| get("/login?user=ann").from(client)));
+        assert_eq!(login(1, 1), ["passed"]);
+        assert_eq!(login(66, 8)[3..], ["passed", "limit", "limit", "limit", "banned"]);
+        assert_eq!([login(1, 4), login(2, 5)].concat(), ["limit"; 9]);
+        assert_eq!(login(2, 3), ["limit", "limit", "banned"], "by now it is past the limit by itself");
+    }
+}
+
+#[test]
 fn the_allow_list_and_the_policy_have_the_last_word() {
     let policy = on_login(json!({"ban": ban(json!({"action": "drop", "scope": "site"}))}));
     let mut sim = Sim::new(&policy);

@@ -4,7 +4,7 @@ use nilgate_engine::ruling::Ruling;
 use serde_json::{Value, json};
 
 use crate::puzzle::{solve, zeros};
-use crate::sim::{Call, SECRET, Sim, call, get, header};
+use crate::sim::{Call, SECRET, Sim, call, get, header, parse};
 
 fn policy(challenge: Value) -> Value {
     let rule = json!({"name": "all", "when": {"from": "ip", "present": true}, "action": "challenge"});
@@ -77,6 +77,37 @@ fn a_pass_lifts_no_other_limit_and_a_refusal_comes_before_a_challenge() {
 }
 
 #[test]
+fn a_pass_is_spent_only_past_the_limit_and_a_spent_one_is_as_none() {
+    let ban = json!({"after": 3, "within": "1m", "for": "1h"});
+    let limit =
+        json!({"name": "soft", "key": ["ip"], "limit": 2, "window": "5s", "action": "challenge", "ban": ban});
+    let challenge = json!({"difficulty": 1, "requests": 2});
+    let mut sim = Sim::new(&json!({"secrets": [SECRET], "challenge": challenge, "limits": [limit]}));
+    sim.send_all([get("/"), get("/")]);
+    let pass = solve(&problem(&mut sim, &get("/")));
+    for _ in 0..10 {
+        sim.wait_ms(3000);
+        assert_eq!(sim.send(&with(&pass)), "passed");
+    }
+    // The first of those was past the limit, and spent half of the pass.
+    assert_eq!(sim.send(&with(&pass)), "passed");
+    let refusal = problem(&mut sim, &with(&pass));
+    assert_eq!((&refusal["gate"], &refusal["retry_after"]), (&json!("pass"), &json!(2)));
+    assert_eq!(sim.send_all([with(&pass), with(&pass)]), ["limit", "banned"]);
+}
+
+#[test]
+fn check_warns_of_guesses_that_only_a_challenge_limits() {
+    let limit = |name, action| json!({"name": name, "key": ["ip"], "limit": 5, "window": "5m", "count": {"status": [401]}, "action": action});
+    let warnings = |limits: &[Value]| {
+        let policy = json!({"secrets": [SECRET], "routes": [{"name": "login", "limits": limits}]});
+        parse(&policy.to_string()).unwrap().warnings(0).concat()
+    };
+    assert!(warnings(&[limit("soft", "challenge")]).contains("2000 more tries an hour"));
+    assert_eq!(warnings(&[limit("soft", "challenge"), limit("hard", "refuse")]), "");
+}
+
+#[test]
 fn a_routes_own_check_takes_only_the_pass_that_the_origin_grants_for_it() {
     let mut sim = Sim::new(&policy(json!({"difficulty": 1})));
     let work = solve(&problem(&mut sim, &get("/")));
@@ -86,7 +117,7 @@ fn a_routes_own_check_takes_only_the_pass_that_the_origin_grants_for_it() {
     let mut verify =
         |name| sim.exchange_with(&session(get("/verify/code"), "ann"), 200, &[("x-nilgate-pass", name)]).1;
     let (wrong, granted) = (verify("other"), verify("pay"));
-    assert_eq!(header(&wrong, "set-cookie"), None);
+    assert_eq!((header(&wrong, "set-cookie"), sim.memory.count("bad_grant")), (None, 1));
     let paying = |id| session(get("/pay"), id).header("cookie", cookie(&granted));
     assert_eq!(sim.send_all([paying("ann"), paying("bob")]), ["passed", "rule"]);
     assert_eq!(

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use nilgate_engine::audit::{Event, timestamp};
 use nilgate_engine::ban::{Notice, Order};
 use nilgate_engine::operator::Record;
-use nilgate_engine::policy::LONGEST_BAN;
+use nilgate_engine::policy::{Action, LONGEST_BAN};
 use nilgate_engine::protocol::{self, ACT_PATH, Act, Batch, Feed, Mark, Settlement};
 use serde_json::json;
 
@@ -20,7 +20,13 @@ const BRIEF_MS: u64 = 10_000;
 pub fn ban(BanArguments { change, lasts }: BanArguments) -> anyhow::Result<()> {
     lasts.up_to(LONGEST_BAN, "--for")?;
     let (case, now_ms) = (Case::open(change.target)?, now_ms());
-    let (entries, record) = (case.customer().bannable(), Record::read(&case.marks()?));
+    let (customer, record) = (case.customer(), Record::read(&case.marks()?));
+    let mut entries = customer.bannable();
+    // The ban of an address covers the whole site.
+    let addresses = customer.addresses();
+    if addresses.len() == case.names.len() {
+        entries.truncate(addresses.len());
+    }
     ensure!(
         !entries.is_empty(),
         "that is no address, and no `ban` in the policy has a key that it fills; to ban accounts, add a lockout"
@@ -31,7 +37,9 @@ pub fn ban(BanArguments { change, lasts }: BanArguments) -> anyhow::Result<()> {
         (Order::Ban(Notice { at_ms, count: 1, memory_ms, note, ..notice }), ttl_ms)
     };
     let event = Event { seconds: Some(lasts.ms.div_ceil(1000)), ..Event::new("ban", now_ms) };
-    let outcome = format!("banned until {}", timestamp(now_ms + lasts.ms));
+    let is_allowed = customer.listings().iter().any(|(_, gate)| gate.action == Action::Allow);
+    let exception = if is_allowed { ", but not where the policy's `allow` lists it" } else { "" };
+    let outcome = format!("banned until {}{exception}", timestamp(now_ms + lasts.ms));
     case.act(event, change.reason.clone(), entries.into_iter().map(ban).collect(), case.batch(), &outcome)
 }
 
@@ -45,9 +53,11 @@ pub fn unban(change: Change) -> anyhow::Result<()> {
         let (at_ms, ttl_ms) = record.successor(notice.entry, lasts_ms, now_ms);
         orders.push((Order::Ban(Notice { at_ms, memory_ms: ttl_ms - lasts_ms, ..notice }), ttl_ms));
     }
-    let outcome = format!("bans lifted: {}; tags lifted: {}", record.bans().count(), orders.len());
+    let bans = record.bans().filter(|(notice, _)| customer.may_bear(notice)).count();
+    let outcome = format!("bans lifted: {bans}; tags lifted: {}", orders.len());
     // Also those that Redis does not know of, as Envoys keep their bans when it loses its data.
-    let mut notices: Vec<_> = record.sentences().cloned().chain(customer.bannable()).collect();
+    let mut notices: Vec<_> =
+        record.sentences().filter(|it| customer.may_bear(it)).cloned().chain(customer.bannable()).collect();
     notices.sort_by_key(|notice| notice.entry);
     notices.dedup_by_key(|notice| notice.entry);
     for notice in notices {

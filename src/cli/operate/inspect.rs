@@ -89,15 +89,26 @@ impl Case {
 
     fn penalties(&self, record: &Record) -> Vec<Finding> {
         let customer = self.customer();
-        let bans = record.bans().filter_map(|(notice, left_ms)| {
-            let detail = match (notice.note.as_str(), notice.count) {
-                ("", _) if &*notice.gate == "ban" => "banned by an operator".to_owned(),
-                ("", 1) => "banned".to_owned(),
-                ("", count) => format!("banned {count} times running"),
-                (note, _) => format!("banned by an operator: {note}"),
-            };
-            Some(Finding::new("ban", &notice.route, &customer.gate_of(notice)?, detail, true, Some(left_ms)))
-        });
+        let bans =
+            record.bans().filter(|(notice, _)| customer.may_bear(notice)).filter_map(|(notice, left_ms)| {
+                let mut detail = match (notice.note.as_str(), notice.count) {
+                    ("", _) if &*notice.gate == "ban" => "banned by an operator".to_owned(),
+                    ("", 1) => "banned".to_owned(),
+                    ("", count) => format!("banned {count} times running"),
+                    (note, _) => format!("banned by an operator: {note}"),
+                };
+                if customer.is_elsewhere(notice) {
+                    detail += ", at one address that may be a stranger's";
+                }
+                Some(Finding::new(
+                    "ban",
+                    &notice.route,
+                    &customer.gate_of(notice)?,
+                    detail,
+                    true,
+                    Some(left_ms),
+                ))
+            });
         let tags = record.tags(customer.desk()).filter_map(|(tag, left_ms)| {
             let gate = tag.gate(&self.policy, self.policy.route(&tag.route).map(|route| &**route), 0)?;
             let detail = "tagged after empty results".to_owned();

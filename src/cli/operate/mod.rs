@@ -4,6 +4,7 @@ mod act;
 mod client;
 mod inspect;
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
@@ -64,10 +65,7 @@ struct Case {
 impl Case {
     fn open(Target { names, policy, limiter, json }: Target) -> anyhow::Result<Self> {
         ensure!(names.len() <= MAX_NAMES, "give at most {MAX_NAMES} names, all of one customer");
-        let names: Vec<_> = names.iter().map(|name| name.trim().to_owned()).collect();
-        if let Some(range) = names.iter().find(|name| name.parse::<ipnet::IpNet>().is_ok()) {
-            bail!("{range} is a range; name one address, or put the range in the policy's `deny`");
-        }
+        let names = names.iter().map(|name| read_name(name.trim())).collect::<anyhow::Result<_>>()?;
         let file = PolicyFile::load(&policy)?;
         if let Some(name) = file.key_secret_variable().filter(|name| std::env::var(name).is_err()) {
             bail!("{name} is not set; without the policy's `key_secret`, no client's key can be made");
@@ -93,6 +91,17 @@ impl Case {
             Lookup { batch: self.batch(), subjects: self.customer().subjects(), reports: Vec::new() };
         Ok(self.look_up(&lookup)?.marks)
     }
+}
+
+/// What is meant for an address must not be taken for an account.
+fn read_name(name: &str) -> anyhow::Result<String> {
+    if name.parse::<ipnet::IpNet>().is_ok() {
+        bail!("{name} is a range; name one address, or put the range in the policy's `deny`");
+    }
+    let is_octet = |part: &str| part.len() <= 3 && part.parse::<u16>().is_ok();
+    let is_dotted = name.split('.').count() == 4 && name.split('.').all(is_octet);
+    ensure!(!is_dotted || name.parse::<IpAddr>().is_ok(), "{name} is not a valid address");
+    Ok(name.parse::<SocketAddr>().map_or_else(|_| name.to_owned(), |socket| socket.ip().to_string()))
 }
 
 fn span(text: &str) -> Result<Span, String> {

@@ -12,6 +12,8 @@ const MOST_SHRINKING: f64 = 0.2;
 const MOST_GROWTH: f64 = 0.04;
 /// No one answer counts as more than this many times its target, so a few slow ones cannot shrink the limit.
 const MOST_STRAIN: f64 = 3.0;
+/// Errors are a share of at least this many answers, so that one in a quiet second is no strain.
+const FEWEST_ANSWERS: f64 = 20.0;
 
 /// Sums since the last step. Latency and load are shares of their targets.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -50,7 +52,7 @@ impl Answers {
     fn strain(&self, targets: &Targets) -> f64 {
         let share = |sum: f64, count: f64| sum / count.max(1.0);
         let slowness = share(self.latency, self.count).max(share(self.load, self.reports)).ln();
-        let failing = share(self.errors, self.count) - targets.errors;
+        let failing = share(self.errors, self.count.max(FEWEST_ANSWERS)) - targets.errors;
         if self.errors > 0.0 { slowness.max(failing) } else { slowness }
     }
 }

@@ -58,8 +58,7 @@ impl Prompt {
     ) {
         let challenge = &self.holder.challenge;
         // With a pass that is of no more use gone, its client counts as any other again.
-        if [&challenge.budget, &challenge.cap].iter().any(|it| Arc::ptr_eq(&it.gate.name, &finding.gate.name))
-        {
+        if challenge.owns(&finding.gate) {
             reply
                 .headers
                 .push(("set-cookie", format!("{}={}", challenge.cookie, self.holder.attributes(0)).into()));

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::exchange::{Exchange, Hold, Phase};
+use super::exchange::{Exchange, Hold, Phase, Waiver};
 use super::{Edge, Output, StreamId};
 use crate::adaptive::Sign;
 use crate::claim::Claim;
@@ -17,30 +17,34 @@ impl Edge {
         &mut self,
         stream: StreamId,
         mut exchange: Exchange,
-        claims: Vec<Claim>,
+        mut claims: Vec<Claim>,
         now_us: u64,
     ) -> Option<Ruling> {
         let now_ms = now_us / 1000;
-        for claim in &claims {
+        for claim in &mut claims {
             let counts_now = matches!(claim.limit.count, Count::Requests);
             self.watcher.demand(claim, if counts_now { claim.take.cost } else { 0 }, now_ms);
+            self.apportion_blame(claim, now_ms);
         }
-        if let Some(uplink) = &mut self.uplink {
-            uplink.has_traffic = true;
-            if let Some(verdict) = uplink.refusals.verdict(&claims, now_ms) {
-                exchange.apply(&claims, &verdict, &[], false, now_us);
-            } else if !claims.is_empty() {
-                let claims: Rc<[Claim]> = claims.into();
-                if uplink.ask(stream, &claims, &self.monitor) {
-                    exchange.phase = Phase::Asking(claims);
-                } else {
-                    self.do_without_verdict(&mut exchange, &claims, now_us);
-                }
-            }
-        } else {
-            self.decide_here(&mut exchange, &claims, now_us);
-        }
+        self.count(stream, &mut exchange, claims, now_us);
         self.conclude(stream, exchange, now_us)
+    }
+
+    fn count(&mut self, stream: StreamId, exchange: &mut Exchange, claims: Vec<Claim>, now_us: u64) {
+        let Some(uplink) = &mut self.uplink else { return self.decide_here(exchange, &claims, now_us) };
+        uplink.has_traffic = true;
+        if let Some(verdict) = uplink.refusals.verdict(&claims, now_us / 1000) {
+            if let Some(claims) = exchange.apply(&claims, &verdict, &[], false, now_us) {
+                self.count(stream, exchange, claims, now_us);
+            }
+        } else if !claims.is_empty() {
+            let claims: Rc<[Claim]> = claims.into();
+            if uplink.ask(stream, &claims, &self.monitor) {
+                exchange.phase = Phase::Asking(claims);
+            } else {
+                self.do_without_verdict(exchange, &claims, now_us);
+            }
+        }
     }
 
     pub(super) fn awaits_verdict(&self, stream: StreamId) -> bool {
@@ -57,7 +61,9 @@ impl Edge {
                     uplink.refusals.note(&claims, verdict, now_us / 1000);
                 }
                 let local_ms = self.counters.record(&claims, verdict, now_us / 1000);
-                exchange.apply(&claims, verdict, &local_ms, true, now_us);
+                if let Some(claims) = exchange.apply(&claims, verdict, &local_ms, true, now_us) {
+                    self.count(stream, &mut exchange, claims, now_us);
+                }
             }
             None => self.do_without_verdict(&mut exchange, &claims, now_us),
         }
@@ -110,7 +116,9 @@ impl Edge {
 
     fn decide_here(&self, exchange: &mut Exchange, claims: &[Claim], now_us: u64) {
         let verdict = self.counters.decide(claims, now_us / 1000);
-        exchange.apply(claims, &verdict, &verdict.at_ms, false, now_us);
+        if let Some(claims) = exchange.apply(claims, &verdict, &verdict.at_ms, false, now_us) {
+            self.decide_here(exchange, &claims, now_us);
+        }
     }
 
     fn do_without_verdict(&mut self, exchange: &mut Exchange, claims: &[Claim], now_us: u64) {
@@ -132,7 +140,57 @@ impl Exchange {
         matches!(self.phase, Phase::Asking(_))
     }
 
-    fn apply(&mut self, claims: &[Claim], verdict: &Verdict, local_ms: &[u64], remote: bool, now_us: u64) {
+    /// Returns the claims to count next, if the request's pass may yet let it by.
+    #[must_use]
+    fn apply(
+        &mut self,
+        claims: &[Claim],
+        verdict: &Verdict,
+        local_ms: &[u64],
+        remote: bool,
+        now_us: u64,
+    ) -> Option<Vec<Claim>> {
+        let screened = self.findings.len();
+        self.note(claims, verdict);
+        if self.findings.iter().any(Finding::stops) {
+            self.withdraw_waiver();
+            return self.offer_pass(screened);
+        }
+        self.holds = Hold::all(claims, verdict, local_ms, remote);
+        self.schedule_renewal(now_us);
+        if verdict.delay_ms > 0 {
+            self.phase =
+                Phase::Delayed { until_us: now_us.saturating_add(verdict.delay_ms.saturating_mul(1000)) };
+        }
+        None
+    }
+
+    /// Takes back the findings from `first` on, if only challenges stop the request and it has a pass.
+    fn offer_pass(&mut self, first: usize) -> Option<Vec<Claim>> {
+        let stops = || self.findings.iter().filter(|it| it.stops());
+        if self.claims_with_pass.is_empty() || !stops().all(|it| it.gate.challenges()) {
+            return None;
+        }
+        let wait_ms = stops().filter_map(|it| it.wait_ms).max();
+        let exceeded =
+            self.exceeded.drain(..).map(|(_, claim)| claim).filter(|it| it.limit.gate.challenges());
+        self.waiver = Some(Waiver { wait_ms, exceeded: exceeded.collect() });
+        self.findings.truncate(first);
+        Some(std::mem::take(&mut self.claims_with_pass))
+    }
+
+    /// A client whose pass is no good is as one with none: it waits no longer, and its refusal is a strike.
+    fn withdraw_waiver(&mut self) {
+        let (Some(mut waiver), Some(prompt)) = (self.waiver.take(), &self.prompt) else { return };
+        for (index, finding) in self.findings.iter_mut().enumerate() {
+            if prompt.holder.challenge.owns(&finding.gate) {
+                finding.wait_ms = finding.wait_ms.min(waiver.wait_ms);
+                self.exceeded.extend(waiver.exceeded.drain(..).map(|claim| (index, claim)));
+            }
+        }
+    }
+
+    fn note(&mut self, claims: &[Claim], verdict: &Verdict) {
         let mut first = 0;
         for copies in claims.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.limit, &b.limit)) {
             let indexes = first..first + copies.len();
@@ -150,15 +208,6 @@ impl Exchange {
             } else if let Some(left) = left.filter(|_| Claim::admitted(claims, verdict)) {
                 self.findings.push(Finding::warning(&limit.gate, claim.meter(), left));
             }
-        }
-        if self.findings.iter().any(Finding::stops) {
-            return;
-        }
-        self.holds = Hold::all(claims, verdict, local_ms, remote);
-        self.schedule_renewal(now_us);
-        if verdict.delay_ms > 0 {
-            self.phase =
-                Phase::Delayed { until_us: now_us.saturating_add(verdict.delay_ms.saturating_mul(1000)) };
         }
     }
 }

@@ -8,23 +8,32 @@ use super::exchange::Exchange;
 use crate::adaptive::Outlook;
 use crate::audit::Event;
 use crate::ban::{Order, Suspect};
+use crate::claim::Claim;
 use crate::link::News;
 use crate::meter::{Algorithm, Meter};
 use crate::policy::{Action, Mode};
 
 impl Edge {
+    /// Where strangers can fill a limit, a refusal alone does not show that its client did wrong.
+    pub(super) fn apportion_blame(&self, claim: &mut Claim, now_ms: u64) {
+        if let Some(share) = claim.share {
+            let (key, meter) = (share.within(claim.limit.table_id), tally(claim, claim.meter().capacity()));
+            claim.is_blameless = !self.counters.strike(key, &meter, claim.take.cost, now_ms);
+        }
+    }
+
     /// Counts a strike for each limit that the request exceeded.
     pub(super) fn escalate(&mut self, exchange: &mut Exchange, now_ms: u64) {
         for (index, claim) in std::mem::take(&mut exchange.exceeded) {
             let (limit, finding) = (&claim.limit, &mut exchange.findings[index]);
-            if let Some(refusals) = limit.drop_after {
-                let meter = Meter::sliding_window(refusals + 1, claim.meter().window_ms);
-                let meter = Meter { algorithm: Algorithm::SlidingCounter, ..meter };
-                if self.counters.strike(claim.key.within(limit.table_id.inverse()), &meter, now_ms) {
+            if let Some(refusals) = limit.drop_after.filter(|_| !claim.is_blameless) {
+                let key = claim.share.unwrap_or(claim.key).within(limit.table_id.inverse());
+                if self.counters.strike(key, &tally(&claim, refusals), 1, now_ms) {
                     finding.gate.action = Action::Drop;
                 }
             }
-            let is_its = |it: &&Suspect| limit.ban.as_ref().is_some_and(|ban| Arc::ptr_eq(ban, &it.banning));
+            let ban = limit.ban.as_ref().filter(|ban| !claim.is_blameless || ban.is_lockout());
+            let is_its = |it: &&Suspect| ban.is_some_and(|ban| Arc::ptr_eq(ban, &it.banning));
             for suspect in exchange.suspects.iter().filter(is_its) {
                 if self.warden.strike(suspect, now_ms) {
                     let lasts_ms = self.ban(suspect, exchange.address, now_ms);
@@ -93,4 +102,9 @@ impl Edge {
             None => self.monitor.audit(&event, now_ms),
         }
     }
+}
+
+/// It is full once more than `most` have been counted in the claim's window.
+fn tally(claim: &Claim, most: u32) -> Meter {
+    Meter { algorithm: Algorithm::SlidingCounter, ..Meter::sliding_window(most + 1, claim.meter().window_ms) }
 }

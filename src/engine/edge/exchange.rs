@@ -23,6 +23,10 @@ pub struct Exchange {
     /// The claims that did not fit, beyond doubt, each with the index of its finding.
     pub exceeded: Vec<(usize, Claim)>,
     pub prompt: Option<Box<Prompt>>,
+    /// Counted if nothing but a challenge stops the request.
+    pub claims_with_pass: Vec<Claim>,
+    /// Set while those are counted.
+    pub waiver: Option<Waiver>,
     /// One for each challenge whose pass the origin may grant.
     pub holders: Vec<Holder>,
     pub forwarded_us: u64,
@@ -30,6 +34,12 @@ pub struct Exchange {
     pub phase: Phase,
     /// When the leases on its slots are next renewed.
     pub renew_us: Option<u64>,
+}
+
+/// The challenges that a pass is offered for. They stand if the pass is no good.
+pub struct Waiver {
+    pub wait_ms: Option<u64>,
+    pub exceeded: Vec<Claim>,
 }
 
 pub enum Phase {
@@ -71,6 +81,8 @@ impl Exchange {
             suspects: screening.suspects,
             exceeded: Vec::new(),
             prompt: screening.prompt,
+            claims_with_pass: screening.claims_with_pass,
+            waiver: None,
             holders,
             forwarded_us: 0,
             holds: Vec::new(),

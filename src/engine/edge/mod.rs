@@ -141,7 +141,7 @@ impl Edge {
         };
         let visit = visit.filter(|visit| !allowed_in(Mode::Enforce) && !allowed_in(visit.tagging.gate.mode));
         let mut claims = std::mem::take(&mut screening.claims);
-        for claim in &mut claims {
+        for claim in claims.iter_mut().chain(&mut screening.claims_with_pass) {
             self.watcher.resize(claim, &label, &self.monitor, now_ms);
         }
         let exchange = Exchange::new(choice.route, label, request.peer.address, screening, visit, holders);

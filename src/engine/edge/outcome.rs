@@ -78,7 +78,12 @@ impl Edge {
         let mut edits = vec![Edit::Remove(GRANT_HEADER)];
         let is_named =
             |it: &&Holder| it.challenge.route.as_ref().is_none_or(|route| route.as_bytes() == named);
-        let holder = exchange.holders.iter().find(is_named).filter(|_| self.policy.mode == Mode::Enforce);
+        let holder = exchange.holders.iter().find(is_named);
+        if holder.is_none() {
+            let line = "the origin's `x-nilgate-pass` names no route whose `challenge` has a `url`, so it grants nothing";
+            self.complain("bad_grant", line, now_ms * 1000);
+        }
+        let holder = holder.filter(|_| self.policy.mode == Mode::Enforce);
         if let Some(cookie) = holder.and_then(|it| it.grant(&self.policy.signer, self.random.key(), now_ms)) {
             self.monitor.decision(&exchange.label, &self.none, "pass_granted");
             edits.extend(Ruling::private().edits.into_iter().chain([Edit::Add("set-cookie", cookie)]));

@@ -76,11 +76,16 @@ impl<'a> Customer<'a> {
         if &*notice.gate == "ban" {
             return Some(Gate::built_in("ban", self.policy.mode));
         }
-        let is_its = |ban: &&Banning| {
-            (&ban.route, &ban.gate.name, ban.gate.mode == Mode::Shadow)
-                == (&notice.route, &notice.gate, notice.shadow)
-        };
-        self.bannings().find(is_its).map(|ban| ban.gate.clone())
+        self.banning_of(notice).map(|ban| ban.gate.clone())
+    }
+
+    /// Whether a ban is on one address, which is not among the names. That may be an attacker's.
+    pub fn is_elsewhere(&self, notice: &Notice) -> bool {
+        let address = Source::address().to_string();
+        self.banning_of(notice).is_some_and(|ban| {
+            let mut parts = ban.key.iter().filter(|part| part.to_string() == address);
+            parts.any(|part| self.hashes(part).all(|hash| !notice.subjects.contains(&hash)))
+        })
     }
 
     /// The `allow` and `deny` lists that hold one of the addresses, each with its route.
@@ -109,6 +114,11 @@ impl<'a> Customer<'a> {
         subjects
     }
 
+    /// Whether a ban that has one of the names in its key may be this customer's.
+    pub fn may_bear(&self, notice: &Notice) -> bool {
+        self.addresses().is_empty() || !self.is_elsewhere(notice)
+    }
+
     pub fn desk(&self) -> Desk {
         Desk::new(&self.policy.namespace)
     }
@@ -118,6 +128,13 @@ impl<'a> Customer<'a> {
         std::iter::once(("-", &self.policy.gates)).chain(routes)
     }
 
+    fn banning_of(&self, notice: &Notice) -> Option<&'a Banning> {
+        self.bannings().find(|ban| {
+            (&ban.route, &ban.gate.name, ban.gate.mode == Mode::Shadow)
+                == (&notice.route, &notice.gate, notice.shadow)
+        })
+    }
+
     fn bannings(&self) -> impl Iterator<Item = &'a Banning> + use<'a> {
         self.limits().filter_map(|(_, limit)| limit.ban.as_deref()).filter(|ban| ban.gate.mode != Mode::Off)
     }
@@ -125,7 +142,12 @@ impl<'a> Customer<'a> {
     fn limits(&self) -> impl Iterator<Item = (&'a str, &'a Arc<Limit>)> + use<'a> {
         let limits =
             self.levels().flat_map(|(route, gates)| gates.limits.iter().map(move |limit| (route, limit)));
-        limits.filter(|(_, limit)| limit.gate.mode != Mode::Off)
+        let (policy, can_challenge) = (self.policy, self.policy.signer.can_sign());
+        let challenges =
+            policy.routes.iter().filter_map(|route| route.challenge.as_ref()).chain([&policy.challenge]);
+        let caps =
+            challenges.filter(move |_| can_challenge).map(|it| (it.route.as_deref().unwrap_or("-"), &it.cap));
+        limits.chain(caps).filter(|(_, limit)| limit.gate.mode != Mode::Off)
     }
 
     fn hashes(&self, part: &Source) -> impl Iterator<Item = Key> + use<'a> {

@@ -82,27 +82,29 @@ impl ChallengeDocument {
 
         let limit = |name: &str, action, message: &str, meter| {
             let gate = Gate { action, message: Some(message.into()), ..Gate::built_in(name, Mode::Enforce) };
-            Arc::new(Limit::built_in(gate, namespace, format!("{}~{name}", route.map_or("", |it| it)), meter))
+            Limit::built_in(gate, namespace, format!("{}~{name}", route.map_or("", |it| it)), meter)
         };
         let cap = Meter { algorithm: Algorithm::Distinct, ..Meter::sliding_window(passes, HOUR.ms) };
+        let cap = limit("passes", Action::Refuse, "Your address has passed too many checks for now.", cap);
+        let budget = Meter::sliding_window(requests, lasts.ms);
         Ok(Challenge {
             cookie: route.map_or_else(|| "nilgate_pass".into(), |route| format!("nilgate_pass_{route}")),
             route: route.cloned(),
             task,
             lasts_ms: lasts.ms,
             bind,
-            budget: limit(
-                "pass",
-                Action::Challenge,
-                "Your pass is used up.",
-                Meter::sliding_window(requests, lasts.ms),
-            ),
-            cap: limit("passes", Action::Refuse, "Your address has passed too many checks for now.", cap),
+            budget: Arc::new(limit("pass", Action::Challenge, "Your pass is used up.", budget)),
+            cap: Arc::new(Limit { key: vec![Source::address()], ..cap }),
         })
     }
 }
 
 impl Challenge {
+    /// Whether `gate` is one of those that count passes.
+    pub fn owns(&self, gate: &Gate) -> bool {
+        [&self.budget, &self.cap].iter().any(|limit| Arc::ptr_eq(&limit.gate.name, &gate.name))
+    }
+
     /// Whether `target` is the site's own page or lies below it. Challenging those would be a loop.
     pub fn is_own_page(&self, target: &[u8]) -> bool {
         let Task::Page { segments, .. } = &self.task else { return false };

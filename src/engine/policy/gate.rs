@@ -59,6 +59,10 @@ pub struct Gate {
 }
 
 impl Gate {
+    pub fn challenges(&self) -> bool {
+        (self.action, self.mode) == (Action::Challenge, Mode::Enforce)
+    }
+
     /// One of the gates that have no name in the policy.
     pub fn built_in(name: &str, mode: Mode) -> Self {
         Self { name: name.into(), mode, ..Self::default() }

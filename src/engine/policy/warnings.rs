@@ -15,7 +15,12 @@ impl Policy {
             warnings.push("mode: the policy is off, so nothing is checked".to_owned());
         }
         for (index, route) in self.routes.iter().enumerate() {
-            let found = [self.hidden(index), self.forgeable(route), layout_ending(route, now_ms)];
+            let found = [
+                self.hidden(index),
+                self.forgeable(route),
+                self.solvable(route),
+                layout_ending(route, now_ms),
+            ];
             warnings.extend(found.into_iter().flatten().map(|warning| format!("routes[{index}].{warning}")));
         }
         let knows_empty = self.routes.iter().any(|route| route.empty.is_some());
@@ -44,6 +49,17 @@ impl Policy {
             "match: the earlier route `{}` takes all of these requests; put this one before it",
             first.name.0
         ))
+    }
+
+    /// Guesses are counted by status, and a script can solve a challenge for more of them.
+    fn solvable(&self, route: &Route) -> Option<String> {
+        let counts_guesses = |limit: &&Arc<Limit>| matches!(limit.count, Count::Statuses(_));
+        let guards: Vec<_> = route.gates.limits.iter().filter(counts_guesses).collect();
+        let challenge = route.challenge.as_ref().unwrap_or(&self.challenge);
+        let gain = u64::from(challenge.budget.meter().limit) * u64::from(challenge.cap.meter().limit);
+        (!guards.is_empty() && guards.iter().all(|limit| limit.gate.challenges())).then(|| {
+            format!("limits: by solving challenges an address gets {gain} more tries an hour; add a higher limit that refuses")
+        })
     }
 
     fn forgeable(&self, route: &Route) -> Option<String> {

@@ -112,12 +112,12 @@ impl Counters {
         });
     }
 
-    /// Counts one event, and returns whether `meter` is now full.
-    pub fn strike(&self, key: Key, meter: &Meter, now_ms: u64) -> bool {
-        let take = Take { cost: 1, item: 0 };
+    /// Counts an event, and returns whether `meter` is now full.
+    pub fn strike(&self, key: Key, meter: &Meter, cost: u32, now_ms: u64) -> bool {
         self.0.update(key, now_ms, |record| {
-            record.spend(meter, take, now_ms);
-            (Some(record.keep(meter, now_ms)), meter.wait_ms(&record.state, record.spent_ms, take) > 0)
+            record.spend(meter, Take { cost, item: 0 }, now_ms);
+            let is_full = meter.wait_ms(&record.state, record.spent_ms, Take { cost: 1, item: 0 }) > 0;
+            (Some(record.keep(meter, now_ms)), is_full)
         })
     }
 }
