@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use crate::stack::{LIMITERS, Stack, Store};
-use crate::traffic::{Traffic, policy};
+use crate::traffic::{TIMEOUT, Traffic, policy};
 
 const WATCHED: Duration = Duration::from_secs(3);
 
@@ -55,5 +55,6 @@ async fn loses_one(verb: &str) {
         record.abuses.len()
     );
     assert!(ejected - lost < Duration::from_secs(2) + record.stall);
-    assert!(inexact.iter().all(|abuse| abuse.began < ejected), "{inexact:?}");
+    // Its last callouts may open the breaker as they time out.
+    assert!(inexact.iter().all(|abuse| abuse.began < ejected + TIMEOUT + record.stall), "{inexact:?}");
 }

@@ -115,3 +115,14 @@ fn past_a_full_queue_requests_are_counted_here() {
     assert!(batches.iter().all(|(_, batch)| batch.questions.len() == MAX_BATCH_CHARGES));
     assert_eq!(batches.len(), 16);
 }
+
+#[test]
+fn no_verdict_delays_a_request_past_two_minutes() {
+    let mut sim = start();
+    let batch = ask(&mut sim, 0);
+    assert!(
+        answer(&mut sim, &batch, &Verdict { delay_ms: u64::MAX, ..Verdict::default() }).rulings.is_empty()
+    );
+    sim.wait_ms(120_000);
+    assert_eq!(poll(&mut sim).rulings, [(1, "passed")]);
+}

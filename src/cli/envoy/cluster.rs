@@ -39,6 +39,8 @@ pub fn limiter(proxy: &Proxy, file: &PolicyFile) -> Option<Value> {
     });
     // Ask unhealthy nodes only when there is no other. The default does so once half are down.
     cluster["common_lb_config"] = json!({"healthy_panic_threshold": {"value": 1}});
+    // Otherwise workers hear of an ejection up to a second late.
+    cluster["common_lb_config"]["update_merge_window"] = json!("0s");
     Some(cluster)
 }
 

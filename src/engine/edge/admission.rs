@@ -6,7 +6,7 @@ use super::exchange::{Exchange, Hold, Phase, Waiver};
 use super::{Edge, Output, StreamId};
 use crate::adaptive::Sign;
 use crate::claim::Claim;
-use crate::policy::{Count, Mode, OnFailure};
+use crate::policy::{Count, LONGEST_DELAY, Mode, OnFailure};
 use crate::protocol::Verdict;
 use crate::reason::{Problem, Reason};
 use crate::ruling::{Finding, Ruling};
@@ -159,8 +159,8 @@ impl Exchange {
         self.holds = Hold::all(claims, verdict, local_ms, remote);
         self.schedule_renewal(now_us);
         if verdict.delay_ms > 0 {
-            self.phase =
-                Phase::Delayed { until_us: now_us.saturating_add(verdict.delay_ms.saturating_mul(1000)) };
+            // Whatever a limiter says, no request hangs.
+            self.phase = Phase::Delayed { until_us: now_us + verdict.delay_ms.min(LONGEST_DELAY.ms) * 1000 };
         }
         None
     }

@@ -21,7 +21,7 @@ pub const MAX_KEY_PARTS: usize = 8;
 /// How soon the slots of an Envoy that died come back.
 const DEFAULT_LEASE: Span = Span::seconds(10);
 const DEFAULT_MAX_DELAY: Span = Span::seconds(30);
-const LONGEST_DELAY: Span = Span::seconds(120);
+pub const LONGEST_DELAY: Span = Span::seconds(120);
 
 /// At most `limit` in `window`, for each value of `key`.
 #[derive(Deserialize)]

@@ -33,7 +33,7 @@ pub use self::gates::Gates;
 use self::gates::{each, unique};
 pub use self::id::IdCheck;
 use self::limit::LimitDocument;
-pub use self::limit::{Count, Limit, OnMissing};
+pub use self::limit::{Count, LONGEST_DELAY, Limit, OnMissing};
 pub use self::route::Route;
 use self::route::RouteDocument;
 pub use self::shapes::{Either, List};
