@@ -42,8 +42,7 @@ impl PolicyFile {
     }
 
     pub fn key_secret_variable(&self) -> Option<String> {
-        let document: Value = serde_json::from_str(self.text.trim_start_matches('\u{feff}')).ok()?;
-        document["key_secret"]["env"].as_str().map(Into::into)
+        self.fields().ok()?.get("key_secret")?["env"].as_str().map(Into::into)
     }
 
     pub fn print_warnings(&self) {
@@ -69,11 +68,15 @@ impl PolicyFile {
 
     /// Only a parsed policy is edited, because `Value` would hide a repeated field.
     pub fn edit(self, change: impl FnOnce(&mut Map<String, Value>)) -> anyhow::Result<Self> {
-        let mut fields = serde_json::from_str(self.text.trim_start_matches('\u{feff}'))?;
+        let mut fields = self.fields()?;
         change(&mut fields);
         let edited = Value::Object(fields);
         let indented = Some(format!("{edited:#}\n")).filter(|text| text.len() <= MAX_POLICY_BYTES);
         Self::parse(indented.unwrap_or_else(|| edited.to_string()))
+    }
+
+    fn fields(&self) -> serde_json::Result<Map<String, Value>> {
+        serde_json::from_str(self.text.trim_start_matches('\u{feff}'))
     }
 }
 

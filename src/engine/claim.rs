@@ -58,10 +58,10 @@ impl<'a> Parts<'a> {
             let values = self.values(part)?;
             values.iter().for_each(&mut seen);
             if let [value] = values.as_slice() {
-                keys.iter_mut().for_each(|key| *key = extend(*key, value));
+                keys.iter_mut().for_each(|key| *key = value.extend(*key));
                 continue;
             }
-            keys = keys.iter().flat_map(|key| values.iter().map(|value| extend(*key, value))).collect();
+            keys = keys.iter().flat_map(|key| values.iter().map(|value| value.extend(*key))).collect();
             if keys.len() > MAX_COOKIE_COPIES {
                 return Err(Problem::conflict(part));
             }
@@ -123,8 +123,8 @@ impl Claim {
         let has_penalty = limit.ban.is_some() || limit.drop_after.is_some();
         let is_shared = has_penalty && !limit.key.iter().any(Source::proves_the_client);
         let claim = |key: KeyHasher| {
-            let share = is_shared.then(|| extend(key, &reader.address(Grouping::CLIENT)).finish());
-            let item = member.as_ref().map_or(slot, |member| extend(key, member).finish().short());
+            let share = is_shared.then(|| reader.address(Grouping::CLIENT).extend(key).finish());
+            let item = member.as_ref().map_or(slot, |member| member.extend(key).finish().short());
             let peek = matches!(limit.count, Count::EmptyResults);
             Self { group, peek, may_reset, share, ..Self::enforced(limit, key.finish(), Take { cost, item }) }
         };
@@ -168,10 +168,6 @@ impl Claim {
     pub fn table_key(&self) -> Key {
         self.key.within(self.limit.table_id)
     }
-}
-
-fn extend(hasher: KeyHasher, value: &Value<'_>) -> KeyHasher {
-    hasher.part(value.kind, &value.bytes)
 }
 
 fn fits(claims: &[Claim], verdict: &Verdict, group: u8) -> bool {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::claim::Claim;
 use crate::key::Key;
-use crate::meter::{Algorithm, Meter};
+use crate::meter::Meter;
 use crate::protocol::Verdict;
 
 /// A flood costs a worker one callout in this time, and an operator's reset takes no longer to hold.
@@ -34,7 +34,7 @@ impl Refusal {
     pub fn of(claim: &Claim, index: usize, verdict: &Verdict, now_ms: u64) -> Option<Self> {
         let (meter, wait_ms) = (claim.meter(), verdict.wait_ms(index));
         // These refuse one item, not the key.
-        let lasts = !matches!(meter.algorithm, Algorithm::Concurrency | Algorithm::Distinct);
+        let lasts = !meter.algorithm.lists_items();
         (wait_ms > 0 && lasts && !verdict.provisional).then(|| Self {
             size: size(meter),
             cost: claim.take.cost,

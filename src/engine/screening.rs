@@ -150,9 +150,11 @@ impl<'a> Screen<'a> {
         match rule.when.holds(self.reader, self.now_ms) {
             Ok(false) => Ok(()),
             Ok(true) => {
-                let verb = if rule.gate.action == Action::Challenge { "challenges" } else { "refuses" };
-                let problem = Problem::new(Reason::Rule, format!("A rule {verb} this request."));
-                self.catch(Finding::new(&rule.gate, problem))
+                let detail = match rule.gate.action {
+                    Action::Challenge => "A rule challenges this request.",
+                    _ => "A rule refuses this request.",
+                };
+                self.catch(Finding::new(&rule.gate, Problem::new(Reason::Rule, detail)))
             }
             Err(problem) => self.catch(Finding::unreadable(&rule.gate, problem)),
         }
@@ -206,8 +208,7 @@ impl<'a> Screen<'a> {
             return;
         }
         let (reader, policy) = (self.reader, self.reader.policy);
-        let own = reader.choice.route.as_ref().and_then(|route| route.challenge.as_ref());
-        let prompt = Prompt::new(own.unwrap_or(&policy.challenge), reader);
+        let prompt = Prompt::new(policy.challenge_on(reader.choice.route.as_deref()), reader);
         if policy.granted.iter().any(|it| it.is_own_page(reader.request.target())) {
             self.pass = Pass::Excused;
         } else if let Some(claims) = prompt.holder.claims(reader, self.now_ms) {

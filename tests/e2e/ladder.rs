@@ -1,7 +1,5 @@
 //! Warn, challenge, ban and drop, and a limit that follows the origin's load.
 
-use std::time::Instant;
-
 use serde_json::{Value, json};
 
 use crate::site::{Answer, Backend, Site, admitted_at_once, client, per_ip, times};
@@ -106,11 +104,9 @@ async fn a_ban_survives_a_restart_of_envoy_and_the_limiters() {
     let policy = policy(1, json!({"window": "1s", "ban": {"after": 1, "within": "1m", "for": "1h"}}));
     let mut site = Site::start(Backend::Redis, policy).await;
     eventually("it is banned", async || site.envoys[0].get("/").status().await == 403).await;
-    let banned = Instant::now();
     // Another client's request would not do: this one's own refusals would ban it here too.
     eventually("Redis has it", async || site.redis[0].keys().await.iter().any(|key| key.contains(":bans:")))
         .await;
-    println!("in Redis after {:?}", banned.elapsed());
     site.envoys.clear();
     for limiter in &mut site.limiters {
         limiter.restart().await;

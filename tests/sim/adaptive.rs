@@ -1,11 +1,11 @@
 //! Limits that adapt, and anomalies, over simulated days. With `--nocapture` each prints what it measured.
 
+use nilgate_engine::adaptive::MINUTE_MS;
 use nilgate_engine::edge::Step;
 use serde_json::{Value, json};
 
 use crate::sim::{SECRET, START_MS, Sim, get};
 
-const MINUTE_MS: u64 = 60_000;
 const NOON: f64 = 200.0;
 const CEILING: u32 = 600;
 

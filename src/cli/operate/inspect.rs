@@ -8,7 +8,7 @@ use nilgate_engine::audit::timestamp;
 use nilgate_engine::key::Key;
 use nilgate_engine::meter::{Algorithm, Meter};
 use nilgate_engine::operator::{Probe, Record};
-use nilgate_engine::policy::{Action, Gate, Method, Mode};
+use nilgate_engine::policy::{Action, Gate, Mode};
 use nilgate_engine::protocol::{Batch, Charge, Counter, Lookup, MAX_REPORTS, Question};
 use serde::Serialize;
 
@@ -146,7 +146,7 @@ impl Case {
             if probe.limit.when.is_some() {
                 detail += ", where its `when` holds";
             }
-            if probe.limit.adaptive.as_ref().is_some_and(|it| matches!(it.method, Method::Load(_))) {
+            if probe.limit.follows_load() {
                 detail += "; under load the limit is lower";
             }
             let left_ms = (wait_ms > 0).then_some(wait_ms);

@@ -92,7 +92,7 @@ impl Watcher {
                 Sizing { limit: limit.clone(), answers: Answers::default(), share: None, counter: None };
             self.watches
                 .insert(inquiry.name.clone(), Watch::new(inquiry.period_ms, counts, Some(sizing), now_ms));
-            self.due.extend((!matches!(adaptive.method, Method::Load(_))).then_some(inquiry));
+            self.due.extend((!limit.follows_load()).then_some(inquiry));
         }
         let Some(Watch { outlook, limit: Some(sizing), .. }) = self.watches.get_mut(&adaptive.series) else {
             return;

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 pub use self::prompt::Prompt;
 use crate::claim::Claim;
 use crate::cookie::Signer;
-use crate::key::{Key, KeyHasher};
+use crate::key::Key;
 use crate::meter::Take;
 use crate::policy::{Challenge, Task};
 use crate::source::{MAX_COOKIE_COPIES, Reader};
@@ -44,9 +44,7 @@ impl Holder {
             .part(b'h', request.headers.get("user-agent").unwrap_or_default());
         for source in &challenge.bind {
             let values = reader.names(source).unwrap_or_default();
-            hasher = values
-                .iter()
-                .fold(hasher.part(0, &[]), |it: KeyHasher, value| it.part(value.kind, &value.bytes));
+            hasher = values.iter().fold(hasher.part(0, &[]), |key, value| value.extend(key));
         }
         Self { challenge: challenge.clone(), binding: hasher.finish(), https: request.is_https() }
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::ban::Suspect;
 use crate::challenge::{Holder, Prompt};
 use crate::claim::Claim;
-use crate::policy::{Action, Count, Empty, Method, Mode, Route};
+use crate::policy::{Action, Count, Empty, Mode, Route};
 use crate::protocol::Verdict;
 use crate::ruling::Finding;
 use crate::screening::Screening;
@@ -131,8 +131,7 @@ impl Hold {
     pub fn all(claims: &[Claim], verdict: &Verdict, local_ms: &[u64], remote: bool) -> Vec<Self> {
         let matters = |claim: &Claim| {
             let limit = &claim.limit;
-            let feels_load = limit.adaptive.as_ref().is_some_and(|it| matches!(it.method, Method::Load(_)));
-            feels_load
+            limit.follows_load()
                 || limit.holds_slots()
                 || !matches!(limit.count, Count::Requests)
                 || !limit.reset_on.is_empty()

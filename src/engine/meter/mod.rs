@@ -33,6 +33,12 @@ pub enum Algorithm {
     Distinct,
 }
 
+impl Algorithm {
+    pub fn lists_items(self) -> bool {
+        matches!(self, Self::Concurrency | Self::Distinct)
+    }
+}
+
 /// The size of a limit, and how it counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meter {

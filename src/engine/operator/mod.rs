@@ -164,8 +164,7 @@ impl<'a> Customer<'a> {
             if on_missing == OnMissing::Ip && part.can_be_missing(None) {
                 values.extend(Source::address().values_for(self.names, &[]));
             }
-            let extended =
-                keys.iter().flat_map(|key| values.iter().map(|value| key.part(value.kind, &value.bytes)));
+            let extended = keys.iter().flat_map(|key| values.iter().map(|value| value.extend(*key)));
             keys = extended.take(MAX_KEYS).collect();
         }
         let mut keys: Vec<_> = keys.into_iter().map(|key| key.finish()).collect();

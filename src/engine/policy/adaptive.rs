@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::error::{Checked, fault, require};
+use super::error::{Checked, between, fault, require};
 use super::values::{Name, Span};
-use crate::meter::{Algorithm, Meter};
+use crate::meter::Meter;
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -76,9 +76,8 @@ impl AdaptiveDocument {
         }
         let min = self.min.unwrap_or(meter.limit.div_ceil(10));
         require((1..=meter.limit).contains(&min), "min", "must be from 1 to `limit`")?;
-        let lists_items = matches!(meter.algorithm, Algorithm::Concurrency | Algorithm::Distinct);
         require(
-            self.by == By::Load || !lists_items,
+            self.by == By::Load || !meter.algorithm.lists_items(),
             "by",
             "`concurrency` and `distinct` adapt only by `load`",
         )?;
@@ -88,18 +87,14 @@ impl AdaptiveDocument {
             "needs a `window` of at most 1h",
         )?;
 
-        let within = |value: f64, least: f64, most: f64, field| {
-            require((least..=most).contains(&value), field, format_args!("must be from {least} to {most}"))
-                .map(|()| value)
-        };
         let (name, method) = match self.by {
             By::Baseline => (
                 "baseline",
-                Method::Baseline { sigmas: within(self.sigmas.unwrap_or(3.0), 1.0, 100.0, "sigmas")? },
+                Method::Baseline { sigmas: between(self.sigmas.unwrap_or(3.0), 1.0, 100.0, "sigmas")? },
             ),
             By::Typical => (
                 "typical",
-                Method::Typical { times: within(self.times.unwrap_or(5.0), 1.0, 1000.0, "times")? },
+                Method::Typical { times: between(self.times.unwrap_or(5.0), 1.0, 1000.0, "times")? },
             ),
             By::Load => {
                 let latency = self.latency.unwrap_or(Span::seconds(1));
@@ -109,7 +104,7 @@ impl AdaptiveDocument {
                     (None, None) => None,
                     _ => return Err(fault("above", "give `header` and a positive `above` together")),
                 };
-                let errors = within(self.errors.unwrap_or(0.05), 0.001, 1.0, "errors")?;
+                let errors = between(self.errors.unwrap_or(0.05), 0.001, 1.0, "errors")?;
                 ("load", Method::Load(Targets { latency_ms: latency.ms, errors, header }))
             }
         };

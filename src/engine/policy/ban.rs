@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::empty::Scope;
-use super::error::{Checked, Within, require};
+use super::error::{Checked, Within, between, require};
 use super::gate::{Action, Gate, Mode, Setting};
 use super::limit::{Limit, MAX_KEY_PARTS, OnMissing};
 use super::shapes::List;
@@ -61,11 +61,7 @@ pub struct Banning {
 
 impl BanDocument {
     pub fn compile(self, setting: Setting<'_>, limit: &Limit) -> Checked<Banning> {
-        require(
-            (1..=MAX_LIMIT).contains(&self.after),
-            "after",
-            format_args!("must be from 1 to {MAX_LIMIT}"),
-        )?;
+        between(self.after, 1, MAX_LIMIT, "after")?;
         let longest = self.max.unwrap_or(self.lasts.max(Span::seconds(86_400)));
         for (span, field) in [(self.within, "within"), (self.lasts, "for"), (longest, "max")] {
             span.up_to(LONGEST_BAN, field)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::error::{Checked, fault, require};
+use super::error::{Checked, between, fault, require};
 use super::gate::{Action, Gate, Mode};
 use super::limit::Limit;
 use super::shapes::List;
@@ -51,7 +51,6 @@ pub struct Challenge {
     pub cap: Arc<Limit>,
 }
 
-#[derive(PartialEq)]
 pub enum Task {
     Work { difficulty: u8 },
     Page { url: String, segments: Vec<String> },
@@ -63,18 +62,14 @@ impl ChallengeDocument {
             (Some(url), None) => page(url)?,
             (None, difficulty) => {
                 let difficulty = difficulty.unwrap_or(DEFAULT_DIFFICULTY);
-                let cause = format_args!("must be from 1 to {MAX_DIFFICULTY}");
-                require((1..=MAX_DIFFICULTY).contains(&difficulty), "difficulty", cause)?;
-                Task::Work { difficulty }
+                Task::Work { difficulty: between(difficulty, 1, MAX_DIFFICULTY, "difficulty")? }
             }
             _ => return Err(fault("difficulty", "with `url` there is no proof of work")),
         };
         let lasts = self.lasts.unwrap_or(Span::seconds(1800));
         lasts.up_to(Span::seconds(30 * 86_400), "for")?;
-        let (requests, passes) = (self.requests.unwrap_or(100), self.per_address.unwrap_or(20));
-        for (count, most, field) in [(requests, MAX_LIMIT, "requests"), (passes, MAX_ITEMS, "per_address")] {
-            require((1..=most).contains(&count), field, format_args!("must be from 1 to {most}"))?;
-        }
+        let requests = between(self.requests.unwrap_or(100), 1, MAX_LIMIT, "requests")?;
+        let passes = between(self.per_address.unwrap_or(20), 1, MAX_ITEMS, "per_address")?;
         let bind = self.bind.unwrap_or_default().0;
         let cause =
             "a pass is granted on one page and used on another, so it cannot rest on a body or a capture";

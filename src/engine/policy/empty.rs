@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::error::{Checked, Within, require};
+use super::error::{Checked, Within, between, require};
 use super::gate::{Action, Gate, Mode, Setting};
 use super::shapes::{Either, List};
 use super::values::{Name, Span, Status};
@@ -158,13 +158,8 @@ fn has_fields(found: &Value, pattern: &Value) -> bool {
 
 impl TagDocument {
     fn compile(self, setting: Setting<'_>, route: &Name) -> Checked<Tagging> {
-        let (after, per_address) = (self.after.unwrap_or(3), self.per_address.unwrap_or(100));
-        require((1..=MAX_STREAK).contains(&after), "after", format_args!("must be from 1 to {MAX_STREAK}"))?;
-        require(
-            (1..=MAX_LIMIT).contains(&per_address),
-            "per_address",
-            format_args!("must be from 1 to {MAX_LIMIT}"),
-        )?;
+        let after = between(self.after.unwrap_or(3), 1, MAX_STREAK, "after")?;
+        let per_address = between(self.per_address.unwrap_or(100), 1, MAX_LIMIT, "per_address")?;
         let (within, lasts) =
             (self.within.unwrap_or(Span::seconds(300)), self.lasts.unwrap_or(Span::seconds(600)));
         within.up_to(LONGEST_TAG, "within")?;

@@ -23,6 +23,14 @@ pub fn require(holds: bool, path: &str, cause: impl fmt::Display) -> Checked {
     if holds { Ok(()) } else { Err(fault(path, cause)) }
 }
 
+pub fn between<T>(value: T, least: T, most: T, path: &str) -> Checked<T>
+where
+    T: PartialOrd + fmt::Display,
+{
+    require(least <= value && value <= most, path, format_args!("must be from {least} to {most}"))?;
+    Ok(value)
+}
+
 /// Errors gain their path on the way out of the document.
 pub trait Within {
     #[must_use]

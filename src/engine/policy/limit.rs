@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::adaptive::{Adaptive, AdaptiveDocument};
+use super::adaptive::{Adaptive, AdaptiveDocument, Method};
 use super::ban::{BanDocument, Banning};
-use super::error::{Checked, Within, fault, require};
+use super::error::{Checked, Within, between, fault, require};
 use super::gate::{Action, Gate, Mode, Setting};
 use super::shapes::{Either, List};
 use super::values::{Name, Span, Status};
@@ -188,9 +188,8 @@ impl LimitDocument {
             (Some(AlgorithmName::LeakyBucket), _) => Algorithm::LeakyBucket,
             (Some(AlgorithmName::Concurrency), _) => Algorithm::Concurrency,
         };
-        let lists_items = matches!(algorithm, Algorithm::Concurrency | Algorithm::Distinct);
-        let (limit, most) = (self.limit, if lists_items { MAX_ITEMS } else { MAX_LIMIT });
-        require((1..=most).contains(&limit), "limit", format_args!("must be from 1 to {most}"))?;
+        let lists_items = algorithm.lists_items();
+        let limit = between(self.limit, 1, if lists_items { MAX_ITEMS } else { MAX_LIMIT }, "limit")?;
         require(!lists_items || self.cost.is_none(), "cost", "`concurrency` and `distinct` take no cost")?;
 
         let lease = (algorithm == Algorithm::Concurrency).then_some(DEFAULT_LEASE);
@@ -217,7 +216,7 @@ impl LimitDocument {
         let meter = Meter { algorithm, limit, window_ms: window.ms, burst, refundable, low: 0 };
         let (Some(warn_at), most) = (self.warn_at, meter.capacity()) else { return Ok(meter) };
         require(!lists_items && !leaky, "warn_at", "is not for `concurrency`, `distinct` or `leaky_bucket`")?;
-        require((1..=most).contains(&warn_at), "warn_at", format_args!("must be from 1 to {most}"))?;
+        between(warn_at, 1, most, "warn_at")?;
         Ok(Meter { low: most - warn_at + 1, ..meter })
     }
 
@@ -296,6 +295,10 @@ impl Limit {
             when_reads_body: false,
             reads_body: false,
         }
+    }
+
+    pub fn follows_load(&self) -> bool {
+        self.adaptive.as_ref().is_some_and(|adaptive| matches!(adaptive.method, Method::Load(_)))
     }
 
     pub fn meter(&self) -> &Meter {

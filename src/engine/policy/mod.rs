@@ -216,6 +216,11 @@ impl Policy {
         require(is_local, "", cause).map(|()| route)
     }
 
+    /// The one that a request to `route` meets.
+    pub fn challenge_on<'a>(&'a self, route: Option<&'a Route>) -> &'a Arc<Challenge> {
+        route.and_then(|route| route.challenge.as_ref()).unwrap_or(&self.challenge)
+    }
+
     pub fn route(&self, name: &str) -> Option<&Arc<Route>> {
         self.by_name.get(name)
     }

@@ -55,7 +55,7 @@ impl Policy {
     fn solvable(&self, route: &Route) -> Option<String> {
         let counts_guesses = |limit: &&Arc<Limit>| matches!(limit.count, Count::Statuses(_));
         let guards: Vec<_> = route.gates.limits.iter().filter(counts_guesses).collect();
-        let challenge = route.challenge.as_ref().unwrap_or(&self.challenge);
+        let challenge = self.challenge_on(Some(route));
         let gain = u64::from(challenge.budget.meter().limit) * u64::from(challenge.cap.meter().limit);
         (!guards.is_empty() && guards.iter().all(|limit| limit.gate.challenges())).then(|| {
             format!("limits: by solving challenges an address gets {gain} more tries an hour; add a higher limit that refuses")

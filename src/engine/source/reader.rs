@@ -192,9 +192,14 @@ impl<'a> Value<'a> {
         Self::new(b'p', bytes)
     }
 
+    /// `key`, with this as its next part.
+    pub fn extend(&self, key: KeyHasher) -> KeyHasher {
+        key.part(self.kind, &self.bytes)
+    }
+
     /// The key that it would be by itself.
     pub fn subject(&self, hasher: KeyHasher) -> Key {
-        hasher.part(self.kind, &self.bytes).finish()
+        self.extend(hasher).finish()
     }
 
     pub fn text(&self) -> Cow<'_, str> {
