@@ -1,5 +1,5 @@
 # `make setup` puts Envoy and Redis in .tools/bin when they are not installed already.
-export PATH := $(CURDIR)/.tools/bin:$(PATH)
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 # Each test starts servers of its own, so more at once only makes each slower.
 export RUST_TEST_THREADS ?= $(shell getconf _NPROCESSORS_ONLN)
 
@@ -26,14 +26,14 @@ build:
 
 # Every test that needs no Docker.
 test: setup
-	@.ci/setup.sh browser
+	@.ci/setup.sh browser database nginx monitoring
 	cargo test --locked --no-fail-fast $(ARGS)
 
 lint:
 	@.ci/setup.sh rust lint
 	cargo fmt --all --check
 	NILGATE_WASM=/dev/null cargo clippy --locked --all-targets --test compose -- -D warnings
-	cargo clippy --locked --package nilgate-filter --target $(MODULE_TARGET) -- -D warnings
+	cargo clippy --locked --package nilgate-filter --lib --examples --target $(MODULE_TARGET) -- -D warnings
 	shellcheck $(SCRIPTS)
 
 # The Compose stack, and its faults.
@@ -42,6 +42,7 @@ e2e: setup
 
 # For some rows only: make bench ARGS='flood hot'
 bench: setup
+	@.ci/setup.sh peers
 	cargo bench --locked --bench cost -- $(ARGS)
 
 # The release archive, in dist/.

@@ -20,15 +20,17 @@ pulled() {
 
 export BASE_IMAGE="${BASE_IMAGE:-$(default BASE_IMAGE)}" ENVOY_IMAGE="${ENVOY_IMAGE:-$(default ENVOY_IMAGE)}"
 export REDIS_IMAGE="${REDIS_IMAGE:-$(default REDIS_IMAGE)}" RUST_IMAGE="${RUST_IMAGE:-$(default RUST_IMAGE)}"
-if pulled "$BASE_IMAGE" "$ENVOY_IMAGE" "$REDIS_IMAGE" "$RUST_IMAGE"; then
+export PROMETHEUS_IMAGE="${PROMETHEUS_IMAGE:-$(default PROMETHEUS_IMAGE)}"
+if pulled "$BASE_IMAGE" "$ENVOY_IMAGE" "$REDIS_IMAGE" "$PROMETHEUS_IMAGE" "$RUST_IMAGE"; then
     target=source
-    used="$BASE_IMAGE, $ENVOY_IMAGE and $REDIS_IMAGE; nilgate compiled in $RUST_IMAGE"
+    used="$BASE_IMAGE, $ENVOY_IMAGE, $REDIS_IMAGE and $PROMETHEUS_IMAGE; nilgate compiled in $RUST_IMAGE"
 else
     make build
+    .ci/setup.sh monitoring
     .ci/stand-in.sh "$base" "$servers"
-    BASE_IMAGE=$base ENVOY_IMAGE=$servers REDIS_IMAGE=$servers
+    BASE_IMAGE=$base ENVOY_IMAGE=$servers REDIS_IMAGE=$servers PROMETHEUS_IMAGE=$servers
     target=prebuilt
-    used="STAND-INS made of this machine's Envoy and Redis, because a pull failed; nilgate from dist/"
+    used="STAND-INS made of this machine's Envoy, Redis and Prometheus, because a pull failed; nilgate from dist/"
 fi
 
 echo "Images: $used"

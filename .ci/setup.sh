@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing. Usage: setup.sh [rust] [servers] [browser] [lint] [compose]; the default is the first two.
+# Installs what is missing. Usage: setup.sh [rust] [servers] [browser] [database] [nginx] [monitoring] [peers] [lint] [compose]; the default is the first two.
 set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -12,20 +12,39 @@ fail() {
     exit 1
 }
 
-# Usage: install_package WHAT DEBIAN_PACKAGE
-install_package() {
+# Usage: find_packages WHAT DEBIAN_PACKAGE. Sets $sudo.
+find_packages() {
     have apt-get || fail "install $1, then try again"
     sudo=
     if [ "$(id -u)" != 0 ]; then
         have sudo || fail "install $1 (as root: apt-get install $2), then try again"
         sudo=sudo
     fi
-    echo "Installing $1 (apt-get install $2)"
     # One broken source fails the update, and need not stop the install.
     $sudo apt-get update -qq || true
+}
+
+# Usage: install_package WHAT DEBIAN_PACKAGE
+install_package() {
+    echo "Installing $1 (apt-get install $2)"
+    find_packages "$1" "$2"
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$2" >/dev/null ||
         fail "install $1, then try again"
 }
+
+# Usage: unpack DEBIAN_PACKAGE. Puts its programs in .tools/bin, and installs nothing.
+unpack() (
+    echo "Unpacking $1 to $tools/bin (apt-get download $1)"
+    find_packages "$1" "$1"
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+    cd "$work"
+    # Otherwise apt, run as root, warns that its own user cannot write here.
+    [ "$(id -u)" != 0 ] || chown _apt .
+    apt-get download -qq "$1" || fail "install $1, then try again"
+    dpkg-deb --extract ./*.deb unpacked
+    install -D -t "$tools/bin" unpacked/usr/bin/*
+)
 
 # Usage: need PROGRAM DEBIAN_PACKAGE
 need() { have "$1" || install_package "$1" "$2"; }
@@ -55,6 +74,25 @@ servers() {
     fi
 }
 
+database() {
+    # These hold the programs, and no system service.
+    need mariadbd mariadb-server-core
+    need mariadb mariadb-client-core
+}
+
+monitoring() {
+    # Installed, Debian's package starts a system service that listens on every address.
+    have prometheus || unpack prometheus
+    # Up to Debian 12 it comes with the server.
+    have promtool || unpack promtool
+}
+
+peers() {
+    need nginx nginx-light
+    [ -f /usr/lib/nginx/modules/ngx_http_lua_module.so ] || install_package "nginx's Lua module" libnginx-mod-http-lua
+    [ -f /usr/share/lua/5.1/nginx/redis.lua ] || install_package "its Redis client" lua-nginx-redis
+}
+
 lint() {
     cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
     cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
@@ -72,6 +110,10 @@ for part; do
     rust) rust ;;
     servers) servers ;;
     browser) have "${NILGATE_CHROMIUM:-chromium}" || install_package Chromium chromium ;;
+    database) database ;;
+    nginx) need nginx nginx-light ;;
+    monitoring) monitoring ;;
+    peers) peers ;;
     lint) lint ;;
     compose) compose ;;
     *) fail "no part is called $part" ;;

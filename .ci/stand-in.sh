@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: stand-in.sh BASE_IMAGE SERVERS_IMAGE
 # Makes images from this machine's own programs, for where none can be pulled. The first has what the
-# Compose stack uses from Debian's image; the second adds what it uses from Envoy's and Redis's.
+# Compose stack uses from Debian's image; the second adds what it uses from Envoy's, Redis's and Prometheus's.
 set -eu
 
 root=$(mktemp -d)
@@ -34,6 +34,7 @@ add_libraries dist/nilgate
 add_libraries "$(command -v envoy)"
 save "$1"
 
-add /usr/local/bin envoy redis-server redis-cli
+add /usr/local/bin envoy redis-server redis-cli prometheus promtool
+install -d -m 1777 "$root/prometheus"
 install -D -m 644 /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/ca-certificates.crt"
 save "$2"

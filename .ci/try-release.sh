@@ -14,8 +14,8 @@ tar -C "$work" -xzf "$(.ci/dist.sh)"
 (cd "$work"/nilgate-* && sha256sum --check --quiet SHA256SUMS)
 tour "$work"/nilgate-*/nilgate
 
-# A copy of the compiled dependencies saves minutes.
+# This shows that the commit holds all that the build needs. The tests' profile and dependencies save minutes.
 mkdir "$work/target"
-cp -a "${CARGO_TARGET_DIR:-target}/release" "$work/target"
-cargo install --locked --git "file://$PWD" --root "$work/installed" --target-dir "$work/target"
+cp -a "${CARGO_TARGET_DIR:-target}/debug" "$work/target"
+cargo install --debug --locked --git "file://$PWD" --root "$work/installed" --target-dir "$work/target"
 tour "$work/installed/bin/nilgate"

@@ -2,6 +2,8 @@
 #   docker compose up --build
 # With a six-node Redis Cluster in place of the one Redis:
 #   REDIS_HOSTS="redis-1 redis-2 redis-3" docker compose --profile cluster up --build
+# With Prometheus on :9090 and the Grafana board on :3000:
+#   docker compose --profile monitoring up --build
 
 x-confined: &confined
   user: "10001:10001"
@@ -71,6 +73,11 @@ x-cluster-node: &cluster-node
     --cluster-enabled yes --cluster-node-timeout 3000 --repl-diskless-sync-delay 0
     --cluster-require-full-coverage no
 
+x-monitor: &monitor
+  profiles: [monitoring]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
 services:
   # Builds the image, and makes the secrets on the first start.
   secrets:
@@ -130,9 +137,46 @@ services:
       redis-5: {condition: service_healthy}
       redis-6: {condition: service_healthy}
 
+  prometheus:
+    <<: *monitor
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    # In each of these images, the user that owns the data's folder.
+    user: "65534:65534"
+    working_dir: /prometheus
+    entrypoint: [prometheus, --config.file=/etc/nilgate/prometheus.yml, --storage.tsdb.path=/prometheus]
+    command: [--storage.tsdb.retention.size=1GB]
+    volumes: ["./monitoring:/etc/nilgate:ro", "metrics:/prometheus"]
+    networks: [counting, monitoring]
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
+    healthcheck: {<<: *health, test: [CMD, promtool, query, instant, "http://127.0.0.1:9090", "1"]}
+
+  grafana:
+    <<: *monitor
+    image: ${GRAFANA_IMAGE:-grafana/grafana:12.4.0}
+    user: "472:472"
+    environment:
+      # Anyone on this machine may look. Nobody can sign in, so there is no default password.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/nilgate/board.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+    volumes:
+      - ./monitoring:/etc/nilgate:ro
+      - ./monitoring/grafana/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./monitoring/grafana/dashboards:/etc/grafana/provisioning/dashboards:ro
+    networks: [monitoring]
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
+    healthcheck: {<<: *health, test: [CMD, wget, -qO-, "http://127.0.0.1:3000/api/health"]}
+
 networks:
-  # No way in or out: only the Envoys reach the limiters and Redis.
+  # No way in or out: only the Envoys and Prometheus reach the limiters and Redis.
   counting: {internal: true}
+  # Grafana reaches Prometheus alone, and not Envoy's admin interface.
+  monitoring: {}
 
 volumes:
   secrets:
+  metrics:

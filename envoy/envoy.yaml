@@ -94,6 +94,7 @@ static_resources:
                     {
                       "version": 1,
                       "secrets": [{"env": "NILGATE_SECRET"}],
+                      "indexes": {"content": {"capacity": 10000}},
                       "routes": [
                         {
                           "name": "content",
@@ -102,9 +103,10 @@ static_resources:
                             "from": "path:id",
                             "format": {"time_shift": 16, "time_bits": 24, "unit": "1d", "epoch": "1970-01-01T00:00:00Z"},
                             "max_age": "90d",
-                            "max_future": "1d"
+                            "max_future": "1d",
+                            "index": "content"
                           },
-                          "empty": {"status": [404], "tag": {"after": 3, "for": "10m"}},
+                          "empty": {"status": [404], "tag": {"after": 3, "for": "10m"}, "remember": {"for": "30s"}},
                           "limits": [{"name": "per-ip", "key": ["ip"], "limit": 600, "window": "1m"}]
                         },
                         {

@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use indicatif::HumanBytes;
+use nilgate_engine::index::{Plan, Shape};
+
 use super::policy_file::PolicyFile;
 
 #[derive(clap::Args)]
@@ -16,5 +19,20 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     file.print_unset_variables();
     let routes = file.policy.routes.len();
     let plural = if routes == 1 { "" } else { "s" };
-    super::print(&format!("{}: valid, {routes} route{plural}\n", arguments.file.display()))
+    let indexes =
+        file.policy.indexes.keys().filter_map(|name| Some(describe(name, &file.policy.index_plan(name)?)));
+    super::print(&format!(
+        "{}: valid, {routes} route{plural}\n{}",
+        arguments.file.display(),
+        String::from_iter(indexes)
+    ))
+}
+
+fn describe(name: &str, plan: &Plan) -> String {
+    let kind = if matches!(plan.shape, Shape::Bitmap { .. }) { "an exact bitmap" } else { "a Bloom filter" };
+    let daily = HumanBytes((plan.period_bytes() as f64 * 86_400_000.0 / plan.span_ms as f64) as u64);
+    let all = plan
+        .periods_kept()
+        .map_or("without end".into(), |kept| format!("{} in all", HumanBytes(kept * plan.period_bytes())));
+    format!("index `{name}`: {kind}; of Redis's memory it takes up to {daily} a day, {all}\n")
 }

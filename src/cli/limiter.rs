@@ -5,40 +5,39 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use tokio::runtime::Builder;
+use tracing::Level;
 
 use super::operate::ADMIN_TOKEN_VARIABLE;
 use super::policy_file::TOKEN_VARIABLE;
-use crate::limiter::{self, RedisSettings, Settings};
+use super::redis_options::RedisOptions;
+use crate::limiter::{self, KEY_SECRET_VARIABLE, Settings};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Filters must present NILGATE_TOKEN, and operators NILGATE_ADMIN_TOKEN. An unset one turns its routes off."
+    after_help = "Filters must present NILGATE_TOKEN, operators NILGATE_ADMIN_TOKEN, and applications that publish IDs \
+                  NILGATE_PUBLISH_TOKEN. An unset one turns its routes off.\n\n\
+                  The console is at /, and takes the admin token. If the policy has a `key_secret`, it looks \
+                  clients up only with that in NILGATE_KEY_SECRET."
 )]
 pub struct Arguments {
     /// Where to serve HTTP/1.1 and HTTP/2
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8470")]
     listen: SocketAddr,
-    /// redis:// or rediss://[USER:PASSWORD@]HOST:PORT. Repeat it for more cluster nodes or Sentinels
-    #[arg(long, value_name = "URL", required = true, value_delimiter = ' ')]
-    #[arg(env = "NILGATE_REDIS", hide_env_values = true)]
-    redis: Vec<String>,
-    /// Take the URLs to be Sentinels, and follow the primary that they know by this name
-    #[arg(long, value_name = "NAME")]
-    sentinel: Option<String>,
-    /// The Sentinels' password, where it differs from the one in the URL
-    #[arg(long, value_name = "PASSWORD", env = "NILGATE_SENTINEL_PASSWORD", hide_env_values = true)]
-    sentinel_password: Option<String>,
-    /// Trust these PEM certificates for rediss://, in place of the system's
-    #[arg(long, value_name = "FILE")]
-    redis_ca: Option<PathBuf>,
-    /// Present this PEM certificate to Redis
-    #[arg(long, value_name = "FILE", requires = "redis_key")]
-    redis_cert: Option<PathBuf>,
-    /// The certificate's PEM key
-    #[arg(long, value_name = "FILE", requires = "redis_cert")]
-    redis_key: Option<PathBuf>,
+    #[command(flatten)]
+    redis: RedisOptions,
+    /// Keep indexes and remembered misses in this Redis, not with the counts. It repeats as --redis does
+    #[arg(
+        long,
+        value_name = "URL",
+        value_delimiter = ' ',
+        env = "NILGATE_INDEX_REDIS",
+        hide_env_values = true
+    )]
+    index_redis: Vec<String>,
+    /// As --sentinel, for --index-redis
+    #[arg(long, value_name = "NAME", requires = "index_redis")]
+    index_sentinel: Option<String>,
     /// Append bans, anomalies and operators' acts to this file [default: standard output]
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
@@ -54,27 +53,21 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<()> {
-    let _ = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).try_init();
-    let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("reading {}", path.display()));
+    super::log_to_stderr(Level::INFO);
+    let has_index_redis = arguments.index_redis.iter().any(|url| !url.is_empty());
+    let index_redis = arguments.redis.at(arguments.index_redis, arguments.index_sentinel);
     let token = |name| std::env::var(name).ok().filter(|token| !token.is_empty());
     let settings = Settings {
         listen: arguments.listen,
         token: token(TOKEN_VARIABLE),
         admin_token: token(ADMIN_TOKEN_VARIABLE),
+        publish_token: token("NILGATE_PUBLISH_TOKEN"),
+        key_secrets: key_secrets(),
         audit_log: arguments.audit_log,
         max_in_flight: arguments.max_in_flight as usize,
         drain: Duration::from_millis(arguments.drain_ms),
-        redis: RedisSettings {
-            urls: arguments.redis,
-            sentinel: arguments.sentinel,
-            sentinel_password: arguments.sentinel_password,
-            authorities: arguments.redis_ca.map(read).transpose()?,
-            identity: arguments
-                .redis_cert
-                .map(read)
-                .transpose()?
-                .zip(arguments.redis_key.map(read).transpose()?),
-        },
+        index_redis: has_index_redis.then(|| index_redis.settings()).transpose()?,
+        redis: arguments.redis.settings()?,
     };
     let runtime = match arguments.threads.get() {
         1 => Builder::new_current_thread().enable_all().build()?,
@@ -84,4 +77,10 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     // A DNS look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
+}
+
+fn key_secrets() -> Vec<String> {
+    let named =
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(KEY_SECRET_VARIABLE));
+    named.filter_map(|(_, value)| value.into_string().ok()).filter(|value| !value.is_empty()).collect()
 }

@@ -1,11 +1,28 @@
 //! The subcommands.
 
+/// `eprintln!` would panic on a full disk or a closed pipe, and `run` would take Envoy with it.
+macro_rules! say {
+    ($($text:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($text)*);
+    }};
+}
+
 mod check;
+mod database;
 mod demo;
+mod drill;
 mod envoy;
+mod explain;
+mod ids;
+mod import_nginx;
+mod ledger;
 mod limiter;
 mod operate;
 mod policy_file;
+mod redis_options;
+mod relay;
+mod replay;
 mod run;
 mod wasm;
 
@@ -14,6 +31,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
+use nilgate_engine::policy::Span;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -34,8 +52,14 @@ enum Command {
     Wasm(wasm::Arguments),
     /// Check a policy
     Check(check::Arguments),
+    /// Show what a policy does with one request, gate by gate
+    Explain(explain::Arguments),
+    /// Run access logs through a policy, and show what it would have refused
+    Replay(replay::Arguments),
     /// Print the policy's JSON Schema
     Schema,
+    /// Turn the limits in an nginx configuration into a policy
+    ImportNginx(import_nginx::Arguments),
     /// Show why a customer is blocked, and until when
     Inspect(operate::Target),
     /// Shut out an address, or an account that the policy can lock
@@ -44,6 +68,13 @@ enum Command {
     Unban(operate::Change),
     /// Clear a customer's counts
     Reset(operate::Change),
+    /// Fill an existence index, and see its state
+    #[command(subcommand)]
+    Ids(ids::Command),
+    /// Keep confirmed missing IDs in MySQL or MariaDB, and publish those that exist after all
+    Ledger(ledger::Arguments),
+    /// Rehearse an attack of guessed IDs on your own stack, and report what was stopped
+    Drill(drill::Arguments),
     /// Start an origin, Redis, a limiter and Envoy, and print what to try
     Demo(demo::Arguments),
     /// Serve the demo's origin alone
@@ -51,24 +82,32 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let command = Arguments::parse().command;
+    let _log = matches!(command, Command::Run(_) | Command::Limiter(_)).then(relay::RelayedStderr::start);
+    let outcome = match command {
         Command::Run(arguments) => on_this_thread(run::main(arguments)),
         Command::Limiter(arguments) => limiter::main(arguments),
         Command::Envoy(arguments) => envoy::main(arguments),
         Command::Wasm(arguments) => wasm::main(arguments),
         Command::Check(arguments) => check::main(arguments),
+        Command::Explain(arguments) => explain::main(arguments),
+        Command::Replay(arguments) => replay::main(arguments),
         Command::Schema => print(&format!("{:#}\n", nilgate_engine::policy::schema())),
+        Command::ImportNginx(arguments) => import_nginx::main(arguments),
         Command::Inspect(target) => operate::inspect(target),
         Command::Ban(arguments) => operate::ban(arguments),
         Command::Unban(change) => operate::unban(change),
         Command::Reset(change) => operate::reset(change),
+        Command::Ids(command) => beside_redis(ids::main(command)),
+        Command::Ledger(arguments) => beside_redis(ledger::main(arguments)),
+        Command::Drill(arguments) => on_this_thread(drill::main(arguments)),
         Command::Demo(arguments) => on_this_thread(demo::main(arguments)),
         Command::DemoOrigin(arguments) => on_this_thread(demo::origin::main(arguments)),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            say!("error: {error:#}");
             ExitCode::FAILURE
         }
     }
@@ -82,8 +121,41 @@ fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
+fn log_to_stderr(level: tracing::Level) {
+    // Its report of a failed write is an `eprintln!`.
+    let logger = tracing_subscriber::fmt().log_internal_errors(false).with_writer(io::stderr);
+    let _ = logger.with_target(false).with_max_level(level).try_init();
+}
+
 fn on_this_thread(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+/// A thread of their own keeps the connections to Redis alive while the command reads a file.
+fn beside_redis(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?.block_on(command)
+}
+
+/// The one of `choices` that `flag` names, or else the only one.
+fn choose<T>(
+    flag: &str,
+    what: &str,
+    choices: impl Iterator<Item = T>,
+    name: impl Fn(&T) -> &str,
+    wanted: Option<&str>,
+) -> anyhow::Result<T> {
+    let mut choices = Vec::from_iter(choices);
+    let names = Vec::from_iter(choices.iter().map(&name)).join(", ");
+    anyhow::ensure!(!choices.is_empty(), "the policy has no {what}");
+    choices.retain(|choice| wanted.is_none_or(|wanted| name(choice) == wanted));
+    let only = choices.pop().filter(|_| choices.is_empty());
+    only.ok_or_else(|| anyhow::anyhow!("{flag} must name one of: {names}"))
+}
+
+fn span(text: &str) -> Result<Span, String> {
+    Some(serde_json::Value::from(text).try_into()?)
+        .filter(|it: &Span| it.ms > 0)
+        .ok_or("must not be zero".into())
 }
 
 /// It uses no proxy from the environment, which would be shown a token.

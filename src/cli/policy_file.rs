@@ -47,13 +47,20 @@ impl PolicyFile {
 
     pub fn print_warnings(&self) {
         for warning in self.policy.warnings(now_ms()) {
-            eprintln!("warning: {warning}");
+            say!("warning: {warning}");
+        }
+    }
+
+    /// Not for `check`, which cannot know whether a flag will add a limiter.
+    pub fn print_unused_indexes(&self) {
+        for name in self.policy.indexes.keys().filter(|_| self.policy.limiter.is_none()) {
+            say!("warning: indexes.{name}: with no limiter it is never asked, and refuses nothing");
         }
     }
 
     pub fn print_unset_variables(&self) {
         for name in self.unset_variables() {
-            eprintln!("warning: {name} is not set here; it must be set where Envoy runs");
+            say!("warning: {name} is not set here; it must be set where Envoy runs");
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::address::Grouping;
 use crate::key::{Key, KeyHasher, Random};
-use crate::meter::{Meter, Take};
+use crate::meter::{Algorithm, Meter, Take};
 use crate::policy::{Count, Limit, Mode, OnMissing};
 use crate::protocol::{Counter, Verdict};
 use crate::reason::{Problem, Reason};
@@ -151,6 +151,18 @@ impl Claim {
     /// Whether `verdict` on `claims`, of which this is one, charges it.
     pub fn is_spent(&self, claims: &[Self], verdict: &Verdict) -> bool {
         !self.peek && Self::admitted(claims, verdict) && fits(claims, verdict, self.group)
+    }
+
+    /// How long an admitted request is held. The verdict has only the longest wait, so the least allowance applies.
+    pub fn delay_ms(claims: &[Self], verdict: &Verdict) -> u64 {
+        let queues =
+            claims.iter().filter(|it| it.can_refuse() && it.meter().algorithm == Algorithm::LeakyBucket);
+        let allowance_ms = |it: &Self| {
+            u64::from(it.limit.delay_after)
+                .saturating_mul(it.meter().window_ms)
+                .div_ceil(it.meter().limit.into())
+        };
+        verdict.delay_ms.saturating_sub(queues.map(allowance_ms).min().unwrap_or(0))
     }
 
     pub fn can_refuse(&self) -> bool {

@@ -146,4 +146,10 @@ impl Response<'_> {
     pub fn status(&self) -> u16 {
         self.headers.number(":status").unwrap_or_default() as u16
     }
+
+    /// The figure in a header that reports the origin's load, with or without a percent sign.
+    pub fn load(&self, header: &str) -> Option<f64> {
+        let text = str::from_utf8(self.headers.get(header)?).ok()?;
+        text.trim().trim_end_matches('%').parse().ok().filter(|load| *load >= 0.0)
+    }
 }

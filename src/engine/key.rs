@@ -23,6 +23,11 @@ impl KeyHasher {
         Self(SipHasher24::new_with_key(&digest.first_chunk().copied().unwrap_or_default()))
     }
 
+    /// For what limiters and commands must hash too, with no secret.
+    pub fn unkeyed() -> Self {
+        Self(SipHasher24::new())
+    }
+
     /// The kind and the length keep two parts from running together, and a header from posing as an address.
     #[must_use]
     pub fn part(mut self, kind: u8, value: &[u8]) -> Self {

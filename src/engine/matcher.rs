@@ -8,6 +8,9 @@ use serde::Deserialize;
 use crate::path::{Reading, fold_case};
 use crate::policy::{Checked, List, Pattern, fault, require};
 
+/// The longest name that DNS allows. It bounds the time spent in `host_regex`.
+const MAX_HOST_BYTES: usize = 253;
+
 /// Every field that is given must fit. At most one of `path`, `prefix` and `regex`.
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Match"))]
@@ -15,13 +18,15 @@ use crate::policy::{Checked, List, Pattern, fault, require};
 pub struct MatchDocument {
     /// Names, or patterns such as "*.example.com".
     hosts: Option<List<String>>,
+    /// Found anywhere in the host's name unless anchored.
+    host_regex: Option<String>,
     /// GET includes HEAD.
     methods: Option<List<String>>,
     /// A template such as "/content/{id}".
     path: Option<String>,
     prefix: Option<String>,
-    /// Found anywhere in the path unless anchored. Named groups are captures.
-    regex: Option<String>,
+    /// Found anywhere in the path unless anchored. Named groups are captures. Of a list, all must be found.
+    regex: Option<List<String>>,
     /// Matches as nginx does: case, `;` and a trailing slash all count.
     #[serde(default)]
     strict: bool,
@@ -29,6 +34,7 @@ pub struct MatchDocument {
 
 pub struct Match {
     hosts: Vec<String>,
+    host_regex: Option<Pattern>,
     methods: Vec<String>,
     shape: Shape,
     pub strict: bool,
@@ -37,7 +43,7 @@ pub struct Match {
 enum Shape {
     Template { segments: Vec<Segment>, trailing_slash: bool },
     Prefix(String),
-    Regex(Pattern),
+    Regex(Vec<Pattern>),
 }
 
 /// Text, or a capture between two pieces of text: `{id}.json`.
@@ -63,8 +69,10 @@ impl MatchDocument {
         let strict = self.strict;
         let shape = match (self.path, self.prefix, self.regex) {
             (Some(path), None, None) => template(&literal(&path, "path")?, strict)?,
-            (None, None, Some(regex)) => {
-                Shape::Regex(Pattern::new(&regex, !strict).map_err(|cause| fault("regex", cause))?)
+            (None, None, Some(regexes)) => {
+                require(!regexes.is_empty(), "regex", "is empty; leave it out to match all")?;
+                let patterns = regexes.iter().map(|regex| Pattern::new(regex, !strict));
+                Shape::Regex(patterns.collect::<Result<_, _>>().map_err(|cause| fault("regex", cause))?)
             }
             (None, prefix, None) => {
                 let reading = literal(prefix.as_deref().unwrap_or("/"), "prefix")?;
@@ -102,7 +110,9 @@ impl MatchDocument {
         if methods.iter().any(|method| method == "GET") {
             methods.push("HEAD".to_owned());
         }
-        Ok(Match { hosts, methods, shape, strict })
+        let host_regex = self.host_regex.map(|regex| Pattern::new(&regex, true)).transpose();
+        let host_regex = host_regex.map_err(|cause| fault("host_regex", cause))?;
+        Ok(Match { hosts, host_regex, methods, shape, strict })
     }
 }
 
@@ -115,6 +125,10 @@ impl Match {
         (self.methods.is_empty()
             || self.methods.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(method)))
             && (self.hosts.is_empty() || self.hosts.iter().any(fits))
+            && self
+                .host_regex
+                .as_ref()
+                .is_none_or(|it| host().len() <= MAX_HOST_BYTES && it.0.is_match(host()))
     }
 
     pub fn captures(&self, path: &Candidate<'_>) -> Option<Captures> {
@@ -139,15 +153,36 @@ impl Match {
                 }
                 Some(captures)
             }
-            Shape::Regex(Pattern(regex)) => {
+            Shape::Regex(patterns) => {
                 let slashes = if self.strict { &[reading.trailing_slash][..] } else { &[false, true] };
                 slashes.iter().find_map(|slash| {
                     let text = with_slash(reading, *slash);
-                    let found = regex.captures(&text)?;
-                    let value = |name: &str| Some((name.into(), found.name(name)?.as_str().to_owned()));
-                    Some(regex.capture_names().flatten().filter_map(value).collect())
+                    let mut captures = Vec::new();
+                    for Pattern(regex) in patterns {
+                        let found = regex.captures(&text)?;
+                        let value = |name: &str| Some((name.into(), found.name(name)?.as_str().to_owned()));
+                        captures.extend(regex.capture_names().flatten().filter_map(value));
+                    }
+                    Some(captures)
                 })
             }
+        }
+    }
+
+    /// `None` if it takes hosts that it does not name.
+    pub(crate) fn whole_hosts(&self) -> Option<&[String]> {
+        let are_whole = !self.hosts.is_empty() && self.hosts.iter().all(|host| !host.starts_with('*'));
+        are_whole.then_some(&self.hosts)
+    }
+
+    /// What the first segments of any path that fits start with, once their case is folded.
+    pub(crate) fn segment_starts(&self) -> Vec<Cow<'_, str>> {
+        // The texts of other routes are folded already.
+        let folded = |text| if self.strict { fold_case(text) } else { text.into() };
+        match &self.shape {
+            Shape::Template { segments, .. } => segments.iter().map(|it| folded(&it.before)).collect(),
+            Shape::Prefix(prefix) => prefix.split('/').filter(|it| !it.is_empty()).map(folded).collect(),
+            Shape::Regex(_) => Vec::new(),
         }
     }
 
@@ -157,7 +192,11 @@ impl Match {
             Shape::Template { segments, .. } => {
                 segments.iter().any(|it| it.capture.as_deref() == Some(name)).then_some(true)
             }
-            Shape::Regex(Pattern(regex)) => regex.capture_names().any(|it| it == Some(name)).then_some(false),
+            Shape::Regex(patterns) => patterns
+                .iter()
+                .flat_map(|it| it.0.capture_names())
+                .any(|it| it == Some(name))
+                .then_some(false),
             Shape::Prefix(_) => None,
         }
     }
@@ -183,7 +222,10 @@ impl Match {
             }
             _ => false,
         };
-        path_covered && includes(&self.hosts, &later.hosts) && includes(&self.methods, &later.methods)
+        path_covered
+            && self.host_regex.is_none()
+            && includes(&self.hosts, &later.hosts)
+            && includes(&self.methods, &later.methods)
     }
 }
 
@@ -206,8 +248,9 @@ impl Segment {
         }
         let (before, rest) = text.split_at_checked(self.before.len())?;
         let (value, after) = rest.split_at_checked(rest.len().checked_sub(self.after.len())?)?;
-        (!value.is_empty() && cased(before, strict) == self.before && cased(after, strict) == self.after)
-            .then_some(value)
+        // Most are empty, and comparing empty strings shows in a profile.
+        let fits = |text: &str, wanted: &str| wanted.is_empty() || cased(text, strict) == wanted;
+        (!value.is_empty() && fits(before, &self.before) && fits(after, &self.after)).then_some(value)
     }
 }
 
@@ -257,7 +300,7 @@ fn template(path: &Reading<'_>, strict: bool) -> Checked<Shape> {
     Ok(Shape::Template { segments, trailing_slash: path.trailing_slash })
 }
 
-fn with_slash(reading: &Reading<'_>, slash: bool) -> String {
+pub(crate) fn with_slash(reading: &Reading<'_>, slash: bool) -> String {
     reading.text() + if slash && !reading.segments.is_empty() { "/" } else { "" }
 }
 

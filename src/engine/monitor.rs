@@ -9,16 +9,13 @@ use std::sync::Arc;
 use crate::address::Peer;
 use crate::audit::Event;
 use crate::host::{Host, Signal};
-use crate::protocol::{MAX_SYNC_ITEMS, Tally};
+use crate::stats::Counts;
 
 /// Each kind of log line appears at most once in this time, for each worker.
 const QUIET_MS: u64 = 10_000;
 const AUDIT_LINES_A_SECOND: u32 = 100;
 const SAMPLE_REQUESTS: u32 = 64;
 const FEW_ADDRESSES: usize = 8;
-
-/// Route, gate and outcome.
-type Labels = (Arc<str>, Arc<str>, &'static str);
 
 pub struct Monitor {
     host: Rc<dyn Host>,
@@ -27,7 +24,7 @@ pub struct Monitor {
     /// A second, and the audit lines in it.
     audited: (u64, u32),
     /// For the limiter; `None` when there is none.
-    tallies: Option<BTreeMap<Labels, u64>>,
+    tallies: Option<Counts>,
     /// `None` once the warning has been given.
     sample: Option<Sample>,
 }
@@ -41,7 +38,7 @@ struct Sample {
 
 impl Monitor {
     pub fn new(host: Rc<dyn Host>, keeps_tallies: bool) -> Self {
-        let tallies = keeps_tallies.then(BTreeMap::new);
+        let tallies = keeps_tallies.then(Counts::default);
         Self { host, logged: BTreeMap::new(), audited: (0, 0), tallies, sample: Some(Sample::default()) }
     }
 
@@ -55,8 +52,8 @@ impl Monitor {
 
     pub fn decision(&mut self, route: &Arc<str>, gate: &Arc<str>, outcome: &'static str) {
         self.signal(Signal::Decision { route, gate, outcome });
-        if let Some(tallies) = self.tallies.as_mut().filter(|tallies| tallies.len() < MAX_SYNC_ITEMS) {
-            *tallies.entry((route.clone(), gate.clone(), outcome)).or_default() += 1;
+        if let Some(tallies) = &mut self.tallies {
+            tallies.add(route, gate, outcome, 1);
         }
     }
 
@@ -85,18 +82,8 @@ impl Monitor {
         self.signal(Signal::Log(&format!("audit {}", serde_json::to_string(event).unwrap_or_default())));
     }
 
-    pub fn has_tallies(&self) -> bool {
-        self.tallies.as_ref().is_some_and(|tallies| !tallies.is_empty())
-    }
-
-    pub fn take_tallies(&mut self) -> Vec<Tally> {
-        let tally = |((route, gate, outcome), count): ((_, _, &str), _)| Tally {
-            route,
-            gate,
-            outcome: outcome.into(),
-            count,
-        };
-        self.tallies.as_mut().map(std::mem::take).into_iter().flatten().map(tally).collect()
+    pub fn take_counts(&mut self) -> Counts {
+        self.tallies.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Warns when Envoy seems to take a load balancer for the client.

@@ -24,6 +24,8 @@ pub struct Screening {
     /// The limits whose keys the request lacks, with what was done instead.
     pub missing: Vec<(Arc<str>, &'static str)>,
     pub suspects: Vec<Suspect>,
+    /// The one ID that passed its check, where an index or `remember` will need it.
+    pub id: Option<Arc<str>>,
     /// Set once the request meets a gate that may challenge it.
     pub prompt: Option<Box<Prompt>>,
 }
@@ -98,8 +100,8 @@ impl<'a> Screen<'a> {
             self.ban(banning)?;
         }
         self.tags(tags, route)?;
-        if let Some(check) = route.and_then(|route| route.id.as_ref()) {
-            self.id(check)?;
+        if let Some(route @ Route { id: Some(check), .. }) = route {
+            self.id(check, !check.indexes.is_empty() || route.remember().is_some())?;
         }
         let own = own.filter(|_| !self.reader.request.is_preflight());
         for (position, limit) in (0..).zip(inherited.into_iter().chain(own).flat_map(|gates| &gates.limits)) {
@@ -245,7 +247,7 @@ impl<'a> Screen<'a> {
         Ok(())
     }
 
-    fn id(&mut self, check: &IdCheck) -> Flow {
+    fn id(&mut self, check: &IdCheck, is_needed: bool) -> Flow {
         if !self.meets(&check.gate, check.from.reads_body())? {
             return Ok(());
         }
@@ -254,7 +256,11 @@ impl<'a> Screen<'a> {
             if ids.is_empty() && check.required && !self.reader.request.is_preflight() {
                 return Err(Problem::missing(&check.from));
             }
-            ids.iter().try_for_each(|id| check.range.check(&id.bytes, self.now_ms))
+            ids.iter().try_for_each(|id| check.range.check(&id.bytes, self.now_ms))?;
+            if let ([id], true) = (ids.as_slice(), is_needed) {
+                self.found.id = Some(id.text().into());
+            }
+            Ok(())
         });
         checked.or_else(|problem| self.catch(Finding::new(&check.gate, problem)))
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use nilgate_engine::edge::StreamId;
 use nilgate_engine::http::Body;
-use proxy_wasm::types::MapType;
 
+use crate::abi::Map;
 use crate::{envoy, pairs};
 
 const MAX_WAIT_US: u64 = 30_000_000;
@@ -60,7 +60,7 @@ impl Bodies {
 
 /// No call tells whether `allow_on_headers_stop_iteration` is set; data that came with no callback does.
 fn has_received_data() -> bool {
-    let headers = envoy::headers(MapType::HttpRequestHeaders);
+    let headers = envoy::headers(Map::Request);
     let header_bytes: usize =
         pairs::decode(&headers).into_iter().flatten().map(|(name, value)| name.len() + value.len()).sum();
     let total = envoy::property(&["request", "total_size"]).and_then(|bytes| bytes.try_into().ok());

@@ -1,5 +1,7 @@
 //! How proxy-wasm passes a map: a count, the lengths of each name and value, then each with a NUL after it.
 
+pub const NONE: [u8; 4] = [0; 4];
+
 pub fn decode(bytes: &[u8]) -> Option<Vec<(&[u8], &[u8])>> {
     let (count, rest) = bytes.split_first_chunk()?;
     let (lengths, mut text) = rest.split_at_checked((u32::from_le_bytes(*count) as usize).checked_mul(8)?)?;

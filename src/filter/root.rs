@@ -1,15 +1,14 @@
 //! One policy on one worker: reads it, makes its callouts, and releases the requests that waited.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use nilgate_engine::edge::Output;
 use nilgate_engine::link::CallId;
 use nilgate_engine::policy::Policy;
-use proxy_wasm::traits::{Context, HttpContext, RootContext};
-use proxy_wasm::types::{BufferType, ContextType, MapType};
+use rustc_hash::FxHashMap;
 
+use crate::abi::{Buffer, Map};
 use crate::envoy;
 use crate::stream::Stream;
 use crate::worker::{Fate, Worker};
@@ -23,34 +22,86 @@ const MAX_RELEASES: usize = 32;
 
 pub struct Root {
     id: u32,
-    /// `None` until configured, and once released.
-    worker: Option<Rc<RefCell<Worker>>>,
+    worker: Rc<RefCell<Worker>>,
     /// By token.
-    calls: BTreeMap<u32, CallId>,
+    calls: FxHashMap<u32, CallId>,
+    life: Life,
+}
+
+#[derive(PartialEq)]
+enum Life {
+    Serving,
     /// Replaced by a reload, but with something still to tell the limiter.
-    is_retiring: bool,
+    Retiring,
+    Stopped,
 }
 
 impl Root {
-    pub fn new(id: u32) -> Self {
-        Self { id, worker: None, calls: BTreeMap::new(), is_retiring: false }
+    /// `None` if the policy is refused.
+    pub fn configure(id: u32, size: usize) -> Option<Self> {
+        let (text, variables) = (envoy::buffer(Buffer::Policy, size), envoy::environment());
+        let policy = Policy::parse(&String::from_utf8_lossy(&text), &|name| variables.get(name).cloned());
+        let policy =
+            policy.inspect_err(|error| envoy::log(&format!("the policy is refused: {error}"))).ok()?;
+        let worker = Rc::new(RefCell::new(Worker::new(policy)));
+        Some(Self { id, worker, calls: FxHashMap::default(), life: Life::Serving })
+    }
+
+    pub fn stream(&self, id: u32) -> Stream {
+        Stream::new(id, self.worker.clone())
+    }
+
+    pub fn on_woken(&mut self, queue: u32) {
+        self.run(|worker, _| worker.waker.on_woken(queue));
+    }
+
+    pub fn on_tick(&mut self) {
+        self.run(|worker, now_us| {
+            for (stream, body) in worker.bodies.hopeless(MAX_RELEASES, now_us) {
+                if envoy::enter(stream) && worker.on_request_body(stream, body) == Fate::Passes {
+                    envoy::resume_request();
+                }
+            }
+            // Only a tick slows the ticks, or steady traffic would restart the timer for ever.
+            worker.adjust_ticks(now_us);
+        });
+    }
+
+    pub fn on_answer(&mut self, token: u32, has_headers: bool, body_size: usize) {
+        let Some(call) = self.calls.remove(&token) else { return };
+        let status = has_headers.then(|| envoy::status(Map::Answer)).flatten();
+        let body = status.map(|_| envoy::buffer(Buffer::Answer, body_size.min(MAX_ANSWER_BYTES)));
+        self.run(|worker, now_us| worker.edge.on_answer(call, status, &body.unwrap_or_default(), now_us));
+    }
+
+    /// Envoy is done with this policy. Returns whether it must wait.
+    pub fn lingers(&mut self) -> bool {
+        self.life = Life::Retiring;
+        !self.stop_if_drained()
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.life == Life::Stopped
     }
 
     /// Handles an event, then does all that is due.
     fn run(&mut self, event: impl FnOnce(&mut Worker, u64)) {
-        let Some(worker) = self.worker.clone() else { return };
-        let (worker, now_us) = (&mut *worker.borrow_mut(), envoy::now_us());
-        event(worker, now_us);
-        if self.is_retiring && worker.edge.is_drained() {
-            self.stop();
+        let now_us = envoy::now_us();
+        event(&mut self.worker.borrow_mut(), now_us);
+        if self.life == Life::Retiring && self.stop_if_drained() {
             return envoy::release_root();
         }
+        self.do_what_is_due(now_us);
+    }
+
+    fn do_what_is_due(&mut self, now_us: u64) {
+        let worker = &mut *self.worker.borrow_mut();
         let mut releases = 0;
         while let Some(output) = worker.edge.poll(now_us) {
             match output {
                 Output::Rule(stream, ruling) => {
                     let waits = worker.held.remove(&stream) && envoy::enter(stream);
-                    if waits && envoy::carry_out(MapType::HttpRequestHeaders, &ruling) {
+                    if waits && envoy::carry_out(Map::Request, &ruling) {
                         envoy::resume_request();
                     }
                     releases += 1;
@@ -71,64 +122,13 @@ impl Root {
         worker.schedule(now_us);
     }
 
-    fn stop(&mut self) {
-        envoy::tick_every(0);
-        self.worker = None;
-    }
-}
-
-impl RootContext for Root {
-    fn on_configure(&mut self, size: usize) -> bool {
-        let (text, variables) = (envoy::buffer(BufferType::PluginConfiguration, size), envoy::environment());
-        match Policy::parse(&String::from_utf8_lossy(&text), &|name| variables.get(name).cloned()) {
-            Ok(policy) => self.worker = Some(Rc::new(RefCell::new(Worker::new(policy)))),
-            Err(error) => {
-                envoy::log(&format!("the policy is refused: {error}"));
-                return false;
-            }
+    fn stop_if_drained(&mut self) -> bool {
+        let edge = &mut self.worker.borrow_mut().edge;
+        if edge.is_drained() {
+            envoy::tick_every(0);
+            edge.retire();
+            self.life = Life::Stopped;
         }
-        true
-    }
-
-    fn on_queue_ready(&mut self, queue: u32) {
-        self.run(|worker, _| worker.waker.on_woken(queue));
-    }
-
-    fn on_tick(&mut self) {
-        self.run(|worker, now_us| {
-            for (stream, body) in worker.bodies.hopeless(MAX_RELEASES, now_us) {
-                if envoy::enter(stream) && worker.on_request_body(stream, body) == Fate::Passes {
-                    envoy::resume_request();
-                }
-            }
-            // Only a tick slows the ticks, or steady traffic would restart the timer for ever.
-            worker.adjust_ticks(now_us);
-        });
-    }
-
-    fn get_type(&self) -> Option<ContextType> {
-        Some(ContextType::HttpContext)
-    }
-
-    fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
-        Some(Box::new(Stream::new(id, self.worker.clone()?)))
-    }
-}
-
-impl Context for Root {
-    fn on_http_call_response(&mut self, token: u32, headers: usize, body_size: usize, _: usize) {
-        let Some(call) = self.calls.remove(&token) else { return };
-        let status = (headers > 0).then(envoy::call_status).flatten();
-        let body =
-            status.map(|_| envoy::buffer(BufferType::HttpCallResponseBody, body_size.min(MAX_ANSWER_BYTES)));
-        self.run(|worker, now_us| worker.edge.on_answer(call, status, &body.unwrap_or_default(), now_us));
-    }
-
-    fn on_done(&mut self) -> bool {
-        self.is_retiring = self.worker.as_ref().is_some_and(|worker| !worker.borrow().edge.is_drained());
-        if !self.is_retiring {
-            self.stop();
-        }
-        !self.is_retiring
+        self.life == Life::Stopped
     }
 }

@@ -1,9 +1,9 @@
 //! The engine's [`Host`]: Envoy's shared data, statistics and log.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 
 use nilgate_engine::host::{Host, Signal};
+use rustc_hash::FxHashMap;
 
 use crate::envoy;
 
@@ -18,15 +18,15 @@ pub struct Shared {
 /// As many as the policy has routes, gates and outcomes.
 #[derive(Default)]
 struct Counters {
-    ids: BTreeMap<Vec<u8>, Option<u32>>,
+    ids: FxHashMap<Vec<u8>, Option<u32>>,
     /// Reused, so that counting allocates nothing.
     lookup: Vec<u8>,
 }
 
 impl Host for Shared {
     fn load(&self, cell: &str) -> (Vec<u8>, u32) {
-        let (value, version) = envoy::load(cell);
-        (value.unwrap_or_default(), version.unwrap_or(UNSTORED))
+        let mut version = UNSTORED;
+        (envoy::load(cell, &mut version), version)
     }
 
     fn store(&self, cell: &str, value: &[u8], version: u32) -> bool {

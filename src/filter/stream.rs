@@ -1,4 +1,4 @@
-//! One request's callbacks.
+//! One request's callbacks. Each returns whether the message goes on.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,9 +6,8 @@ use std::rc::Rc;
 use nilgate_engine::edge::StreamId;
 use nilgate_engine::http::{Body, Headers, Response};
 use nilgate_engine::policy::Empty;
-use proxy_wasm::traits::{Context, HttpContext};
-use proxy_wasm::types::{Action, BufferType, MapType};
 
+use crate::abi::{Buffer, Map};
 use crate::entry::Handover;
 use crate::worker::{Fate, Worker};
 use crate::{envoy, pairs};
@@ -26,27 +25,63 @@ impl Stream {
         Self { id, worker, was_offered: false, body_size: 0 }
     }
 
-    fn on_request_data(&self, is_last: bool) -> Action {
+    pub fn on_request_headers(&mut self, end_of_stream: bool) -> bool {
+        let fate = self.worker.borrow_mut().on_request_headers(self.id, end_of_stream);
+        self.was_offered = fate == Fate::Offered;
+        fate != Fate::Stops
+    }
+
+    pub fn on_request_data(&mut self, size: Option<usize>, is_last: bool) -> bool {
+        self.body_size = size.unwrap_or(self.body_size);
         let worker = &mut *self.worker.borrow_mut();
         // Going on from here would release the headers too.
         if !worker.bodies.on_data(self.id) {
-            return go_on_if(!worker.held.contains(&self.id));
+            return !worker.held.contains(&self.id);
         }
         let fate = if self.body_size > worker.edge.policy().max_body {
             worker.on_request_body(self.id, Body::TooLarge)
         } else if is_last {
-            let body = envoy::buffer(BufferType::HttpRequestBody, self.body_size);
+            let body = envoy::buffer(Buffer::Request, self.body_size);
             worker.on_request_body(self.id, Body::Whole(&body))
         } else {
             Fate::Stops
         };
-        go_on_if(fate != Fate::Stops)
+        fate != Fate::Stops
     }
 
-    fn on_response_data(&self, size: usize, is_last: bool) -> Action {
+    pub fn on_response_headers(&self, end_of_stream: bool) -> bool {
+        let worker = &mut *self.worker.borrow_mut();
+        if self.was_offered && Handover::get() == Some(Handover::Offered) && is_from_origin() {
+            let line = "a request that needs its body read met no gate, because the entry `nilgate-body` does \
+                        not follow this one. Every listener and route with the first entry needs the second.";
+            worker.edge.complain("body_entry_missing", line, envoy::now_us());
+        }
+        // If the request was still held, Envoy has given up on it.
+        worker.bodies.forget(self.id);
+        if worker.held.contains(&self.id) {
+            self.end(worker);
+        }
+        if worker.edge.times(self.id) {
+            worker.edge.on_timed(self.id, envoy::status(Map::Response), envoy::now_us());
+        }
+        if !worker.edge.awaits_response(self.id) {
+            return true;
+        }
+        let (headers, now_us) = (envoy::headers(Map::Response), envoy::now_us());
+        let headers = Headers(pairs::decode(&headers).unwrap_or_default());
+        let response = Response { headers, from_origin: is_from_origin(), has_body: !end_of_stream };
+        let ruling = worker.edge.on_response(self.id, &response, now_us);
+        if end_of_stream {
+            worker.edge.on_end(self.id, now_us);
+        }
+        worker.schedule(now_us);
+        envoy::carry_out(Map::Response, &ruling)
+    }
+
+    pub fn on_response_data(&self, size: usize, is_last: bool) -> bool {
         let worker = &mut *self.worker.borrow_mut();
         if worker.edge.watches_body(self.id) {
-            let chunk = envoy::buffer(BufferType::HttpResponseBody, size.min(Empty::MAX_BODY_BYTES + 1));
+            let chunk = envoy::buffer(Buffer::Response, size.min(Empty::MAX_BODY_BYTES + 1));
             let now_us = envoy::now_us();
             worker.edge.on_response_body(self.id, &chunk, is_last, now_us);
             worker.schedule(now_us);
@@ -54,7 +89,11 @@ impl Stream {
         if is_last {
             self.end(worker);
         }
-        Action::Continue
+        true
+    }
+
+    pub fn on_done(self) {
+        self.end(&mut self.worker.borrow_mut());
     }
 
     fn end(&self, worker: &mut Worker) {
@@ -68,68 +107,6 @@ impl Stream {
     }
 }
 
-impl HttpContext for Stream {
-    fn on_http_request_headers(&mut self, _: usize, end_of_stream: bool) -> Action {
-        let fate = self.worker.borrow_mut().on_request_headers(self.id, end_of_stream);
-        self.was_offered = fate == Fate::Offered;
-        go_on_if(fate != Fate::Stops)
-    }
-
-    fn on_http_request_body(&mut self, size: usize, end_of_stream: bool) -> Action {
-        self.body_size = size;
-        self.on_request_data(end_of_stream)
-    }
-
-    fn on_http_request_trailers(&mut self, _: usize) -> Action {
-        self.on_request_data(true)
-    }
-
-    fn on_http_response_headers(&mut self, _: usize, end_of_stream: bool) -> Action {
-        let worker = &mut *self.worker.borrow_mut();
-        if self.was_offered && Handover::get() == Some(Handover::Offered) && is_from_origin() {
-            let line = "a request that needs its body read met no gate, because the entry `nilgate-body` does \
-                        not follow this one. Every listener and route with the first entry needs the second.";
-            worker.edge.complain("body_entry_missing", line, envoy::now_us());
-        }
-        // If the request was still held, Envoy has given up on it.
-        worker.bodies.forget(self.id);
-        if worker.held.contains(&self.id) {
-            self.end(worker);
-        }
-        if !worker.edge.awaits_response(self.id) {
-            return Action::Continue;
-        }
-        let (headers, now_us) = (envoy::headers(MapType::HttpResponseHeaders), envoy::now_us());
-        let headers = Headers(pairs::decode(&headers).unwrap_or_default());
-        let response = Response { headers, from_origin: is_from_origin(), has_body: !end_of_stream };
-        let ruling = worker.edge.on_response(self.id, &response, now_us);
-        if end_of_stream {
-            worker.edge.on_end(self.id, now_us);
-        }
-        worker.schedule(now_us);
-        go_on_if(envoy::carry_out(MapType::HttpResponseHeaders, &ruling))
-    }
-
-    fn on_http_response_body(&mut self, size: usize, end_of_stream: bool) -> Action {
-        self.on_response_data(size, end_of_stream)
-    }
-
-    fn on_http_response_trailers(&mut self, _: usize) -> Action {
-        self.on_response_data(0, true)
-    }
-}
-
-impl Context for Stream {
-    fn on_done(&mut self) -> bool {
-        self.end(&mut self.worker.borrow_mut());
-        true
-    }
-}
-
 fn is_from_origin() -> bool {
-    envoy::property(&["response", "code_details"]).is_some_and(|details| details == b"via_upstream")
-}
-
-fn go_on_if(passes: bool) -> Action {
-    if passes { Action::Continue } else { Action::Pause }
+    envoy::try_property("response\0code_details").is_ok_and(|it| it.is_some_and(|it| it == b"via_upstream"))
 }

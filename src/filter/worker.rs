@@ -1,14 +1,14 @@
 //! What a root and its streams share, and how a request is put to the engine.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use nilgate_engine::address::Peer;
 use nilgate_engine::edge::{BUSY_TICK_MS, Edge, IDLE_TICK_MS, Step, StreamId};
 use nilgate_engine::http::{Body, Headers, Request, RouteHint};
 use nilgate_engine::policy::Policy;
-use proxy_wasm::types::MapType;
+use rustc_hash::FxHashSet;
 
+use crate::abi::Map;
 use crate::bodies::Bodies;
 use crate::entry::{Entry, Handover};
 use crate::shared::Shared;
@@ -18,7 +18,7 @@ use crate::{envoy, pairs};
 pub struct Worker {
     pub edge: Edge,
     /// The requests that wait for a ruling.
-    pub held: BTreeSet<StreamId>,
+    pub held: FxHashSet<StreamId>,
     pub bodies: Bodies,
     pub waker: Waker,
     entry: Entry,
@@ -37,9 +37,13 @@ pub enum Fate {
 impl Worker {
     pub fn new(policy: Policy) -> Self {
         envoy::tick_every(IDLE_TICK_MS);
+        let mut edge = Edge::new(policy, Rc::new(Shared::default()), &envoy::random());
+        edge.name_envoy(&String::from_utf8_lossy(
+            &envoy::property(&["xds", "node", "id"]).unwrap_or_default(),
+        ));
         Self {
-            edge: Edge::new(policy, Rc::new(Shared::default()), &envoy::random()),
-            held: BTreeSet::new(),
+            edge,
+            held: FxHashSet::default(),
             bodies: Bodies::default(),
             waker: Waker::default(),
             entry: Entry::new(),
@@ -64,7 +68,7 @@ impl Worker {
                 return Fate::Passes;
             }
             for name in request.headers.remove_reserved() {
-                envoy::remove_header(MapType::HttpRequestHeaders, name);
+                envoy::remove_header(Map::Request, name);
             }
             let fate = self.decide(stream, &request, is_shared && !is_for_bodies);
             if is_shared {
@@ -100,7 +104,7 @@ impl Worker {
     fn decide(&mut self, stream: StreamId, request: &Request<'_>, can_offer: bool) -> Fate {
         let now_us = envoy::now_us();
         let fate = match self.edge.on_request(stream, request, now_us) {
-            Step::Rule(ruling) if envoy::carry_out(MapType::HttpRequestHeaders, &ruling) => Fate::Passes,
+            Step::Rule(ruling) if envoy::carry_out(Map::Request, &ruling) => Fate::Passes,
             Step::Rule(_) => Fate::Stops,
             Step::Wait => {
                 self.held.insert(stream);
@@ -118,7 +122,7 @@ impl Worker {
 }
 
 fn with_request<T>(decide: impl FnOnce(Request<'_>) -> T) -> T {
-    let headers = envoy::headers(MapType::HttpRequestHeaders);
+    let headers = envoy::headers(Map::Request);
     let metadata = envoy::try_property("xds\0route_metadata\0filter_metadata\0nilgate");
     let source = envoy::try_property("source\0address").unwrap_or_default();
     decide(Request {

@@ -3,15 +3,27 @@
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Context;
 use nilgate_engine::audit::Event;
+use tracing::warn;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
 /// Lines beyond this are dropped, and counted.
 const MAX_WAITING: usize = 16_384;
 
-pub struct AuditLog(NonBlocking);
+pub struct AuditLog {
+    queue: NonBlocking,
+    failures: Arc<AtomicUsize>,
+}
+
+/// The queue's thread says nothing of a write that fails.
+struct Watched {
+    target: Box<dyn Write + Send>,
+    failures: Arc<AtomicUsize>,
+}
 
 impl AuditLog {
     /// Appends to `path`, or writes to standard output. Dropping the guard writes what still waits.
@@ -23,16 +35,33 @@ impl AuditLog {
             }
             None => Box::new(io::stdout()),
         };
-        let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING).finish(target);
-        Ok((Self(writer), guard))
+        let failures = Arc::new(AtomicUsize::new(0));
+        let watched = Watched { target, failures: failures.clone() };
+        let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING).finish(watched);
+        Ok((Self { queue, failures }, guard))
     }
 
     pub fn write(&self, event: &Event) {
         let line = serde_json::to_string(event).unwrap_or_default() + "\n";
-        let _ = self.0.clone().write_all(line.as_bytes());
+        let _ = self.queue.clone().write_all(line.as_bytes());
     }
 
     pub fn dropped(&self) -> usize {
-        self.0.error_counter().dropped_lines()
+        self.queue.error_counter().dropped_lines() + self.failures.load(Ordering::Relaxed)
+    }
+}
+
+impl Write for Watched {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if let Err(error) = self.target.write_all(line)
+            && self.failures.fetch_add(1, Ordering::Relaxed) == 0
+        {
+            warn!("cannot write the audit log: {error}");
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.target.flush()
     }
 }

@@ -1,20 +1,19 @@
 //! The routes, and what a callout must pass before it costs Redis anything.
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::{HttpBody, to_bytes};
-use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::extract::{ConnectInfo, Path, Request, State};
+use axum::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Json, Response};
 use axum::routing::{get, post};
-use nilgate_engine::audit::{Event, timestamp};
 use nilgate_engine::protocol::{
-    ACT_PATH, Act, BATCH_PATH, Batch, Found, LOOKUP_PATH, Lookup, MAX_BODY_BYTES, SYNC_PATH, Sync, Synced,
-    Verdicts,
+    ACT_PATH, BATCH_PATH, Errand, IDS_PATH, LOOKUP_PATH, MAX_BODY_BYTES, SYNC_PATH, Sync, Synced, Verdicts,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -22,77 +21,95 @@ use subtle::ConstantTimeEq;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
+use super::access::{Access, Denial, Takes};
+use super::index::{IndexName, Published};
+use super::publishing::Notice;
+use super::refusal::Refusal;
 use super::validate::{self, Invalid};
-use super::{Service, admin, batch, now_ms, sync};
+use super::{Service, admin, batch, console, now_ms, sync};
 
 /// A sender that stalls must not keep its place among the callouts in progress.
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// Makes Envoy stop choosing this node without waiting for its next health check.
 const LEAVING: &str = "x-envoy-immediate-health-check-fail";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-type Shared = State<Arc<Service>>;
-
-enum Refusal {
-    Off,
-    Unauthorized,
-    Shed,
-    Stalled,
-    Invalid(Invalid),
-    NoRedis,
-    Unfinished,
-}
+pub type Shared = State<Arc<Service>>;
 
 pub fn router(service: Arc<Service>) -> Router {
+    let publish = post(async |State(it): Shared, Path(names), request| {
+        respond(&it, publish(&it, names, request).await)
+    });
     Router::new()
+        .route(&format!("{IDS_PATH}/{{namespace}}"), publish.clone())
+        .route(&format!("{IDS_PATH}/{{namespace}}/{{index}}"), publish)
         .route(BATCH_PATH, post(async |State(it): Shared, request| respond(&it, decide(&it, request).await)))
         .route(SYNC_PATH, post(async |State(it): Shared, request| respond(&it, exchange(&it, request).await)))
         .route(
             LOOKUP_PATH,
-            post(async |State(it): Shared, request| respond(&it, look_up(&it, request).await)),
+            post(async |State(it): Shared, request| {
+                respond(&it, operate(&it, request, admin::look_up).await)
+            }),
         )
-        .route(ACT_PATH, post(async |State(it): Shared, request| respond(&it, act(&it, request).await)))
+        .route(
+            ACT_PATH,
+            post(async |State(it): Shared, request| respond(&it, operate(&it, request, admin::act).await)),
+        )
         .route("/healthz", get("alive\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
+        .merge(console::router())
         .with_state(service)
 }
 
 async fn decide(service: &Service, request: Request) -> Result<Verdicts, Refusal> {
     let arrived = Instant::now();
-    let (batch, permit): (Batch, _) = admit(service, &service.token, request).await?;
-    validate::batch(&batch).map_err(Refusal::Invalid)?;
-    usable(service)?;
-    let verdicts = batch::decide(&service.store, batch, arrived, permit).await;
+    let (errand, permit): (Errand, _) = admit(service, &service.token, request).await?;
+    validate::errand(&errand).map_err(Refusal::Invalid)?;
+    service.usable()?;
+    let verdicts = batch::decide(&service.store, &service.catalog, errand, arrived, permit).await;
     service.metrics.decided(&verdicts, arrived.elapsed());
     if verdicts.iter().all(Option::is_none) {
-        usable(service)?;
+        service.usable()?;
     }
     Ok(Verdicts { verdicts })
 }
 
 async fn exchange(service: &Service, request: Request) -> Result<Synced, Refusal> {
+    let from = peer(&request);
     let (report, _permit): (Sync, _) = admit(service, &service.token, request).await?;
     validate::sync(&report).map_err(Refusal::Invalid)?;
-    usable(service)?;
+    service.usable()?;
     service.metrics.tally(&report.namespace, &report.tallies);
     report.events.iter().for_each(|event| service.audit.write(event));
-    Ok(sync::exchange(&service.store, &report).await)
+    let (synced, receipt) = tokio::join!(
+        sync::exchange(&service.store, &service.catalog, &report),
+        service.record(&report, from)
+    );
+    Ok(Synced { bulletin_lost: receipt.is_lost, wants_policy: receipt.wants_policy, ..synced })
 }
 
-async fn look_up(service: &Service, request: Request) -> Result<Found, Refusal> {
-    let (lookup, permit): (Lookup, _) = admit(service, &service.admin_token, request).await?;
-    validate::lookup(&lookup).map_err(Refusal::Invalid)?;
-    admin::look_up(&service.store, lookup, permit).await.ok_or(Refusal::NoRedis)
+async fn publish(service: &Service, names: Vec<String>, request: Request) -> Result<Published, Refusal> {
+    let (notice, _permit): (Notice, _) = admit(service, &service.publish_token, request).await?;
+    let (ids, watermark_ms) = notice.read(&names).map_err(Refusal::Invalid)?;
+    let published = match names.as_slice() {
+        [namespace, name] => {
+            let index = IndexName { namespace: namespace.as_str().into(), name: name.as_str().into() };
+            service.catalog.publish(&index, &ids, watermark_ms).await
+        }
+        names => service.catalog.end_misses(&names.concat(), &ids).await.map(|()| Published::default()),
+    };
+    published.map_err(|_| Refusal::Unfinished)
 }
 
-async fn act(service: &Service, request: Request) -> Result<(), Refusal> {
-    let (act, _permit): (Act, _) = admit(service, &service.admin_token, request).await?;
-    validate::act(&act).map_err(Refusal::Invalid)?;
-    usable(service)?;
-    // First, as an act that fails may yet have been done in part.
-    service.audit.write(&Event { time: timestamp(now_ms()), ..act.event.clone() });
-    admin::act(&service.store, &act).await.ok_or(Refusal::Unfinished)
+/// An operator's call of [`LOOKUP_PATH`] or [`ACT_PATH`].
+async fn operate<T: DeserializeOwned, R>(
+    service: &Service,
+    request: Request,
+    work: impl AsyncFnOnce(&Service, T) -> Result<R, Refusal>,
+) -> Result<R, Refusal> {
+    authorize(service, &request, Takes::Token)?;
+    let (message, _) = read(service, request).await?;
+    work(service, message).await
 }
 
 async fn ready(State(service): Shared) -> (StatusCode, &'static str) {
@@ -105,20 +122,43 @@ async fn ready(State(service): Shared) -> (StatusCode, &'static str) {
     }
 }
 
-async fn metrics(State(service): Shared) -> impl IntoResponse {
-    ([(CONTENT_TYPE, OPEN_METRICS)], service.metrics.render(&service.store, service.audit.dropped()))
+async fn metrics(State(service): Shared, headers: HeaderMap) -> impl IntoResponse {
+    service.metrics.refresh(&service.store, &service.catalog, service.audit.dropped());
+    let accepts = headers.get(ACCEPT).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let (content_type, text) = service.metrics.render(accepts);
+    ([(CONTENT_TYPE, content_type)], text)
 }
 
-/// Checks the token and takes a place before any of the body is read.
+/// Checks the token before any of the body is read.
 async fn admit<T: DeserializeOwned>(
     service: &Service,
     token: &Option<String>,
     request: Request,
 ) -> Result<(T, OwnedSemaphorePermit), Refusal> {
-    if !bears(request.headers(), token.as_deref().ok_or(Refusal::Off)?) {
+    let token = token.as_deref().ok_or(Refusal::Off)?;
+    if !bearer(request.headers()).is_some_and(|offered| offered.ct_eq(token.as_bytes()).into()) {
         return Err(Refusal::Unauthorized);
     }
-    let permit = service.room.clone().try_acquire_owned().map_err(|_| Refusal::Shed)?;
+    read(service, request).await
+}
+
+/// Lets an operator in. A call that offers nothing is no guess, so another site's page cannot use up the guesses.
+pub fn authorize<'a>(service: &'a Service, request: &Request, takes: Takes) -> Result<&'a Access, Refusal> {
+    let access = service.access.as_ref().ok_or(Refusal::Off)?;
+    let offered = bearer(request.headers()).ok_or(Refusal::Unauthorized)?;
+    match access.check(offered, takes, peer(request), now_ms()) {
+        Ok(()) => Ok(access),
+        Err(Denial::Wrong) => Err(Refusal::Unauthorized),
+        Err(Denial::Locked(seconds)) => Err(Refusal::Locked(seconds)),
+    }
+}
+
+/// Takes a place, and then reads the body.
+pub async fn read<T: DeserializeOwned>(
+    service: &Service,
+    request: Request,
+) -> Result<(T, OwnedSemaphorePermit), Refusal> {
+    let permit = service.take_place()?;
     let too_large =
         || Refusal::Invalid(Invalid::TooLarge(format!("a body has at most {MAX_BODY_BYTES} bytes")));
     let body = request.into_body();
@@ -131,53 +171,25 @@ async fn admit<T: DeserializeOwned>(
     Ok((message.map_err(|error| Refusal::Invalid(Invalid::Malformed(error.to_string())))?, permit))
 }
 
-fn bears(headers: &HeaderMap, token: &str) -> bool {
+fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
     const SCHEME: &[u8] = b"bearer ";
-    let offered =
-        headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(SCHEME.len()));
-    offered.is_some_and(|(scheme, rest)| {
-        scheme.eq_ignore_ascii_case(SCHEME) && rest.ct_eq(token.as_bytes()).into()
-    })
+    let (scheme, token) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(SCHEME.len())?;
+    scheme.eq_ignore_ascii_case(SCHEME).then_some(token)
 }
 
-fn usable(service: &Service) -> Result<(), Refusal> {
-    service.store.is_usable().then_some(()).ok_or(Refusal::NoRedis)
+fn peer(request: &Request) -> IpAddr {
+    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
+    peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical())
 }
 
 fn respond(service: &Service, outcome: Result<impl Serialize, Refusal>) -> Response {
     let (label, mut response) = match outcome {
         Ok(answer) => ("answered", Json(answer).into_response()),
-        Err(refusal) => refusal.explain(),
+        Err(refusal) => (refusal.label(), refusal.into_response()),
     };
     service.metrics.callout(label);
-    if response.status() == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-    }
     if service.draining.load(Ordering::Relaxed) {
         response.headers_mut().insert(LEAVING, HeaderValue::from_static("true"));
     }
     response
-}
-
-impl Refusal {
-    /// The label to count it under, and the reply.
-    fn explain(&self) -> (&'static str, Response) {
-        let (label, status, cause) = match self {
-            Self::Off => (
-                "off",
-                StatusCode::NOT_FOUND,
-                "this route is off, as its token is not set: NILGATE_TOKEN or NILGATE_ADMIN_TOKEN",
-            ),
-            Self::Unauthorized => ("unauthorized", StatusCode::UNAUTHORIZED, "the token is missing or wrong"),
-            Self::Shed => ("shed", StatusCode::SERVICE_UNAVAILABLE, "too many callouts are in progress"),
-            Self::Stalled => ("invalid", StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"),
-            Self::Invalid(Invalid::Malformed(cause)) => ("invalid", StatusCode::BAD_REQUEST, &**cause),
-            Self::Invalid(Invalid::TooLarge(cause)) => ("invalid", StatusCode::PAYLOAD_TOO_LARGE, &**cause),
-            Self::Unfinished => {
-                ("no_redis", StatusCode::SERVICE_UNAVAILABLE, "Redis is full or did not answer; try again")
-            }
-            Self::NoRedis => ("no_redis", StatusCode::SERVICE_UNAVAILABLE, "no Redis node is usable"),
-        };
-        (label, (status, format!("{cause}\n")).into_response())
-    }
 }

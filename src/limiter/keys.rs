@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use nilgate_engine::index::Part;
 use nilgate_engine::key::Key;
 use nilgate_engine::meter::Algorithm;
 
@@ -63,6 +64,47 @@ pub fn feed(namespace: &str, feed: &str) -> String {
 
 pub fn series(namespace: &str, name: &str) -> String {
     format!("{FORMAT}:{namespace}:series:{name}")
+}
+
+/// The namespace is the hash tag, so one call stores a whole bulletin.
+pub fn stats(namespace: &str, table: &str) -> String {
+    format!("{FORMAT}:{namespace}:stats:{table}:{{{namespace}}}")
+}
+
+/// A list that belongs to no one namespace.
+pub fn fleet(table: &str) -> String {
+    format!("{FORMAT}:{{fleet}}:{table}")
+}
+
+/// Each `NAMESPACE:INDEX` that has been loaded, with a space after it.
+pub fn indexes() -> String {
+    format!("{FORMAT}:indexes")
+}
+
+/// An index's manifest and journal share a slot, so they are lost in the same failover.
+pub fn index(namespace: &str, name: &str, what: &str) -> String {
+    format!("{FORMAT}:{namespace}:index:{{{name}}}:{what}")
+}
+
+pub fn inbox(namespace: &str, name: &str) -> String {
+    format!("{FORMAT}:{namespace}:inbox:{name}")
+}
+
+pub fn part(namespace: &str, name: &str, tag: &str, Part { period, slot }: Part) -> String {
+    format!("{FORMAT}:{namespace}:part:{name}:{tag}:{{{period}.{slot}}}")
+}
+
+/// It exists only within one script.
+pub fn scratch(part: &str) -> String {
+    format!("{part}:new")
+}
+
+pub fn misses(namespace: &str, key: Key) -> String {
+    format!("{FORMAT}:{namespace}:miss:{key}")
+}
+
+pub fn ledger(namespace: &str, route: &str) -> String {
+    format!("{FORMAT}:{namespace}:ledger:{route}")
 }
 
 /// Never written: probes only ask to overwrite it.

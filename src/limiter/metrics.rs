@@ -1,24 +1,30 @@
 //! Prometheus metrics. No label holds a client, and the number of series is bounded.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use nilgate_engine::protocol::{MAX_NAME_BYTES, Tally, Verdict};
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::{prometheus_text, text as open_metrics};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
+use super::index::{Catalog, State};
+use super::now_ms;
 use super::store::{Health, Store};
 
 /// Tallies with labels beyond this many sets are summed under [`OVERFLOW`].
 const MAX_TALLY_SERIES: usize = 2000;
 const OVERFLOW: &str = "_other";
+const CALLOUT_OUTCOMES: [&str; 6] = ["answered", "shed", "no_redis", "unauthorized", "invalid", "off"];
+const ANSWERS: [&str; 3] = ["fit", "over", "none"];
 
 type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
+type ByIndex = Family<[(&'static str, String); 2], Gauge<f64, AtomicU64>>;
 
 #[derive(Default)]
 struct Parts {
@@ -29,8 +35,13 @@ struct Parts {
     new_series: AtomicUsize,
     redis_up: Gauge,
     redis_full: Gauge,
+    audit_lines_dropped: Counter,
+    /// The same number, for the boards that know it as a gauge.
     audit_dropped: Gauge,
     shards: Labelled<Gauge>,
+    index_whole: ByIndex,
+    index_fill: ByIndex,
+    index_lag: ByIndex,
 }
 
 pub struct Metrics {
@@ -43,8 +54,19 @@ impl Metrics {
     pub fn new() -> Self {
         let (parts, batch_seconds) =
             (Parts::default(), Histogram::new(exponential_buckets(0.000_125, 2.0, 14)));
+        // `rate` misses a counter's first increase unless it has seen the counter at zero.
+        CALLOUT_OUTCOMES.iter().for_each(|it| drop(parts.callouts.get_or_create(&[("outcome", it)])));
+        ANSWERS.iter().for_each(|it| drop(parts.questions.get_or_create(&[("answer", it)])));
         let mut registry = Registry::with_prefix("nilgate");
         registry.register("decisions", "Decisions that filters reported", parts.decisions.clone());
+        let index = registry.sub_registry_with_prefix("index");
+        index.register(
+            "whole_ratio",
+            "The share of an index's parts that can answer",
+            parts.index_whole.clone(),
+        );
+        index.register("fill_ratio", "The fullest day's IDs over the capacity", parts.index_fill.clone());
+        index.register("watermark_age_seconds", "How far the watermark is behind", parts.index_lag.clone());
         let own = registry.sub_registry_with_prefix("limiter");
         own.register("callouts", "Callouts, by how they ended", parts.callouts.clone());
         own.register("questions", "Questions, by their answer", parts.questions.clone());
@@ -52,7 +74,17 @@ impl Metrics {
         own.register("redis_up", "1 while every Redis shard is usable", parts.redis_up.clone());
         own.register("redis_full", "1 while some Redis shard is out of memory", parts.redis_full.clone());
         own.register("redis_shards", "Redis shards, by their state", parts.shards.clone());
-        own.register("audit_dropped", "Audit lines lost so far to a slow disk", parts.audit_dropped.clone());
+        own.register(
+            "audit_dropped",
+            "Audit lines lost so far to a slow or full disk",
+            parts.audit_dropped.clone(),
+        );
+        own.register(
+            "audit_lines_dropped",
+            "Audit lines lost to a slow or full disk",
+            parts.audit_lines_dropped.clone(),
+        );
+        own.register("build", "The limiter's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         Self { registry, parts, batch_seconds }
     }
 
@@ -63,7 +95,7 @@ impl Metrics {
     pub fn decided(&self, verdicts: &[Option<Verdict>], took: Duration) {
         let answered = verdicts.iter().flatten().count();
         let fit = verdicts.iter().flatten().filter(|verdict| verdict.waits_ms.is_empty()).count();
-        for (answer, count) in [("fit", fit), ("over", answered - fit), ("none", verdicts.len() - answered)] {
+        for (answer, count) in ANSWERS.into_iter().zip([fit, answered - fit, verdicts.len() - answered]) {
             self.parts.questions.get_or_create(&[("answer", answer)]).inc_by(count as u64);
         }
         self.batch_seconds.observe(took.as_secs_f64());
@@ -83,8 +115,22 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, store: &Store, audit_dropped: usize) -> String {
+    /// The content type, and the text: OpenMetrics if the caller `accepts` it.
+    pub fn render(&self, accepts: &str) -> (&'static str, String) {
+        let mut text = String::new();
+        if accepts.contains("application/openmetrics-text") {
+            let _ = open_metrics::encode(&mut text, &self.registry);
+            return ("application/openmetrics-text; version=1.0.0; charset=utf-8", text);
+        }
+        let _ = prometheus_text::encode(&mut text, &self.registry);
+        (prometheus_text::CONTENT_TYPE, text)
+    }
+
+    /// Sets the gauges.
+    pub fn refresh(&self, store: &Store, catalog: &Catalog, audit_dropped: usize) {
+        self.read_indexes(catalog);
         self.parts.audit_dropped.set(audit_dropped as i64);
+        self.parts.audit_lines_dropped.inner().fetch_max(audit_dropped as u64, Ordering::Relaxed);
         let shards = store.health();
         let count = |health| shards.iter().filter(|it| **it == health).count();
         let (up, full) = (count(Health::Up), count(Health::Full));
@@ -94,9 +140,27 @@ impl Metrics {
         }
         self.parts.redis_up.set((down == 0 && !shards.is_empty()).into());
         self.parts.redis_full.set((full > 0).into());
-        let mut text = String::new();
-        let _ = encode(&mut text, &self.registry);
-        text
+    }
+
+    fn read_indexes(&self, catalog: &Catalog) {
+        // With no Redis the statuses stay as they last were, and yet nothing can answer.
+        let is_reachable = catalog.store.is_usable();
+        for (index, status) in catalog.statuses() {
+            let (labels, parts) =
+                ([("namespace", label(&index.namespace)), ("index", label(&index.name))], status.parts);
+            let is_trusted = matches!(status.state, State::Partial | State::Whole);
+            let whole = if is_reachable && is_trusted { parts.whole } else { 0 };
+            let all = (parts.whole + parts.lost + parts.unreachable).max(1);
+            self.parts.index_whole.get_or_create(&labels).set(whole as f64 / all as f64);
+            self.parts.index_fill.get_or_create(&labels).set(status.fill);
+            if status.state == State::NotLoaded {
+                // It has no watermark, which would read as one from 1970.
+                self.parts.index_lag.remove(&labels);
+            } else {
+                let lag_ms = now_ms().saturating_sub(status.watermark_ms);
+                self.parts.index_lag.get_or_create(&labels).set(lag_ms as f64 / 1000.0);
+            }
+        }
     }
 }
 

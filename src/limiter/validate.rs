@@ -2,11 +2,15 @@
 
 use nilgate_engine::adaptive::{MAX_SAMPLED_CLIENTS, MINUTE_MS, Report, Series};
 use nilgate_engine::audit::Event;
+use nilgate_engine::id::is_plausible;
 use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
+use nilgate_engine::policy::MAX_OUTLINE_BYTES;
 use nilgate_engine::protocol::{
-    Act, Batch, Change, Charge, Lookup, MAX_BATCH_CHARGES, MAX_MARK_BYTES, MAX_NAME_BYTES,
-    MAX_QUESTION_CHARGES, MAX_REPORTED_MISSES, MAX_REPORTS, MAX_STREAK, MAX_SYNC_ITEMS, Mark, Sync, is_name,
+    About, Act, Batch, Change, Charge, Errand, Lookup, MAX_BATCH_CHARGES, MAX_MARK_BYTES, MAX_NAME_BYTES,
+    MAX_QUESTION_CHARGES, MAX_REMEMBER_MS, MAX_REPORTED_MISSES, MAX_REPORTS, MAX_STREAK, MAX_SYNC_ITEMS,
+    Mark, Sync, is_name,
 };
+use nilgate_engine::stats::{Bulletin, MAX_BULLETIN_ITEMS, MAX_ENVOY_NAME_BYTES};
 
 /// Times cross into Lua as doubles, or as six bytes of milliseconds.
 const MAX_TIME_US: u64 = 1 << 53;
@@ -21,7 +25,19 @@ pub enum Invalid {
 
 type Checked = Result<(), Invalid>;
 
-pub fn batch(batch: &Batch) -> Checked {
+pub fn errand(Errand { batch: asked, looks }: &Errand) -> Checked {
+    at_most("looks", looks.len(), MAX_BATCH_CHARGES)?;
+    for look in looks {
+        name("namespace", &asked.namespace)?;
+        between("a look's question, from 1,", u64::from(look.question) + 1, 1, asked.questions.len() as u64)?;
+        if let About::Index { name: index, id: text, .. } = &look.about {
+            name("an index's name", index).and(id(text))?;
+        }
+    }
+    batch(asked)
+}
+
+fn batch(batch: &Batch) -> Checked {
     let charges: usize = batch.questions.iter().map(|question| question.charges.len()).sum();
     at_most("counters", batch.counters.len(), MAX_BATCH_CHARGES)?;
     at_most("questions", batch.questions.len(), MAX_BATCH_CHARGES)?;
@@ -84,6 +100,20 @@ pub fn sync(sync: &Sync) -> Checked {
         between("a strike's after", strike.after.into(), 1, MAX_LIMIT.into())?;
         between("a strike's within_ms", strike.within_ms, 1, MAX_WINDOW_MS)?;
     }
+    at_most("misses", sync.missing.len(), MAX_SYNC_ITEMS)?;
+    for missing in &sync.missing {
+        name("a miss's route", &missing.route).and(missing.id.as_deref().map_or(Ok(()), id))?;
+        between("a miss's ttl_ms", missing.ttl_ms, 1, MAX_REMEMBER_MS)?;
+    }
+    at_most("IDs", sync.ids.len(), MAX_SYNC_ITEMS)?;
+    for publication in &sync.ids {
+        publication
+            .index
+            .iter()
+            .try_for_each(|index| name("an index's name", index))
+            .and(id(&publication.id))?;
+    }
+    sync.bulletin.iter().try_for_each(bulletin)?;
     sync.events.iter().try_for_each(event)?;
     reports(&sync.reports)?;
     marks(&sync.publish)
@@ -106,6 +136,22 @@ pub fn act(act: &Act) -> Checked {
     name("namespace", &act.batch.namespace)?;
     name("the event", &act.event.event)?;
     batch(&act.batch).and(marks(&act.publish)).and(event(&act.event))
+}
+
+fn bulletin(bulletin: &Bulletin) -> Checked {
+    let Bulletin { tallies, heavy, refused, incidents, sizes, anomalies, envoy, outline, .. } = bulletin;
+    at_most("tallies", tallies.len(), MAX_SYNC_ITEMS)?;
+    for count in [heavy.len(), refused.len(), incidents.len(), sizes.len(), anomalies.len()] {
+        at_most("items in a bulletin's list", count, MAX_BULLETIN_ITEMS)?;
+    }
+    let incidents = incidents.iter().flat_map(|(it, _)| [&it.route, &it.gate, &it.outcome, &it.reason]);
+    let sizes = sizes.iter().flat_map(|it| [&it.route, &it.gate]);
+    let anomalies = anomalies.iter().flat_map(|it| [&it.route, &it.sign]);
+    incidents.chain(sizes).chain(anomalies).try_for_each(|label| name("a bulletin's label", label))?;
+    for text in envoy.iter().flat_map(|it| [&it.name, &it.version]) {
+        at_most("bytes in an Envoy's name or version", text.len(), MAX_ENVOY_NAME_BYTES)?;
+    }
+    at_most("bytes in an outline", outline.as_ref().map_or(0, |it| it.text.len()), MAX_OUTLINE_BYTES)
 }
 
 fn event(event: &Event) -> Checked {
@@ -149,6 +195,12 @@ fn meter(meter: &Meter) -> Checked {
 fn name(what: &str, text: &str) -> Checked {
     let cause = || format!("{what} must be 1 to {MAX_NAME_BYTES} letters, digits or any of -_./~@");
     is_name(text).then_some(()).ok_or_else(|| Invalid::Malformed(cause()))
+}
+
+fn id(text: &str) -> Checked {
+    is_plausible(text)
+        .then_some(())
+        .ok_or_else(|| Invalid::Malformed("an ID is 1 to 36 letters, digits or dashes".into()))
 }
 
 fn between(what: &str, value: u64, least: u64, most: u64) -> Checked {

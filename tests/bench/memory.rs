@@ -11,7 +11,7 @@ const MAX_GROWTH_MIB: f64 = 6.0;
 
 /// Returns whether Envoy and the limiter stayed flat. Redis holds each key for its window, and is only shown.
 pub async fn report(scenario: &'static Scenario, origin: SocketAddr) -> bool {
-    let mut trial = Trial::start(scenario, origin).await;
+    let mut trial = Trial::start(*scenario, origin).await;
     println!("\n{}: resident MiB\n", scenario.name);
     println!("| Clients | Envoy | Limiter | Redis |");
     println!("|--------:|------:|--------:|------:|");

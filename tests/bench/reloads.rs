@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 
 use serde_json::json;
 
-use crate::load::Load;
 use crate::memory::is_flat;
 use crate::scenario::limited;
 use crate::support::envoy::Envoy;
+use crate::support::load::Load;
 
 pub const NAME: &str = "memory-reloads";
 const RELOADS: u32 = 500;
@@ -23,7 +23,7 @@ pub async fn report(origin: SocketAddr) -> bool {
     let mut samples = Vec::new();
     for version in 1..=RELOADS {
         envoy.reload(&policy(version)).await;
-        let statuses = Load { clients: 100, posts_json: false }.send(envoy.address, 0..100).await;
+        let statuses = Load::from(100).send(envoy.address, 0..100).await;
         assert_eq!(statuses[&200], 100);
         if version % SAMPLE_EVERY == 0 {
             samples.push(envoy.process.resident_mib());

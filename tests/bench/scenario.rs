@@ -1,119 +1,242 @@
-//! The rows of the report.
+//! The rows of the report, and their targets.
+
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::load::Load;
+use crate::support::index::Layout;
+use crate::support::json::merged;
+use crate::support::load::Load;
 
+#[derive(Clone, Copy)]
 pub struct Scenario {
     pub name: &'static str,
-    /// The policy's one route.
-    pub route: fn() -> Value,
-    pub counting: Counting,
-    /// With all that `nilgate envoy` puts around the filter.
-    pub is_whole: bool,
+    pub contender: Contender,
+    pub policy: fn() -> Value,
     /// Other clients that are banned before the measuring starts.
     pub banned: u32,
     pub load: Load,
     /// What every measured request must get.
     pub status: u16,
-    /// The most CPU, as a ratio to bare Envoy.
+    /// How many requests of a new client must pass before 429, where that is checked.
+    pub allowance: Option<usize>,
+    /// The row that this one's CPU is a ratio to.
+    pub baseline: &'static str,
+    /// The most that the ratio may be.
     pub target: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Counting {
-    NoFilter,
+pub enum Contender {
+    /// nilgate with no Redis.
     Embedded,
-    Redis,
+    /// nilgate with a limiter and Redis.
+    Shared,
+    /// The same, with all that `nilgate envoy` puts around the filter.
+    Whole,
+    /// The same, with another build of the module.
+    Module(&'static Path),
+    Bare,
+    EmptyFilter,
+    /// nilgate's host calls, with no decision.
+    Floor,
+    /// The same, with a limiter to call.
+    AskingFloor,
+    LocalRatelimit,
+    Limitador,
+    Nginx,
+    NginxLua,
 }
 
-const MANY: Load = Load { clients: 10_000, posts_json: false };
-const ONE: Load = Load { clients: 1, ..MANY };
-const POSTS: Load = Load { posts_json: true, ..MANY };
+/// Rows that should cost no more than another, each as a ratio to its own baseline; with what may be added.
+pub const COMPARISONS: &[(&str, &str, f64)] = &[
+    ("routes-1000", "routes-10", 0.05),
+    ("keys", "no-statistics", 0.03),
+    ("keys-100k", "keys", NOISE),
+    ("connections-640", "keys", NOISE),
+    ("bans-100k", "bans-none", NOISE),
+];
+/// About what two rows of one scenario differ by.
+const NOISE: f64 = 0.02;
+
+const POSTS: Load = Load { posts_json: true, ..KEYS.load };
+const CROWD: Load = Load { connections: 640, ..KEYS.load };
 
 const KEYS: Scenario = Scenario {
     name: "keys",
-    route: || limited(json!({})),
-    counting: Counting::Redis,
-    is_whole: false,
+    contender: Contender::Shared,
+    policy: || one_limit(json!({})),
     banned: 0,
-    load: MANY,
+    load: Load::from(10_000),
     status: 200,
+    allowance: Some(100),
+    baseline: "bare",
     target: None,
 };
-
-const FLOOD: Scenario =
-    Scenario { name: "flood", route: || limited(json!({"window": "1h"})), load: ONE, status: 429, ..KEYS };
-
-/// A row is compared with the one of these that gets the same kind of request.
-pub const BARE: &[Scenario] = &[
-    Scenario { name: "bare", counting: Counting::NoFilter, ..KEYS },
-    Scenario { name: "bare-post", counting: Counting::NoFilter, load: POSTS, ..KEYS },
-];
-
-pub const CPU: &[Scenario] = &[
-    Scenario { target: Some(1.7), ..KEYS },
-    Scenario { target: Some(0.85), ..FLOOD },
-    Scenario { name: "whole-keys", is_whole: true, ..KEYS },
-    Scenario { name: "whole-flood", is_whole: true, ..FLOOD },
-    Scenario { name: "hot", route: || limited(json!({"limit": 1_000_000})), load: ONE, ..KEYS },
-    Scenario { name: "all-gates", route: with_every_gate, ..KEYS },
-    Scenario { name: "embedded", counting: Counting::Embedded, ..KEYS },
-    Scenario { name: "no-route", route: elsewhere, counting: Counting::Embedded, ..KEYS },
-    Scenario { name: "sliding_counter", route: || limited(json!({"algorithm": "sliding_counter"})), ..KEYS },
-    Scenario { name: "fixed_window", route: || limited(json!({"algorithm": "fixed_window"})), ..KEYS },
-    Scenario { name: "token_bucket", route: || limited(json!({"algorithm": "token_bucket"})), ..KEYS },
-    Scenario { name: "leaky_bucket", route: || limited(json!({"algorithm": "leaky_bucket"})), ..KEYS },
-    Scenario { name: "concurrency", route: || limited(json!({"algorithm": "concurrency"})), ..KEYS },
-    Scenario { name: "bans-none", route: with_a_ban, ..KEYS },
-    Scenario { name: "bans-100k", route: with_a_ban, banned: 100_000, ..KEYS },
-    Scenario {
-        name: "adaptive",
-        route: || limited(json!({"adaptive": {"by": "typical", "min": 100}})),
-        ..KEYS
-    },
-    Scenario {
-        name: "json",
-        route: || limited(json!({"key": ["json:/user"], "on_missing": "reject"})),
-        load: POSTS,
-        ..KEYS
-    },
-];
-
-const ONE_OFF: Scenario = Scenario {
-    route: || limited(json!({"window": "10s"})),
-    load: Load { clients: 1_000_000, ..MANY },
+/// For rows where a quick client does not get exactly 100.
+const UNCHECKED: Scenario = Scenario { allowance: None, ..KEYS };
+const HOT: Scenario = Scenario {
+    name: "hot",
+    policy: || one_limit(json!({"limit": 1_000_000})),
+    load: Load::from(1),
+    ..UNCHECKED
+};
+const FLOOD: Scenario = Scenario {
+    name: "flood",
+    // So long that a peer's token bucket gains no token during the run.
+    policy: || one_limit(json!({"window": "100d"})),
+    load: Load::from(1),
+    status: 429,
     ..KEYS
 };
 
+const fn peer(name: &'static str, contender: Contender, like: Scenario) -> Scenario {
+    let baseline = if matches!(contender, Contender::Nginx | Contender::NginxLua) { "nginx" } else { "bare" };
+    Scenario { name, contender, baseline, ..like }
+}
+
+pub const CPU: &[Scenario] = &[
+    peer("bare", Contender::Bare, UNCHECKED),
+    peer("empty-filter", Contender::EmptyFilter, UNCHECKED),
+    Scenario {
+        name: "no-route",
+        contender: Contender::Embedded,
+        policy: elsewhere,
+        target: Some(1.25),
+        ..UNCHECKED
+    },
+    Scenario { target: Some(1.45), ..KEYS },
+    Scenario { target: Some(1.40), ..HOT },
+    Scenario { target: Some(0.70), ..FLOOD },
+    Scenario { name: "all-gates", policy: every_gate, target: Some(1.65), ..KEYS },
+    Scenario { name: "embedded", contender: Contender::Embedded, ..KEYS },
+    Scenario { name: "whole-keys", contender: Contender::Whole, ..KEYS },
+    Scenario { name: "whole-flood", contender: Contender::Whole, ..FLOOD },
+    peer("floor-no-route", Contender::Floor, UNCHECKED),
+    peer("floor-keys", Contender::AskingFloor, UNCHECKED),
+    peer("floor-flood", Contender::Floor, Scenario { policy: refusing, allowance: None, ..FLOOD }),
+    peer("local-keys", Contender::LocalRatelimit, KEYS),
+    peer("local-hot", Contender::LocalRatelimit, HOT),
+    peer("local-flood", Contender::LocalRatelimit, FLOOD),
+    peer("limitador-keys", Contender::Limitador, KEYS),
+    peer("limitador-hot", Contender::Limitador, HOT),
+    peer("limitador-flood", Contender::Limitador, FLOOD),
+    peer("nginx", Contender::Nginx, UNCHECKED),
+    peer("lua-keys", Contender::NginxLua, KEYS),
+    peer("lua-hot", Contender::NginxLua, HOT),
+    peer("lua-flood", Contender::NginxLua, FLOOD),
+    Scenario { name: "routes-10", policy: || among_routes(10), ..KEYS },
+    Scenario { name: "routes-1000", policy: || among_routes(1000), ..KEYS },
+    Scenario { name: "keys-100k", load: Load::from(100_000), ..KEYS },
+    Scenario { name: "bare-640", contender: Contender::Bare, load: CROWD, baseline: "bare-640", ..UNCHECKED },
+    Scenario { name: "connections-640", load: CROWD, baseline: "bare-640", ..KEYS },
+    Scenario { name: "no-statistics", policy: without_statistics, ..KEYS },
+    Scenario {
+        name: "sliding_counter",
+        policy: || one_limit(json!({"algorithm": "sliding_counter"})),
+        ..UNCHECKED
+    },
+    Scenario {
+        name: "fixed_window",
+        policy: || one_limit(json!({"algorithm": "fixed_window"})),
+        ..UNCHECKED
+    },
+    Scenario {
+        name: "token_bucket",
+        policy: || one_limit(json!({"algorithm": "token_bucket"})),
+        ..UNCHECKED
+    },
+    Scenario {
+        name: "leaky_bucket",
+        policy: || one_limit(json!({"algorithm": "leaky_bucket"})),
+        ..UNCHECKED
+    },
+    Scenario { name: "concurrency", policy: || one_limit(json!({"algorithm": "concurrency"})), ..UNCHECKED },
+    Scenario {
+        name: "adaptive",
+        policy: || one_limit(json!({"adaptive": {"by": "typical", "min": 100}})),
+        ..KEYS
+    },
+    Scenario { name: "bans-none", policy: with_a_ban, ..UNCHECKED },
+    Scenario { name: "bans-100k", policy: with_a_ban, banned: 100_000, ..UNCHECKED },
+    Scenario {
+        name: "bare-post",
+        contender: Contender::Bare,
+        load: POSTS,
+        baseline: "bare-post",
+        ..UNCHECKED
+    },
+    Scenario {
+        name: "json",
+        policy: || one_limit(json!({"key": ["json:/user"], "on_missing": "reject"})),
+        load: POSTS,
+        baseline: "bare-post",
+        ..KEYS
+    },
+];
+
+const ONE_OFF: Scenario =
+    Scenario { policy: || one_limit(json!({"window": "10s"})), load: Load::from(1_000_000), ..KEYS };
+
 pub const MEMORY: &[Scenario] = &[
     Scenario { name: "memory-redis", ..ONE_OFF },
-    Scenario { name: "memory-table", counting: Counting::Embedded, ..ONE_OFF },
+    Scenario { name: "memory-table", contender: Contender::Embedded, ..ONE_OFF },
 ];
+
+pub fn named(name: &str) -> Scenario {
+    *CPU.iter().find(|row| row.name == name).unwrap()
+}
 
 /// A route with one limit: 100 a minute for each address, but for these fields.
 pub fn limited(fields: Value) -> Value {
-    let mut limit = json!({"name": "per-client", "key": ["ip"], "limit": 100, "window": "1m"});
-    limit.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    json!({"name": "content", "match": {"path": "/content/{id}"}, "limits": [limit]})
+    let limit = json!({"name": "per-client", "key": ["ip"], "limit": 100, "window": "1m"});
+    json!({"name": "content", "match": {"path": "/content/{id}"}, "limits": [merged(limit, fields)]})
 }
 
-fn with_every_gate() -> Value {
-    let mut route = limited(json!({}));
-    let format = json!({"time_shift": 16, "time_bits": 24, "unit": "1d", "epoch": "1970-01-01T00:00:00Z"});
-    route["id"] = json!({"from": "path:id", "format": format, "max_future": "1d"});
-    route["empty"] = json!({"status": [404], "tag": {"after": 3}});
-    route
+fn one_limit(fields: Value) -> Value {
+    json!({"routes": [limited(fields)]})
+}
+
+fn every_gate() -> Value {
+    let mut policy = Layout::Days.policy(json!({}));
+    policy["secrets"] = json!([{"env": "NILGATE_SECRET"}]);
+    policy["limits"] = json!([{"name": "site", "key": ["ip"], "limit": 600, "window": "1m"}]);
+    policy["routes"][0]["limits"] = limited(json!({}))["limits"].take();
+    policy["routes"][0]["empty"] = json!({"tag": {"after": 3}});
+    policy
+}
+
+/// The last route is the one that fits.
+fn among_routes(count: usize) -> Value {
+    let other = |number: usize| {
+        let mut route = limited(json!({}));
+        route["name"] = json!(format!("route-{number}"));
+        route["match"] = match number % 3 {
+            0 => json!({"prefix": format!("/section-{number}/")}),
+            1 => json!({"path": format!("/kind-{number}/{{id}}")}),
+            _ => json!({"path": format!("/content/{{id}}/part-{number}")}),
+        };
+        route
+    };
+    json!({"routes": Value::from_iter((1..count).map(other).chain([limited(json!({}))]))})
+}
+
+fn refusing() -> Value {
+    merged((FLOOD.policy)(), json!({"namespace": "refusing"}))
+}
+
+fn without_statistics() -> Value {
+    json!({"limiter": {"statistics": false}, "routes": [limited(json!({}))]})
 }
 
 /// A POST spends most of the limit, so that a second earns the ban.
 fn with_a_ban() -> Value {
     let cost = json!({"from": "header:content-length", "measure": "value"});
-    limited(json!({"cost": cost, "ban": {"after": 1, "within": "1m", "for": "1h"}}))
+    one_limit(json!({"cost": cost, "ban": {"after": 1, "within": "1m", "for": "1h"}}))
 }
 
 fn elsewhere() -> Value {
-    let mut route = limited(json!({"limit": 1}));
-    route["match"] = json!({"path": "/login"});
-    route
+    let mut policy = one_limit(json!({"limit": 1}));
+    policy["routes"][0]["match"] = json!({"path": "/login"});
+    policy
 }

@@ -5,7 +5,7 @@ use std::fs;
 use nilgate_engine::policy::MAX_POLICY_BYTES;
 use serde_json::{Value, json};
 
-use crate::shell::{Outcome, Shell, limited};
+use crate::support::shell::{Outcome, Shell, limited};
 
 fn check(policy: impl AsRef<[u8]>) -> Outcome {
     Shell::with(policy).nilgate("check policy.json")

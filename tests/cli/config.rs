@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::shell::{Outcome, Shell, limited, limited_by_body};
 use crate::support::client;
 use crate::support::envoy::{self, SECRET, manager};
 use crate::support::process::{Process, TOKEN, free_address};
+use crate::support::shell::{Outcome, Shell, limited, limited_by_body};
 
 const ENVOY: &str = "envoy --policy policy.json --upstream 127.0.0.1:8080";
 
@@ -73,6 +73,19 @@ fn a_limiter_section_needs_an_address_and_a_name_of_its_own() {
     Shell::with(with_limiter("counts")).nilgate(ENVOY).fails(1, "--limiter HOST:PORT");
     let clash = Shell::with(with_limiter("origin")).nilgate(&format!("{ENVOY} --limiter 127.0.0.1:7000"));
     clash.fails(1, "limiter.cluster");
+}
+
+#[test]
+fn an_index_with_no_limiter_gets_a_warning() {
+    let id = json!({"from": "path:id", "format": "twitter", "max_age": "30d", "index": "posts"});
+    let route = json!({"name": "post", "match": {"path": "/posts/{id}"}, "id": id});
+    let policy = json!({"version": 1, "indexes": {"posts": {"capacity": 1000}}, "routes": [route]});
+    let shell = Shell::with(policy.to_string());
+    let warns = |flags: &str| {
+        let outcome = shell.nilgate(&format!("envoy --policy policy.json --snippet {flags}")).succeeds();
+        outcome.stderr.contains("indexes.posts: with no limiter")
+    };
+    assert_eq!([warns(""), warns("--limiter 127.0.0.1:7000")], [true, false]);
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::fs;
 
 use crate::config::validate;
-use crate::shell::{Outcome, Shell};
 use crate::support::envoy::SECRET;
 use crate::support::process::repository;
+use crate::support::shell::{Outcome, Shell};
 
 const COMMAND: &str = "envoy --policy policy.json --upstream 127.0.0.1:8080";
 

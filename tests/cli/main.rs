@@ -6,8 +6,9 @@ mod check;
 mod config;
 mod demo;
 mod examples;
+mod explain;
 mod proxy;
+mod replay;
 mod run;
-mod shell;
 #[path = "../support/mod.rs"]
 mod support;

@@ -12,11 +12,11 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::shell::{limited, logged};
 use crate::support::client;
 use crate::support::envoy::{Envoy, manager};
 use crate::support::origin::{self, Origin};
 use crate::support::process::eventually;
+use crate::support::shell::{limited, logged};
 
 fn denying() -> Value {
     json!({"version": 1, "deny": ["203.0.113.0/24"]})

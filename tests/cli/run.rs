@@ -8,12 +8,12 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::shell::{Outcome, Shell, children, is_running, limited, limited_by_body, logged};
 use crate::support::client;
 use crate::support::limiter::Limiter;
 use crate::support::origin::Origin;
-use crate::support::process::{Process, TOKEN, eventually, free_address};
+use crate::support::process::{Process, STALLED_READER, TOKEN, eventually, free_address, logging_to};
 use crate::support::redis::Redis;
+use crate::support::shell::{Outcome, Shell, children, is_running, limited, limited_by_body, logged};
 
 struct Run {
     process: Process,
@@ -105,6 +105,33 @@ async fn it_reloads_however_the_file_is_saved() {
     fs::write(&draft, closed.to_string()).unwrap();
     symlink(&draft, &policy).unwrap();
     run.comes_to_answer(403).await;
+}
+
+#[tokio::test]
+async fn a_full_disk_under_the_log_stops_neither_it_nor_its_limiter() {
+    serves_while_logging_to("exec 9>/dev/full").await;
+}
+
+#[tokio::test]
+async fn nor_does_a_reader_of_the_log_that_has_stalled() {
+    serves_while_logging_to(STALLED_READER).await;
+}
+
+async fn serves_while_logging_to(script: &str) {
+    let (redis, origin, listen) = (Redis::start().await, Origin::start().await, free_address());
+    let shell = Shell::with(shared(2).to_string());
+    let command = shell.command(&line(origin.address, listen, &format!("--redis {}", redis.url())));
+    let mut process = Process::spawn(&mut logging_to(script, &command));
+    process.listening(listen).await;
+    let mut run = Run { process, listen, origin, shell };
+    assert_eq!(run.statuses().await, [200, 200, 429]);
+
+    for (range, status) in [("127.0.0.0/8", 403), ("192.0.2.0/24", 200)] {
+        fs::write(run.shell.path("policy.json"), denying(range).to_string()).unwrap();
+        run.comes_to_answer(status).await;
+    }
+    run.process.signal(Signal::TERM);
+    eventually("it stops", async || run.process.exit_status().is_some_and(|status| status.success())).await;
 }
 
 #[tokio::test]
@@ -209,7 +236,7 @@ fn it_says_what_is_missing() {
 
 #[test]
 fn it_says_when_a_port_is_busy() {
-    let busy = TcpListener::bind(free_address()).unwrap();
+    let busy = TcpListener::bind("127.0.0.1:0").unwrap();
     let outcome =
         Shell::with(limited(1).to_string()).nilgate(&line(free_address(), busy.local_addr().unwrap(), ""));
     outcome.fails(1, "choose another with --listen");

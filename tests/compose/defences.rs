@@ -10,7 +10,8 @@ use crate::stack::{Stack, Store, docker};
 use crate::support::client;
 use crate::support::envoy::metric;
 use crate::support::process::{eventually, repository};
-use crate::traffic::{Traffic, limiter_section, new_client, policy};
+use crate::support::site::with_limiter;
+use crate::traffic::{Traffic, new_client, patient_policy};
 
 fn article(days_ahead: i64, sequence: u16) -> String {
     let today = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64 / 86_400;
@@ -19,10 +20,9 @@ fn article(days_ahead: i64, sequence: u16) -> String {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_three_defences_hold_across_envoys() {
-    let mut example: Value =
+    let example: Value =
         serde_json::from_slice(&fs::read(repository().join("envoy/policy.json")).unwrap()).unwrap();
-    example["limiter"] = limiter_section();
-    let stack = Stack::up(Store::Single, &example).await;
+    let stack = Stack::up(Store::Single, &with_limiter(example)).await;
     let [first, second] = stack.envoys.0;
     let origin =
         async |count: &str| client::get(first, "/stats").send().await.json()[count].as_u64().unwrap();
@@ -59,7 +59,7 @@ async fn the_three_defences_hold_across_envoys() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_stack_is_confined_and_reloads_its_policy() {
-    let stack = Stack::up(Store::Single, &policy()).await;
+    let stack = Stack::up(Store::Single, &patient_policy()).await;
     for container in stack.containers() {
         assert_eq!(docker(&["inspect", "--format", "{{.Config.User}}", &container]).trim(), "10001:10001");
         let ports = docker(&["port", &container]);
@@ -68,7 +68,7 @@ async fn the_stack_is_confined_and_reloads_its_policy() {
     assert!(docker(&["exec", &stack.container("redis"), "redis-cli", "ping"]).contains("NOAUTH"));
 
     let traffic = Traffic::start(stack.envoys);
-    let mut stricter = policy();
+    let mut stricter = patient_policy();
     stricter["deny"] = json!(["203.0.113.0/24"]);
     stack.set_policy(&stricter);
     for envoy in stack.envoys.0 {

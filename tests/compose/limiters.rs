@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use crate::stack::{LIMITERS, Stack, Store};
-use crate::traffic::{TIMEOUT, Traffic, policy};
+use crate::traffic::{TIMEOUT, Traffic, patient_policy, policy};
 
 const WATCHED: Duration = Duration::from_secs(3);
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_keeps_every_count_exact() {
-    let stack = Stack::up(Store::Single, &policy()).await;
+    let stack = Stack::up(Store::Single, &patient_policy()).await;
     let traffic = Traffic::start(stack.envoys);
     for limiter in LIMITERS {
         stack.docker("stop", &[limiter]);

@@ -5,6 +5,7 @@
 mod cluster;
 mod defences;
 mod limiters;
+mod monitoring;
 mod outages;
 mod stack;
 #[path = "../support/mod.rs"]

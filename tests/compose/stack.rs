@@ -56,6 +56,18 @@ impl Stack {
         stack
     }
 
+    /// Adds one service of the `monitoring` profile, and returns its address once it is healthy.
+    pub async fn add_prometheus(&self) -> SocketAddr {
+        let (address, mut command) = (free_address(), self.compose());
+        command.args(["--profile", "monitoring", "up", "--detach", "--no-build", "prometheus"]);
+        output(command.env("PROMETHEUS_PORT", address.port().to_string()));
+        eventually("Prometheus is healthy", async || {
+            self.docker("inspect --format {{.State.Health.Status}}", &["prometheus"]).trim() == "healthy"
+        })
+        .await;
+        address
+    }
+
     pub fn set_policy(&self, policy: &Value) {
         let path = self.policies.path().join("policy.json");
         fs::write(&path, policy.to_string()).unwrap();

@@ -11,6 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use crate::support::client;
+use crate::support::site::with_limiter;
 
 pub const LIMIT: usize = 5;
 /// Long enough that a busy machine is not taken for an outage.
@@ -18,17 +19,19 @@ pub const TIMEOUT: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_RUN: Duration = Duration::from_secs(180);
 
-pub fn limiter_section() -> Value {
-    let timeout = format!("{}ms", TIMEOUT.as_millis());
-    json!({"cluster": "nilgate_limiter", "token": {"env": "NILGATE_TOKEN"}, "timeout": timeout})
-}
-
-pub fn policy() -> Value {
-    json!({"version": 1, "limiter": limiter_section(), "routes": [{
+/// For a test in which every verdict must come.
+pub fn patient_policy() -> Value {
+    with_limiter(json!({"version": 1, "routes": [{
         "name": "limited",
         "match": {"path": "/limited"},
         "limits": [{"name": "per-ip", "key": ["ip"], "limit": LIMIT, "window": "1h"}],
-    }]})
+    }]}))
+}
+
+pub fn policy() -> Value {
+    let mut policy = patient_policy();
+    policy["limiter"]["timeout"] = json!(format!("{}ms", TIMEOUT.as_millis()));
+    policy
 }
 
 pub fn new_client() -> String {
@@ -99,7 +102,7 @@ pub struct Traffic {
 
 pub struct Record {
     pub visits: Vec<Visit>,
-    /// The slowest request that needed no verdict: how long the machine itself stalled.
+    /// How long the machine itself stalled: the slowest request that needed no verdict, or the latest to start.
     pub stall: Duration,
     pub abuses: Vec<Abuse>,
 }
@@ -117,7 +120,9 @@ impl Traffic {
 
     pub async fn stop(self) -> Record {
         self.stop.store(true, Ordering::Relaxed);
-        let stall = self.controls.await.unwrap().iter().map(|control| control.took).max().unwrap();
+        let controls = self.controls.await.unwrap();
+        let delays = controls.windows(2).map(|pair| (pair[1].began - pair[0].began).saturating_sub(PAUSE));
+        let stall = controls.iter().map(|control| control.took).chain(delays).max().unwrap();
         Record { visits: self.visits.await.unwrap(), stall, abuses: self.abuses.await.unwrap() }
     }
 }

@@ -6,9 +6,9 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::site::{Answer, Backend, Site, admitted_at_once, client, times};
 use crate::support::envoy::manager;
 use crate::support::process::eventually;
+use crate::support::site::{Answer, Backend, Site, admitted_at_once, client, times};
 
 on_every_backend!(
     each_holds_its_bound_under_a_burst,
@@ -113,10 +113,10 @@ async fn slots_come_back_however_a_request_ends(backend: Backend) {
 
 #[tokio::test]
 async fn a_slot_outlasts_its_lease_but_not_its_envoy() {
-    let mut site = Site::start(Backend::Redis, slots(1, "3s")).await;
+    let mut site = Site::start(Backend::Redis, slots(1, "6s")).await;
     let held = tokio::spawn(site.envoys[0].get("/").held().try_send());
     eventually("it reaches the origin", async || site.origin.count() == 1).await;
-    sleep(Duration::from_secs(4)).await;
+    sleep(Duration::from_secs(7)).await;
     assert_eq!(times(2, || site.envoys[1].get("/")).await, [429, 429]);
     site.envoys[0].process.kill();
     assert!(held.await.unwrap().is_err());

@@ -6,10 +6,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use crate::site::{Backend, Site, admitted_at_once, in_turn, per_ip, times};
 use crate::support::client::{Request, raw};
 use crate::support::envoy::{Builder, manager};
 use crate::support::process::eventually;
+use crate::support::site::{Backend, Site, admitted_at_once, in_turn, per_ip, times};
 
 on_every_backend!(a_body_key_cannot_be_dodged);
 
@@ -35,7 +35,8 @@ fn with_filters(envoy: Builder, edit: fn(&mut Vec<Value>)) -> Builder {
 
 async fn a_body_key_cannot_be_dodged(backend: Backend) {
     let site = Site::start(backend, policy()).await;
-    assert_eq!(admitted_at_once(20, |_| login(&site, "a@example.com")).await, 1);
+    // No more than the site's limit: on a cluster, each holds a place there until it is refused.
+    assert_eq!(admitted_at_once(10, |_| login(&site, "a@example.com")).await, 1);
     assert_eq!(site.origin.last().body, r#"{"user":"a@example.com"}"#);
 
     let send = |kind: &str, body: &[u8]| site.post("/login").header("content-type", kind).body(body.to_vec());
@@ -128,9 +129,11 @@ async fn a_body_gate_in_shadow_lets_anything_through_whole() {
 #[tokio::test]
 async fn a_shadow_gate_never_holds_an_upload_of_unknown_length() {
     let rule = json!({"name": "it", "when": {"from": "json:/a", "present": true}, "mode": "shadow"});
-    let site =
-        Site::start(Backend::Redis, json!({"rules": [rule], "limits": [crate::site::per_ip(99, "1m")]}))
-            .await;
+    let site = Site::start(
+        Backend::Redis,
+        json!({"rules": [rule], "limits": [crate::support::site::per_ip(99, "1m")]}),
+    )
+    .await;
     for _ in 0..5 {
         let upload = site.post("/").header("transfer-encoding", "chunked").body(vec![b' '; 5 << 20]);
         assert_eq!((upload.status().await, site.origin.last().body.len()), (200, 5 << 20));

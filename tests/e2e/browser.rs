@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::site::{Backend, Site};
 use crate::support::browser::Browser;
 use crate::support::envoy::Envoy;
 use crate::support::process::{Process, eventually, free_address, nilgate};
+use crate::support::site::{Backend, Site};
 
 const MARKUP: &str = "<img src=x onerror=document.title='owned'> @@script@@ & \"more\"";
 

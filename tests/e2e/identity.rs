@@ -8,8 +8,8 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
 use sha2::Sha256;
 
-use crate::site::{Backend, Site, client, in_turn, per_ip, times};
 use crate::support::envoy::{Builder, manager, output};
+use crate::support::site::{Backend, Site, client, in_turn, per_ip, times};
 
 const SIGNING_KEY: &[u8] = b"a-signing-key-for-tests-0123456789";
 

@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use crate::site::{Backend, Site, unix_ms};
 use crate::support::process::{eventually, repository};
+use crate::support::site::{Backend, Site, unix_ms};
 
 #[tokio::test]
 async fn impossible_ids_never_reach_the_origin() {
     let policy = serde_json::from_slice(&fs::read(repository().join("envoy/policy.json")).unwrap()).unwrap();
-    let site = Site::start(Backend::Embedded, policy).await;
+    let site = Site::start_with(Backend::Embedded, policy, |envoy| envoy.workers(1)).await;
     let id = |days: i64| (7 << 40 | ((unix_ms() / 86_400_000) as i64 + days) << 16 | 42).to_string();
     for days in [0, 1, -89] {
         assert_eq!(site.get(&format!("/content/{}", id(days))).status().await, 200, "{days}");
@@ -27,5 +27,5 @@ async fn impossible_ids_never_reach_the_origin() {
     assert_eq!((site.origin.count(), site.decisions("id", "refused").await), (3, 5));
     let is_logged = |line: &&str| line.contains("Z 192.0.2.9 GET") && line.contains("route=content gate=id");
     eventually("each is logged", async || site.log().lines().filter(is_logged).count() == 5).await;
-    assert_eq!(site.log().matches("address=192.0.2.9").count(), 2, "the filter's own log has one a worker");
+    assert_eq!(site.log().matches("address=192.0.2.9").count(), 1, "the filter's own log has one a worker");
 }

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::site::{Answer, Backend, Site, admitted_at_once, client, per_ip, times};
 use crate::support::client::raw;
+use crate::support::json::merged;
 use crate::support::process::eventually;
 use crate::support::puzzle;
+use crate::support::site::{Answer, Backend, Site, admitted_at_once, client, per_ip, times};
 
 on_every_backend!(
     a_warning_tells_the_client_and_the_origin,
@@ -17,8 +18,7 @@ on_every_backend!(
 
 /// One limit by address, with these fields too.
 pub fn policy(limit: u32, fields: Value) -> Value {
-    let mut limit = per_ip(limit, "10m");
-    limit.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let limit = merged(per_ip(limit, "10m"), fields);
     json!({"secrets": [{"env": "NILGATE_SECRET"}], "limits": [limit]})
 }
 
@@ -114,6 +114,22 @@ async fn a_ban_survives_a_restart_of_envoy_and_the_limiters() {
     site.policy["limits"][0]["limit"] = json!(1_000_000);
     let envoy = site.envoy().start().await;
     eventually("the new Envoy knows", async || envoy.get("/").status().await == 403).await;
+}
+
+#[tokio::test]
+async fn a_ban_that_a_full_redis_refused_spreads_once_there_is_room() {
+    let limit =
+        merged(per_ip(1, "1h"), json!({"ban": {"after": 1, "within": "1m", "for": "1h", "scope": "site"}}));
+    let login = json!({"name": "login", "match": {"path": "/login"}, "limits": [limit]});
+    let site = Site::start(Backend::Redis, json!({"routes": [login]})).await;
+    let (redis, login) = (&site.redis[0], || site.envoys[0].get("/login"));
+    assert_eq!(login().status().await, 200);
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    assert_eq!(times(2, login).await, [429, 403]);
+    eventually("Redis has refused it", async || !redis.info("cmdstat_xadd").await.is_empty()).await;
+    assert_eq!(site.envoys[1].get("/").status().await, 200);
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]).await;
+    eventually("the other Envoy knows", async || site.envoys[1].get("/").status().await == 403).await;
 }
 
 #[tokio::test]

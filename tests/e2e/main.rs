@@ -6,7 +6,7 @@
 macro_rules! on_every_backend {
     ($($test:ident),+ $(,)?) => {$(
         mod $test {
-            use crate::site::Backend;
+            use crate::support::site::Backend;
 
             #[tokio::test]
             async fn embedded() {
@@ -29,6 +29,7 @@ macro_rules! on_every_backend {
 mod algorithms;
 mod bodies;
 mod browser;
+mod console;
 mod identity;
 mod ids;
 mod ladder;
@@ -39,7 +40,6 @@ mod outcomes;
 mod recipes;
 mod reloads;
 mod routes;
-mod site;
 #[path = "../support/mod.rs"]
 mod support;
 mod tags;

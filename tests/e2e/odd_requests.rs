@@ -11,11 +11,11 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::site::{Backend, Site, per_ip, times};
 use crate::support::client::raw;
 use crate::support::envoy::Envoy;
 use crate::support::origin::serve;
 use crate::support::process::eventually;
+use crate::support::site::{Backend, Site, per_ip, times};
 use crate::tags;
 
 /// One HTTP/2 request on a new connection, with a path that no client library would send.

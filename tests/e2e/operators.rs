@@ -7,11 +7,11 @@ use nilgate_engine::protocol::{ACT_PATH, BATCH_PATH, LOOKUP_PATH};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::site::{Answer, Backend, Site, client, per_ip, times};
 use crate::support::client::{Request, request};
 use crate::support::envoy::SECRET;
 use crate::support::process::{ADMIN_TOKEN, TOKEN, eventually, nilgate};
 use crate::support::puzzle::solve;
+use crate::support::site::{Answer, Backend, Site, client, per_ip, times};
 use crate::{ladder, tags};
 
 fn login(ban: Value) -> Value {
@@ -67,6 +67,7 @@ async fn an_address_is_banned_inspected_and_unbanned() {
         assert_eq!(site.get("/").from("192.0.2.99").status().await, 200);
         assert_eq!(blocks(&site, "192.0.2.99").await, [""; 0]);
         assert_eq!(blocks(&site, address).await, ["ban ban"]);
+        assert_eq!(blocks(&site, "2001:db8::/64").await, ["ban ban"]);
         let text = command(&site, &["inspect", address]).await;
         assert!(
             text.contains("blocked until 20") && text.contains("scraping") && text.contains("json:/user"),
@@ -76,11 +77,36 @@ async fn an_address_is_banned_inspected_and_unbanned() {
         command(&site, &["unban", address]).await;
         everywhere(&site, 200, |envoy| envoy.get("/").from(address)).await;
         assert_eq!(blocks(&site, address).await, [""; 0]);
-        let log = site.limiters[1].process.log();
+        let log = || site.limiters[1].process.log();
+        eventually("it is audited", async || log().contains(r#""event":"unban""#)).await;
+        let log = log();
         let audit = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let acts = Vec::from_iter(audit.map(|it| json!([it["event"], it["address"], it["operator"]])));
         assert_eq!(acts, [json!(["ban", address, "support"]), json!(["unban", address, "support"])]);
     }
+}
+
+#[tokio::test]
+async fn a_ban_that_reaches_redis_after_its_lift_stays_lifted() {
+    const BANS: &str = "ng1:default:feed:bans:{default}";
+    let policy = ladder::policy(1, json!({"ban": {"after": 1, "within": "1m", "for": "1h"}}));
+    let mut site = Site::start(Backend::Redis, policy).await;
+    let (redis, freed, other) = (&site.redis[0], client(1), client(2));
+    for address in [&freed, &other] {
+        assert_eq!(times(3, || site.envoys[0].get("/").from(address)).await, [200, 429, 403]);
+        let is_stored = async || blocks(&site, address).await.iter().any(|it| it.starts_with("ban "));
+        eventually("Redis has the ban", is_stored).await;
+    }
+    redis.run::<()>(&["RENAME", BANS, "late"]).await;
+    assert!(command(&site, &["unban", &freed]).await.contains("bans lifted: 0"));
+    redis.run::<()>(&["RENAME", "late", BANS]).await;
+    // Past the life of an order that only running Envoys need.
+    tokio::time::sleep(Duration::from_secs(11)).await;
+
+    site.policy["limits"][0]["limit"] = json!(1_000_000);
+    let envoy = site.envoy().start().await;
+    eventually("it has read the feeds", async || envoy.get("/").from(&other).status().await == 403).await;
+    assert_eq!(envoy.get("/").from(&freed).status().await, 200);
 }
 
 #[tokio::test]
@@ -157,6 +183,26 @@ async fn unban_lifts_a_tag_though_its_cookie_stays() {
 }
 
 #[tokio::test]
+async fn rules_that_can_block_are_listed_as_unchecked() {
+    let when = json!({"not": {"from": "ip", "cidr": ["10.0.0.0/8"]}});
+    let harmless = json!([
+        {"name": "trial", "when": when, "mode": "shadow"},
+        {"name": "mark", "when": when, "action": "flag"},
+    ]);
+    let admin =
+        json!({"name": "admin", "match": {"prefix": "/admin"}, "rules": [{"name": "access", "when": when}]});
+    let site = Site::start(Backend::Redis, json!({"rules": harmless, "routes": [admin]})).await;
+    assert_eq!((site.get("/admin").from("192.0.2.1").status().await, site.origin.count()), (403, 0));
+    assert!(command(&site, &["inspect", "192.0.2.1"]).await.starts_with("192.0.2.1: no block found\n"));
+    let answer: Value =
+        serde_json::from_str(&command(&site, &["inspect", "--json", "192.0.2.1"]).await).unwrap();
+    assert_eq!(
+        [&answer["blocked"], &answer["unchecked"]],
+        [&json!(false), &json!(["admin/access (a rule)"])]
+    );
+}
+
+#[tokio::test]
 async fn mistakes_are_named_and_neither_token_does_the_others_job() {
     let mut site = Site::start(Backend::Redis, login(Value::Null)).await;
     let all = [("NILGATE_ADMIN_TOKEN", ADMIN_TOKEN), ("NILGATE_SECRET", SECRET)];
@@ -169,6 +215,7 @@ async fn mistakes_are_named_and_neither_token_does_the_others_job() {
     fails(&site, &["inspect", "192.0.2.1"], &all[1..], "set NILGATE_ADMIN_TOKEN").await;
     fails(&site, &["ban", "192.0.2.1"], &[("NILGATE_ADMIN_TOKEN", TOKEN), all[1]], "401").await;
     fails(&site, &["ban", "192.0.2.0/24"], &all, "is a range").await;
+    fails(&site, &["ban", "2001:db8::/48"], &all, "is a range").await;
     fails(&site, &["ban", "192.0.2.300"], &all, "not a valid address").await;
     fails(&site, &["ban", "ann@example.com"], &all, "add a lockout").await;
     fails(&site, &["ban", "192.0.2.1", "--for", "10"], &all, "a number and a unit").await;

@@ -16,10 +16,12 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::site::{Answer, Backend, DECISIONS, Site, admitted_at_once, client, per_ip, times, with_limiter};
 use crate::support::envoy::Envoy;
 use crate::support::origin::{Origin, serve};
 use crate::support::process::{eventually, free_address};
+use crate::support::site::{
+    Answer, Backend, DECISIONS, Site, admitted_at_once, client, per_ip, times, with_limiter,
+};
 use crate::tags;
 
 const OUTAGE: &str = "nilgate_outage";
@@ -145,7 +147,12 @@ async fn survives(fail: impl AsyncFnOnce(&mut Site), recover: impl AsyncFnOnce(&
 
 #[tokio::test]
 async fn redis_is_killed() {
-    survives(async |site| site.redis[0].process.kill(), async |site| site.redis[0].restart().await).await;
+    let recover = async |site: &mut Site| {
+        site.redis[0].restart().await;
+        // One that was still to reconnect would start a second outage.
+        join_all(site.limiters.iter().map(|limiter| limiter.ready())).await;
+    };
+    survives(async |site| site.redis[0].process.kill(), recover).await;
 }
 
 #[tokio::test]

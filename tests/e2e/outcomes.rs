@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::site::{Answer, Backend, Site, client, in_turn, times};
 use crate::support::process::eventually;
+use crate::support::site::{Answer, Backend, Site, client, in_turn, times};
 
 on_every_backend!(
     parallel_guesses_cannot_overshoot,
@@ -20,10 +20,21 @@ fn failures() -> Value {
     }]})
 }
 
+/// A refund or a reset follows its response, and a question to another limiter may overtake it.
+async fn nothing_is_charged(site: &Site) {
+    for redis in &site.redis {
+        let is_clear = async || !redis.keys().await.iter().any(|key| key.contains(":sw:"));
+        eventually("nothing is charged", is_clear).await;
+    }
+}
+
 async fn parallel_guesses_cannot_overshoot(backend: Backend) {
     let site = Site::start(backend, failures()).await;
     let login = |user: &str| site.post("/login").header("user", user);
-    assert_eq!(times(50, || login("careful")).await, [200; 50]);
+    for _ in 0..50 {
+        assert_eq!(login("careful").status().await, 200);
+        nothing_is_charged(&site).await;
+    }
 
     let guesses = join_all((0..60).map(|_| tokio::spawn(login("victim").answered(401).held().status())));
     eventually("the rest are refused", async || site.decisions("failures", "refused").await == 57).await;
@@ -35,10 +46,10 @@ async fn parallel_guesses_cannot_overshoot(backend: Backend) {
 
 async fn a_good_login_clears_the_failures(backend: Backend) {
     let site = Site::start_with(backend, failures(), |envoy| envoy.workers(1)).await;
-    // One worker sends a reset before its next question; another's may overtake it.
     let login = |status| site.envoys[0].post("/login").header("user", "forgetful").answered(status);
-    let statuses = in_turn([401, 401, 201, 401, 401, 401, 201].map(login)).await;
-    assert_eq!(statuses, [401, 401, 201, 401, 401, 401, 429]);
+    assert_eq!(in_turn([401, 401, 201].map(login)).await, [401, 401, 201]);
+    nothing_is_charged(&site).await;
+    assert_eq!(in_turn([401, 401, 401, 201].map(login)).await, [401, 401, 401, 429]);
 }
 
 async fn only_empty_results_are_charged(backend: Backend) {

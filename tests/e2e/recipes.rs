@@ -6,9 +6,9 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use crate::identity::{bearer, verifying_tokens};
-use crate::site::{Answer, Backend, Site, client, in_turn, times};
 use crate::support::client::Request;
 use crate::support::process::repository;
+use crate::support::site::{Answer, Backend, Site, client, in_turn, times};
 
 const CUSTOMER: &str = "192.0.2.7";
 
@@ -105,7 +105,7 @@ async fn tiers() {
     let invented = (0..150).map(|n| call(&format!("pro_x{n}")).from("203.0.113.1").answered(401));
     let reached = in_turn(invented).await.into_iter().filter(|status| *status == 401).count();
     assert!((30..40).contains(&reached), "{reached}");
-    assert_eq!(crate::site::admitted_at_once(50, |_| call("free_2")).await, 50);
+    assert_eq!(crate::support::site::admitted_at_once(50, |_| call("free_2")).await, 50);
 }
 
 #[tokio::test]

@@ -5,9 +5,9 @@ use std::cell::Cell;
 use futures_util::future::join;
 use serde_json::{Value, json};
 
-use crate::site::{Backend, Site, admitted_at_once, client, per_ip, times};
 use crate::support::envoy::{Builder, SECRET};
 use crate::support::process::eventually;
+use crate::support::site::{Backend, Site, admitted_at_once, client, per_ip, times};
 use crate::tags::{self, earn_tag, is_tagged};
 
 on_every_backend!(counts_survive_and_a_new_limit_applies_at_once);

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::site::{Backend, DECISIONS, Site, admitted_at_once, client, in_turn, per_ip, times};
 use crate::support::client::get;
 use crate::support::envoy::{Builder, manager};
 use crate::support::process::eventually;
+use crate::support::site::{Backend, DECISIONS, Site, admitted_at_once, client, in_turn, per_ip, times};
 
 fn with_metadata(envoy: Builder) -> Builder {
     envoy.edit(|bootstrap| {

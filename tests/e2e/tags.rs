@@ -6,10 +6,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use crate::site::{Answer, Backend, Site, client, in_turn, times};
 use crate::support::client::Request;
 use crate::support::envoy::Envoy;
 use crate::support::process::eventually;
+use crate::support::site::{Answer, Backend, Site, client, in_turn, times};
 
 on_every_backend!(
     three_misses_tag_a_client_with_or_without_its_cookie,

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::site::{Backend, Site, admitted_at_once, client, in_turn, per_ip, times};
 use crate::support::process::eventually;
+use crate::support::site::{Backend, Site, admitted_at_once, client, in_turn, per_ip, times};
 
 on_every_backend!(
     a_burst_admits_exactly_the_limit,

@@ -39,7 +39,7 @@ async fn an_empty_token_switches_the_routes_off() {
         let callout = request(limiter.address, "POST", path).header("authorization", "Bearer ").body("{}");
         assert_eq!(callout.status().await, 404);
     }
-    assert!(limiter.process.log().contains("NILGATE_TOKEN is not set"));
+    eventually("it says why", async || limiter.process.log().contains("NILGATE_TOKEN is not set")).await;
 }
 
 #[tokio::test]

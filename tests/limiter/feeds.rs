@@ -56,7 +56,8 @@ async fn a_mark_comes_with_the_life_that_it_has_left_and_not_after() {
     let Rig { caller, redis, .. } = &Rig::start().await;
     publish(caller, [Mark { ttl_ms: 50, ..mark(Feed::Tags, "brief") }, mark(Feed::Tags, "long")]).await;
     eventually("the brief mark ends", async || catch_up(caller, &mut String::new()).await == ["long"]).await;
-    assert!((1..=HOUR_MS - 50).contains(&page(caller, &mut String::new()).await.marks[0].ttl_ms));
+    let life_ms = async || page(caller, &mut String::new()).await.marks[0].ttl_ms;
+    eventually("the other has aged as much", async || (1..=HOUR_MS - 50).contains(&life_ms().await)).await;
     publish(caller, [Mark { ttl_ms: 1, ..mark(Feed::Tags, "later") }]).await;
     assert_eq!(redis.run::<u32>(&["XLEN", TAGS]).await, 2);
     assert!(redis.run::<u64>(&["PTTL", TAGS]).await > HOUR_MS / 2);

@@ -1,14 +1,16 @@
-//! Shedding load, and stopping.
+//! Shedding load and audit lines, and stopping.
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use nilgate_engine::protocol::BATCH_PATH;
+use nilgate_engine::audit::Event;
+use nilgate_engine::protocol::{BATCH_PATH, MAX_SYNC_ITEMS, Sync};
 use rustix::process::Signal;
 use tokio::net::TcpStream;
 
-use crate::rig::{Rig, hourly};
-use crate::support::client::raw;
-use crate::support::process::{TOKEN, eventually};
+use crate::rig::{Caller, Rig, hourly};
+use crate::support::client::{self, raw};
+use crate::support::limiter::Limiter;
+use crate::support::process::{STALLED_READER, TOKEN, eventually, logging_to};
 use crate::support::redis::Redis;
 
 /// Holds every script, but lets the test's own commands through.
@@ -76,4 +78,43 @@ async fn a_callout_in_progress_is_answered_before_the_exit() {
     eventually("it exits", async || rig.limiter.process.exit_status().is_some()).await;
     assert!(rig.limiter.process.exit_status().unwrap().success());
     assert!(!rig.limiter.process.log().contains("still open"));
+}
+
+#[tokio::test]
+async fn metrics_are_open_metrics_for_those_who_ask() {
+    let Rig { limiter, redis: _redis, .. } = Rig::start().await;
+    let get = || client::get(limiter.address, "/metrics");
+    assert!(get().header("accept", "application/openmetrics-text").send().await.text().ends_with("# EOF\n"));
+    assert!(get().send().await.header("content-type").unwrap().starts_with("text/plain"));
+}
+
+#[tokio::test]
+async fn audit_lines_that_a_full_disk_refuses_are_counted() {
+    let Rig { caller, limiter, .. } = &Rig::on(Redis::start().await, &["--audit-log", "/dev/full"]).await;
+    caller.sync(Sync { events: vec![Event::default(); 3], ..Sync::default() }).await;
+    let lost = async || limiter.metric("nilgate_limiter_audit_lines_dropped_total").await;
+    eventually("all are counted", async || lost().await == 3).await;
+    let warnings = || limiter.process.log().matches("cannot write the audit log: No space").count();
+    eventually("it is said once", async || warnings() == 1).await;
+}
+
+#[tokio::test]
+async fn a_stalled_reader_of_the_audit_log_holds_up_neither_verdicts_nor_the_exit() {
+    let (redis, folder) = (Redis::start().await, tempfile::tempdir().unwrap());
+    let mut limiter = Limiter::launch(|command| {
+        command.args(["--redis", &redis.url(), "--drain-ms", "0"]).current_dir(&folder);
+        *command = logging_to(STALLED_READER, command);
+        command
+    })
+    .await;
+    limiter.ready().await;
+    let caller = Caller::connect(&limiter).await;
+    eventually("the queue is full", async || {
+        caller.sync(Sync { events: vec![Event::default(); MAX_SYNC_ITEMS], ..Sync::default() }).await;
+        limiter.metric("nilgate_limiter_audit_lines_dropped_total").await > 0
+    })
+    .await;
+    assert_eq!(caller.admitted(2, &[&hourly("a", 1, 0)]).await, 1);
+    limiter.process.signal(Signal::TERM);
+    eventually("it exits", async || limiter.process.exit_status().is_some_and(|it| it.success())).await;
 }

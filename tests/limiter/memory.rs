@@ -8,11 +8,18 @@ use crate::support::process::eventually;
 use crate::support::redis::Redis;
 
 const FLOOD: u32 = 60_000;
+/// Redis 8 evicts keys to make room for Lua's garbage, and gives up when a sample of the thinned table finds none.
+/// So the room is large beside what one batch leaves behind.
+const BATCH: u32 = 100;
+const ROOM_BYTES: u64 = 3 << 20;
 const FULL: &str = "nilgate_limiter_redis_full";
 
 async fn with_little_room(policy: &str) -> Rig {
-    let rig = Rig::on(Redis::start_with(&["--maxmemory-policy", policy]).await, &[]).await;
-    let most = rig.redis.info("used_memory").await.parse::<u64>().unwrap() + (2 << 20);
+    // With the default five samples, eviction may never come upon the key that it should take first.
+    let rig =
+        Rig::on(Redis::start_with(&["--maxmemory-policy", policy, "--maxmemory-samples", "20"]).await, &[])
+            .await;
+    let most = rig.redis.info("used_memory").await.parse::<u64>().unwrap() + ROOM_BYTES;
     rig.redis.run::<()>(&["CONFIG", "SET", "maxmemory", &most.to_string()]).await;
     rig
 }
@@ -20,8 +27,8 @@ async fn with_little_room(policy: &str) -> Rig {
 /// Asks about [`FLOOD`] new clients, and returns how many got a verdict.
 async fn flood(caller: &Caller, window_ms: u64) -> u32 {
     let (draw, mut answered) = (Draw::new("flood", Meter::sliding_window(5, window_ms), 0), 0);
-    for first in (0..FLOOD).step_by(500) {
-        let questions = Vec::from_iter((first..first + 500).map(|client| vec![draw.client(client)]));
+    for first in (0..FLOOD).step_by(BATCH as usize) {
+        let questions = Vec::from_iter((first..first + BATCH).map(|client| vec![draw.client(client)]));
         answered +=
             caller.send(&batch("test", &[], &questions)).await.unwrap().iter().flatten().count() as u32;
     }
@@ -47,7 +54,8 @@ async fn under_noeviction_refusals_stand_and_the_rest_get_no_verdict() {
     assert!(matches!(&verdicts[..], [None, Some(refusal), None] if refusal.wait_ms(0) > 0), "{verdicts:?}");
     let strikes = vec![Strike { name: "a".into(), key: key(0), after: 2, within_ms: HOUR_MS }];
     let sync = Sync { strikes, publish: vec![mark], cursor: Some(String::new()), ..Sync::default() };
-    assert_eq!(caller.sync(sync).await.marks.len(), 1);
+    let synced = caller.sync(sync).await;
+    assert_eq!((synced.marks.len(), synced.marks_lost), (1, true));
     caller.settle(&abuser, Change::Reset).await;
 
     redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]).await;

@@ -45,8 +45,8 @@ async fn an_outage_is_logged_once_at_each_change() {
     rig.redis.restart().await;
     rig.caller.recovered(&draw).await;
     assert_eq!(rig.limiter.metric(UP).await, 1);
-    let log = rig.limiter.process.log();
-    assert_eq!((log.matches("is down").count(), log.matches("is up").count()), (1, 2), "{log}");
+    let lines = |text| rig.limiter.process.log().matches(text).count();
+    eventually("each change is logged once", async || (lines("is down"), lines("is up")) == (1, 2)).await;
 }
 
 /// With a pause that doubled, the fortieth attempt would never come.

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::behaviour;
@@ -97,10 +98,13 @@ async fn a_cluster_node() {
 #[tokio::test]
 async fn a_certificate_from_another_authority_or_for_another_name_is_refused() {
     let certificates = Certificates::new();
-    let (_redis, port) = certificates.server("", &[]).await;
+    let (redis, port) = certificates.server("", &[]).await;
     for (host, authority) in [("127.0.0.1", "stranger.pem"), ("localhost", "authority.pem")] {
         let arguments = certificates.arguments(&format!("rediss://{host}:{port}"), authority);
+        redis.process.signal(Signal::STOP);
         let limiter = Limiter::launch(|it| it.args(&arguments)).await;
+        eventually("a timeout comes first", async || limiter.process.log().contains("no answer")).await;
+        redis.process.signal(Signal::CONT);
         eventually("the cause is logged", async || limiter.process.log().contains("certificate")).await;
         assert_eq!(limiter.get("/readyz").await.0, 503);
     }

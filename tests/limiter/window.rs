@@ -88,6 +88,16 @@ async fn a_changed_window_applies_to_the_history_still_held() {
 }
 
 #[tokio::test]
+async fn two_windows_on_one_key_in_one_batch_share_its_history_for_the_longer() {
+    let rig = Rig::start().await;
+    let questions = [window(2, HOUR_MS), window(2, 60_000), window(2, 60_000)].map(|draw| vec![draw]);
+    let waits = Vec::from_iter(rig.caller.ask_all(questions).await.iter().map(|it| it.wait_ms(0)));
+    assert_eq!(waits, [0, 0, 60_000]);
+    let key = rig.redis.keys().await.remove(0);
+    assert!(rig.redis.run::<u64>(&["PTTL", &key]).await > HOUR_MS / 2);
+}
+
+#[tokio::test]
 async fn a_key_stays_under_16_kib() {
     let (rig, clock) = Rig::with_clock().await;
     let draws = [window(1000, HOUR_MS), window(1_000_000, HOUR_MS).client(1)];

@@ -4,6 +4,7 @@ use nilgate_engine::adaptive::MINUTE_MS;
 use nilgate_engine::edge::Step;
 use serde_json::{Value, json};
 
+use crate::json::merged;
 use crate::sim::{SECRET, START_MS, Sim, get};
 
 const NOON: f64 = 200.0;
@@ -22,8 +23,7 @@ impl Dice {
 }
 
 fn start(key: Value, limit: u32, window: &str, fields: Value) -> Sim {
-    let mut limit = json!({"name": "it", "key": key, "limit": limit, "window": window});
-    limit.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let limit = merged(json!({"name": "it", "key": key, "limit": limit, "window": window}), fields);
     Sim::new(
         &json!({"secrets": [SECRET], "routes": [{"name": "all", "match": {}, "empty": {}, "limits": [limit]}]}),
     )

@@ -89,6 +89,18 @@ fn a_leaky_bucket_releases_at_an_even_rate_and_bounds_the_wait() {
 }
 
 #[test]
+fn the_first_of_a_queue_go_at_once_with_delay_after() {
+    let staged = json!({"name": "n", "key": [], "algorithm": "leaky_bucket", "limit": 3, "window": "1s", "burst": 3, "delay_after": 2});
+    let mut sim = Sim::new(&json!({"limits": [staged]}));
+    let waits = [(); 5].map(|()| sim.begin(&get("/")) == Step::Wait);
+    assert_eq!((waits, sim.memory.count("refused")), ([false, false, false, true, false], 1));
+    sim.wait_ms(330);
+    assert!(sim.edge.poll(sim.now_us).is_none());
+    sim.wait_ms(5);
+    assert!(matches!(sim.edge.poll(sim.now_us), Some(Output::Rule(4, _))));
+}
+
+#[test]
 fn an_alias_shares_an_accounts_count_but_cannot_clear_it() {
     let limit = json!({"name": "it", "key": [{"from": "query:u", "as": "email"}], "on_missing": "reject", "limit": 2,
         "window": "1h", "count": {"status": [401]}, "reset_on": {"status": [200]}});

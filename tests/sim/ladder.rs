@@ -2,12 +2,11 @@
 
 use serde_json::{Value, json};
 
+use crate::json::merged;
 use crate::sim::{DAY_MS, SECRET, Sim, get, header, parse};
 
 fn limit(fields: Value) -> Value {
-    let mut limit = json!({"name": "it", "key": ["ip"], "limit": 1, "window": "1s"});
-    limit.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    limit
+    merged(json!({"name": "it", "key": ["ip"], "limit": 1, "window": "1s"}), fields)
 }
 
 fn on_login(fields: Value) -> Value {
@@ -15,9 +14,7 @@ fn on_login(fields: Value) -> Value {
 }
 
 fn ban(fields: Value) -> Value {
-    let mut ban = json!({"after": 2, "within": "1m", "for": "1h"});
-    ban.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    ban
+    merged(json!({"after": 2, "within": "1m", "for": "1h"}), fields)
 }
 
 /// Returns the ban's length in hours, and waits it out.

@@ -2,7 +2,7 @@
 
 use nilgate_engine::edge::{Output, Step, StreamId};
 use nilgate_engine::link::CallId;
-use nilgate_engine::protocol::{Batch, MAX_BATCH_CHARGES, Verdict, Verdicts};
+use nilgate_engine::protocol::{Batch, MAX_BATCH_CHARGES, Sync, Verdict, Verdicts};
 use serde_json::json;
 
 use crate::sim::{Sim, get, reason};
@@ -104,6 +104,35 @@ fn three_failures_stop_the_waiting_until_a_probe_is_answered() {
     answer(&mut sim, &probe, &Verdict::default());
     assert_eq!(sim.begin(&get("/").from(9)), Step::Wait);
     assert_eq!(sim.memory.log.borrow().iter().filter(|line| line.starts_with("outage")).count(), 2);
+}
+
+#[test]
+fn lost_marks_are_tried_singly_and_keep_no_replaced_worker_waiting() {
+    let mut sim = Sim::new(&json!({
+        "limiter": {"cluster": "limiters", "token": {"env": "TOKEN"}},
+        "limits": [{"name": "n", "key": ["ip"], "limit": 1, "window": "1m",
+            "ban": {"after": 1, "within": "1m", "for": "1h"}}],
+    }));
+    let ids = [0, 1, 2].map(|client| {
+        sim.wait_ms(10);
+        ask(&mut sim, client).0
+    });
+    let refusal = Verdicts { verdicts: vec![Some(Verdict { waits_ms: vec![30_000], ..Verdict::default() })] };
+    for id in ids {
+        sim.edge.on_answer(id, Some(200), &serde_json::to_vec(&refusal).unwrap(), sim.now_us);
+    }
+    assert!(!sim.edge.is_drained());
+    let lost = r#"{"marks_lost":true}"#;
+    for (answer, expected) in [(lost, 3), (lost, 1), ("{}", 3), ("{}", 0)] {
+        sim.wait_ms(100);
+        let mut sent = 0;
+        while let Some(output) = sim.edge.poll(sim.now_us) {
+            let Output::Call(call) = output else { continue };
+            sent += serde_json::from_slice::<Sync>(&call.body).unwrap().publish.len();
+            sim.edge.on_answer(call.id, Some(200), answer.as_bytes(), sim.now_us);
+        }
+        assert_eq!((sent, sim.edge.is_drained()), (expected, true), "{answer}");
+    }
 }
 
 #[test]

@@ -4,10 +4,14 @@
 
 mod adaptive;
 mod counting;
+mod existence;
 mod fuzz;
 mod ids;
+#[path = "../support/json.rs"]
+mod json;
 mod ladder;
 mod link;
+mod operators;
 mod passes;
 mod policies;
 #[path = "../support/puzzle.rs"]

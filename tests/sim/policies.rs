@@ -3,6 +3,7 @@
 use nilgate_engine::policy::MAX_POLICY_BYTES;
 use serde_json::{Value, json};
 
+use crate::json::merged;
 use crate::sim::{START_MS, parse};
 
 fn error(policy: &str) -> String {
@@ -10,8 +11,7 @@ fn error(policy: &str) -> String {
 }
 
 fn with_limit(changes: Value) -> Value {
-    let mut limit = json!({"name": "n", "key": ["ip"], "limit": 5, "window": "1m"});
-    limit.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let limit = merged(json!({"name": "n", "key": ["ip"], "limit": 5, "window": "1m"}), changes);
     json!({"routes": [{"name": "a"}, {"name": "b", "match": {"path": "/b/{item}"}, "limits": [limit]}]})
 }
 

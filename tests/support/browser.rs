@@ -39,7 +39,9 @@ impl Browser {
             "--no-proxy-server",
             "--remote-debugging-pipe",
         ]);
-        command.args(["--disable-dev-shm-usage", "--disable-background-networking"]);
+        command.args(["--disable-dev-shm-usage", "--disable-background-networking", "--hide-scrollbars"]);
+        // Or keys and clicks that come before the first frame are dropped.
+        command.arg("--allow-pre-commit-input");
         command.arg(format!("--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND"));
         command.arg(format!("--accept-lang={language}")).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.kill_on_drop(true).spawn().unwrap();
@@ -83,18 +85,49 @@ impl Browser {
         }
     }
 
+    /// Replaces what the field holds.
+    pub async fn fill(&mut self, selector: &str, text: &str) {
+        self.click(selector).await;
+        self.run("document.activeElement.select()").await;
+        self.call("Input.insertText", json!({"text": text})).await;
+    }
+
+    /// With the mouse, once the element is there and nothing covers it.
+    pub async fn click(&mut self, selector: &str) {
+        let script = format!(
+            "{{ const it = document.querySelector({});
+               it.scrollIntoView({{block: 'center'}});
+               const box = it.getBoundingClientRect(), x = box.x + box.width / 2, y = box.y + box.height / 2;
+               it.contains(document.elementFromPoint(x, y)) ? {{x, y}} : null }}",
+            json!(selector)
+        );
+        let mut point = Value::Null;
+        eventually(&format!("{selector} can be clicked"), async || {
+            point = self.run(&script).await;
+            point["x"].is_number()
+        })
+        .await;
+        for kind in ["mousePressed", "mouseReleased"] {
+            let event =
+                json!({"type": kind, "x": point["x"], "y": point["y"], "button": "left", "clickCount": 1});
+            self.call("Input.dispatchMouseEvent", event).await;
+        }
+    }
+
     /// Checks that nothing overflows. With NILGATE_SCREENSHOTS set to a folder, it also saves pictures there.
     pub async fn fits_phone_and_desktop(&mut self, name: &str) {
-        for (width, height, scheme) in [(360, 640, "dark"), (1280, 720, "light")] {
+        for (width, height) in [(360, 640), (1280, 720)] {
             let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
             self.call("Emulation.setDeviceMetricsOverride", screen).await;
-            let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-            self.call("Emulation.setEmulatedMedia", features).await;
             assert_eq!(self.run("document.documentElement.scrollWidth <= innerWidth").await, true, "{name}");
-            if let Ok(folder) = std::env::var("NILGATE_SCREENSHOTS") {
-                let picture = self.call("Page.captureScreenshot", json!({})).await;
+            let Ok(folder) = std::env::var("NILGATE_SCREENSHOTS") else { continue };
+            for scheme in ["dark", "light"] {
+                let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+                self.call("Emulation.setEmulatedMedia", features).await;
+                let picture =
+                    self.call("Page.captureScreenshot", json!({"captureBeyondViewport": true})).await;
                 let bytes = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
-                std::fs::write(format!("{folder}/{name}-{width}.png"), bytes).unwrap();
+                std::fs::write(format!("{folder}/{name}-{width}-{scheme}.png"), bytes).unwrap();
             }
         }
     }

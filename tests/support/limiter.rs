@@ -7,7 +7,7 @@ use std::process::Command;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::process::{ADMIN_TOKEN, Process, TOKEN, eventually, free_address, nilgate};
+use super::process::{ADMIN_TOKEN, PUBLISH_TOKEN, Process, TOKEN, eventually, free_address, nilgate};
 
 pub struct Limiter {
     pub address: SocketAddr,
@@ -36,6 +36,7 @@ impl Limiter {
             command
                 .env("NILGATE_TOKEN", TOKEN)
                 .env("NILGATE_ADMIN_TOKEN", ADMIN_TOKEN)
+                .env("NILGATE_PUBLISH_TOKEN", PUBLISH_TOKEN)
                 .env_remove("NILGATE_REDIS"),
         );
         let mut process = Process::spawn(&mut command);

@@ -4,10 +4,19 @@
 #![allow(dead_code, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 pub mod browser;
+pub mod caller;
 pub mod client;
+pub mod database;
+pub mod draw;
 pub mod envoy;
+pub mod index;
+pub mod json;
 pub mod limiter;
+pub mod load;
+pub mod nginx;
 pub mod origin;
 pub mod process;
 pub mod puzzle;
 pub mod redis;
+pub mod shell;
+pub mod site;

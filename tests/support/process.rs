@@ -11,9 +11,12 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
 pub const TOKEN: &str = "a-token-for-tests-0123456789abcdef";
+pub const PUBLISH_TOKEN: &str = "a-publish-token-for-tests-0123456789";
 pub const ADMIN_TOKEN: &str = "an-admin-token-for-tests-0123456789";
 /// Generous, for a busy machine: a test that passes never waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+/// For [`logging_to`]: a full pipe that nothing reads.
+pub const STALLED_READER: &str = "mkfifo log; exec 9<>log; dd if=/dev/zero of=log oflag=nonblock";
 
 pub struct Process {
     child: Child,
@@ -122,4 +125,13 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) ->
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     start.elapsed()
+}
+
+/// `script` opens descriptor 9, which takes all the output.
+pub fn logging_to(script: &str, command: &Command) -> Command {
+    let mut wrapper = Command::new("sh");
+    wrapper.args(["-c", &format!(r#"{script}; exec "$0" "$@" >&9 2>&1"#)]).arg(command.get_program());
+    wrapper.args(command.get_args()).current_dir(command.get_current_dir().unwrap());
+    wrapper.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    wrapper
 }

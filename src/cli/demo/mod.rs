@@ -1,24 +1,31 @@
 //! `nilgate demo`: the whole stack on loopback, with the example policy.
 
+mod attack;
 pub mod origin;
 mod slider;
 mod tour;
 
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use anyhow::Context;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::process::Command;
 
 use super::envoy::Proxy;
+use super::ids::Target;
+use super::ids::load::Gathered;
+use super::operate::ADMIN_TOKEN_VARIABLE;
+use super::policy_file::PolicyFile;
+use super::redis_options::RedisOptions;
 use super::run::children::{Children, free_address, supervise};
 use super::run::{self, Gateway};
 use crate::limiter::now_ms;
 
-const EXAMPLE: &str = include_str!("../../../envoy/policy.json");
+pub const EXAMPLE: &str = include_str!("../../../envoy/policy.json");
 const GET_REDIS: &str = "Install Redis or Valkey, or give its path with --redis-server";
 
 #[derive(clap::Args)]
@@ -26,6 +33,9 @@ pub struct Arguments {
     /// A policy in place of the example; reloaded when it changes
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Play a mixed attack on the demo until it stops, to watch in the console; there is then no access log
+    #[arg(long)]
+    attack: bool,
     /// Where clients connect
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:10000")]
     listen: SocketAddr,
@@ -41,7 +51,7 @@ pub struct Arguments {
 }
 
 pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { policy, listen, admin, envoy, redis_server } = arguments;
+    let Arguments { policy, attack, listen, admin, envoy, redis_server } = arguments;
     let folder = TempDir::with_prefix("nilgate-demo-")?;
     let example = folder.path().join("policy.json");
     fs::write(&example, EXAMPLE)?;
@@ -53,7 +63,8 @@ pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
         listen,
         admin,
         limiters: Vec::new(),
-        trusted_proxies: Vec::new(),
+        // The drill makes up its clients' addresses.
+        trusted_proxies: vec![IpAddr::from(Ipv4Addr::LOCALHOST).into()],
         trusted_hops: None,
     };
     tokio::spawn(origin::serve(listener));
@@ -61,20 +72,39 @@ pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
     supervise(async |children| {
         let redis = vec![start_redis(&redis_server, folder.path(), children).await?];
         let policy = policy.unwrap_or(example);
+        load_indexes(&policy, &redis).await?;
         let arguments = run::Arguments {
             policy,
             proxy,
             redis,
             sentinel: None,
+            index_redis: Vec::new(),
             limiter_listen: None,
             envoy,
             workers: Some(2),
+            hides_access_log: attack,
         };
-        let gateway = Gateway::start(arguments, &["NILGATE_SECRET"], children).await?;
+        let gateway = Gateway::start(arguments, &["NILGATE_SECRET", ADMIN_TOKEN_VARIABLE], children).await?;
         super::print(&tour::tour(listen, now_ms()))?;
-        gateway.serve(children).await
+        super::print(&tour::console(&gateway.console_link().unwrap_or_default(), attack))?;
+        tokio::select! {
+            outcome = gateway.serve(children) => outcome,
+            outcome = attack::play(listen), if attack => outcome.context("the attack failed"),
+        }
     })
     .await
+}
+
+async fn load_indexes(policy: &Path, redis: &[String]) -> anyhow::Result<()> {
+    let policy = PolicyFile::load(policy)?.policy;
+    for name in policy.indexes.keys().filter(|name| policy.index_plan(name).is_some()) {
+        let target =
+            Target::open(&policy, Some(name), RedisOptions::default().at(redis.to_vec(), None)).await?;
+        let mut gathered = Gathered::new(&target)?;
+        origin::articles(now_ms()).try_for_each(|id| gathered.add(&id.to_string()))?;
+        gathered.swap_in(now_ms(), true).await?;
+    }
+    Ok(())
 }
 
 /// Returns its URL.

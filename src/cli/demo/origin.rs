@@ -18,8 +18,12 @@ use tokio::sync::Mutex;
 
 use crate::cli::run::children::supervise;
 
-/// The sequence numbers, the low 16 bits of an ID, that exist on each day.
+/// The sequence numbers, the low 16 bits of an ID, that exist on each day of the one business line.
 pub const PUBLISHED: RangeInclusive<u16> = 1..=1000;
+/// Answers with where the origin listens.
+pub const ADDRESS_PATH: &str = "/demo-origin";
+pub const DAY_MS: u64 = 86_400_000;
+const BUSINESS_LINE: u64 = 7;
 const CACHED_ARTICLES: usize = 256;
 
 #[derive(clap::Args)]
@@ -48,15 +52,28 @@ type Shared = State<Arc<Mutex<Site>>>;
 
 pub async fn main(Arguments { listen }: Arguments) -> anyhow::Result<()> {
     let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    eprintln!("listening on http://{listen}");
+    say!("listening on http://{listen}");
     // As a container's first process it would otherwise ignore SIGTERM.
     supervise(async |_| Ok(serve(listener).await?)).await
 }
 
 pub async fn serve(listener: TcpListener) -> std::io::Result<()> {
-    let router =
-        Router::new().route("/content/{id}", get(content)).route("/stats", get(stats)).fallback(other);
+    let router = Router::new()
+        .route(ADDRESS_PATH, get(listener.local_addr()?.to_string()))
+        .route("/content/{id}", get(content))
+        .route("/stats", get(stats))
+        .fallback(other);
     axum::serve(listener, router.with_state(Arc::default()).merge(super::slider::router())).await
+}
+
+pub fn id(day: u64, sequence: u16) -> u64 {
+    BUSINESS_LINE << 40 | day << 16 | u64::from(sequence)
+}
+
+/// All that the example policy's `max_age` admits.
+pub fn articles(now_ms: u64) -> impl Iterator<Item = u64> {
+    let today = now_ms / DAY_MS;
+    (today.saturating_sub(90)..=today).flat_map(|day| PUBLISHED.map(move |sequence| id(day, sequence)))
 }
 
 impl Site {
@@ -72,7 +89,7 @@ impl Site {
             return None;
         }
         self.stats.database_reads += 1;
-        PUBLISHED.contains(&(id as u16)).then(|| {
+        (id >> 40 == BUSINESS_LINE && PUBLISHED.contains(&(id as u16))).then(|| {
             self.cache.truncate(CACHED_ARTICLES - 1);
             self.cache.push_front(id);
             "database"

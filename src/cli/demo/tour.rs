@@ -2,18 +2,17 @@
 
 use std::net::SocketAddr;
 
-use super::origin::PUBLISHED;
+use super::origin::{DAY_MS, PUBLISHED, id};
 
-const DAY_MS: u64 = 86_400_000;
-const BUSINESS_LINE: u64 = 7;
 const STATUS: &str = r"curl -so /dev/null -w '%{http_code} '";
 
 pub fn tour(listen: SocketAddr, now_ms: u64) -> String {
     let today = now_ms / DAY_MS;
-    let id = |day: u64, sequence: u16| BUSINESS_LINE << 40 | day << 16 | u64::from(sequence);
     let real = id(today, *PUBLISHED.start());
     let (future, ancient) = (id(today + 30, 1), id(today.saturating_sub(365), 1));
     let (first_guess, last_guess) = (id(today, PUBLISHED.end() + 1), id(today, PUBLISHED.end() + 5));
+    let (missing, program) =
+        (id(today - 2, PUBLISHED.end() + 1), std::env::args().next().unwrap_or_default());
     let site = format!("http://{listen}");
     format!(
         "
@@ -32,6 +31,10 @@ A real article:
   {STATUS} '{site}/content/[{first_guess}-{last_guess}]'  # → 404 404 404 503 503
   {STATUS} {site}/content/{real}  # → 200
 
+4. Index. An ID that looks right but was never published gets 404 at the edge. The drill tries thousands:
+  curl {site}/content/{missing}
+  {program} drill --target {site}
+
 In a browser, a proof of work on the third visit, and the site's own slider:
   {site}/search
   {site}/members
@@ -42,4 +45,14 @@ What all that cost the database, and a refusal in full:
 
 "
     )
+}
+
+pub fn console(link: &str, is_attacked: bool) -> String {
+    let invitation = match is_attacked {
+        true => "A mixed attack is playing. Watch it in the console:",
+        false => {
+            "Watch it all in the console. To see that under attack, start with `make run ARGS=--attack`:"
+        }
+    };
+    format!("{invitation}\n  {link}\n\n")
 }

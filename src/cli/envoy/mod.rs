@@ -76,6 +76,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
          or remove the section to count inside Envoy"
     );
     file.print_warnings();
+    file.print_unused_indexes();
     file.print_unset_variables();
 
     let filters = match &watch_dir {

@@ -9,7 +9,8 @@ use crate::cli::policy_file::PolicyFile;
 
 pub fn snippet(proxy: &Proxy, file: &PolicyFile, filters: Vec<Value>) -> anyhow::Result<String> {
     let mut parts = vec![(
-        "In the HTTP connection manager. These http_filters go after CORS and JWT, and before the router.",
+        "In the HTTP connection manager, in place of its use_remote_address and xff_num_trusted_hops.\n\
+         # These http_filters go after CORS and JWT, and before the router.",
         Value::from(manager_fields(proxy, filters)),
     )];
     let mut clusters = Vec::from_iter(cluster::limiter(proxy, file));

@@ -1,23 +1,22 @@
 //! `nilgate ban`, `unban`, `reset` and `inspect`. They make keys from the policy, as the filter does.
 
-mod act;
 mod client;
-mod inspect;
 
-use std::net::{IpAddr, SocketAddr};
+use std::fmt::Write;
 use std::path::PathBuf;
 
-use anyhow::{bail, ensure};
-use nilgate_engine::operator::{Customer, MAX_NAMES};
-use nilgate_engine::policy::{Policy, Span};
-use nilgate_engine::protocol::{Batch, Found, LOOKUP_PATH, Lookup, Mark};
+use anyhow::{Error, bail};
+use nilgate_engine::operator::{Answer, Case, Deed, Finding, Plan};
+use nilgate_engine::policy::Span;
+use nilgate_engine::protocol::{ACT_PATH, LOOKUP_PATH};
+use serde_json::json;
 
-pub use self::act::{ban, reset, unban};
 pub use self::client::ADMIN_TOKEN_VARIABLE;
 use self::client::Client;
-pub use self::inspect::inspect;
 use super::envoy::Endpoint;
 use super::policy_file::PolicyFile;
+use super::span;
+use crate::limiter::now_ms;
 
 #[derive(clap::Args)]
 #[command(after_help = "NILGATE_ADMIN_TOKEN must hold the limiter's admin token.")]
@@ -54,56 +53,72 @@ pub struct BanArguments {
     lasts: Span,
 }
 
-/// One customer, at one limiter.
-struct Case {
-    policy: Policy,
-    names: Vec<String>,
-    client: Client,
-    json: bool,
+pub fn inspect(target: Target) -> anyhow::Result<()> {
+    target.handle(|case, _| {
+        let answer = case.inspect().map_err(Error::msg)?;
+        if target.json { Ok(serde_json::to_string(&answer)? + "\n") } else { text(&answer, &case.names) }
+    })
 }
 
-impl Case {
-    fn open(Target { names, policy, limiter, json }: Target) -> anyhow::Result<Self> {
-        ensure!(names.len() <= MAX_NAMES, "give at most {MAX_NAMES} names, all of one customer");
-        let names = names.iter().map(|name| read_name(name.trim())).collect::<anyhow::Result<_>>()?;
-        let file = PolicyFile::load(&policy)?;
+pub fn ban(BanArguments { change, lasts }: BanArguments) -> anyhow::Result<()> {
+    change.make(Deed::Ban(lasts))
+}
+
+pub fn unban(change: Change) -> anyhow::Result<()> {
+    change.make(Deed::Unban)
+}
+
+pub fn reset(change: Change) -> anyhow::Result<()> {
+    change.make(Deed::Reset)
+}
+
+impl Target {
+    /// Prints what `work` returns.
+    fn handle(&self, work: impl FnOnce(&Case<'_>, &Client) -> anyhow::Result<String>) -> anyhow::Result<()> {
+        let file = PolicyFile::load(&self.policy)?;
         if let Some(name) = file.key_secret_variable().filter(|name| std::env::var(name).is_err()) {
             bail!("{name} is not set; without the policy's `key_secret`, no client's key can be made");
         }
-        Ok(Self { policy: file.policy, names, client: Client::new(limiter)?, json })
-    }
-
-    fn customer(&self) -> Customer<'_> {
-        Customer { policy: &self.policy, names: &self.names }
-    }
-
-    fn batch(&self) -> Batch {
-        Batch { namespace: self.policy.namespace.clone(), ..Batch::default() }
-    }
-
-    fn look_up(&self, lookup: &Lookup) -> anyhow::Result<Found> {
-        self.client.post(LOOKUP_PATH, lookup)
-    }
-
-    /// The live tags, bans and orders that name the customer.
-    fn marks(&self) -> anyhow::Result<Vec<Mark>> {
-        let lookup =
-            Lookup { batch: self.batch(), subjects: self.customer().subjects(), reports: Vec::new() };
-        Ok(self.look_up(&lookup)?.marks)
+        let client = Client::new(self.limiter.clone())?;
+        let ask = |lookup| client.post(LOOKUP_PATH, &lookup).map_err(|error| format!("{error:#}"));
+        let case = Case::open(&file.policy, &self.names, &ask, now_ms()).map_err(Error::msg)?;
+        super::print(&work(&case, &client)?)
     }
 }
 
-/// What is meant for an address must not be taken for an account.
-fn read_name(name: &str) -> anyhow::Result<String> {
-    if name.parse::<ipnet::IpNet>().is_ok() {
-        bail!("{name} is a range; name one address, or put the range in the policy's `deny`");
+impl Change {
+    fn make(&self, deed: Deed) -> anyhow::Result<()> {
+        self.target.handle(|case, client| {
+            let operator = std::env::var("USER").unwrap_or_else(|_| "unknown".into());
+            let Plan { act, outcome } = case.plan(deed, &operator, &self.reason).map_err(Error::msg)?;
+            client.post::<()>(ACT_PATH, &act)?;
+            Ok(match self.target.json {
+                true => format!("{}\n", json!({"outcome": outcome, "audit": act.event})),
+                false => format!("{}: {outcome}\n", case.names.join(", ")),
+            })
+        })
     }
-    let is_octet = |part: &str| part.len() <= 3 && part.parse::<u16>().is_ok();
-    let is_dotted = name.split('.').count() == 4 && name.split('.').all(is_octet);
-    ensure!(!is_dotted || name.parse::<IpAddr>().is_ok(), "{name} is not a valid address");
-    Ok(name.parse::<SocketAddr>().map_or_else(|_| name.to_owned(), |socket| socket.ip().to_string()))
 }
 
-fn span(text: &str) -> Result<Span, String> {
-    serde_json::Value::from(text).try_into()
+fn text(answer: &Answer, names: &[String]) -> anyhow::Result<String> {
+    let until =
+        |time: &Option<String>| time.as_ref().map(|time| format!(" until {time}")).unwrap_or_default();
+    let state = match (answer.blocked, answer.unchecked.is_empty()) {
+        (true, _) => "blocked",
+        (false, true) => "not blocked",
+        (false, false) => "no block found",
+    };
+    let mut text = format!("{}: {state}{}\n", names.join(", "), until(&answer.until));
+    for Finding { route, gate, shadow, detail, until: end, .. } in &answer.findings {
+        let shadow = if *shadow { " (shadow: not enforced)" } else { "" };
+        writeln!(text, "  {route}/{gate}: {detail}{}{shadow}", until(end))?;
+    }
+    if !answer.unchecked.is_empty() {
+        writeln!(
+            text,
+            "Not checked, as they need another name or a request: {}",
+            answer.unchecked.join(", ")
+        )?;
+    }
+    Ok(text)
 }

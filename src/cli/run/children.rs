@@ -1,6 +1,7 @@
 //! The programs that a command starts. None outlives it.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,6 +14,8 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use crate::cli::relay::Relay;
+
 const STARTUP_POLL: Duration = Duration::from_millis(20);
 const REVIVAL_PAUSE: Duration = Duration::from_millis(500);
 /// From SIGTERM to SIGKILL.
@@ -23,6 +26,7 @@ pub struct Children {
     running: Vec<(&'static str, Child)>,
     /// How to start those again that the site can do without for a moment.
     revivable: BTreeMap<&'static str, Command>,
+    relays: Vec<Relay>,
 }
 
 /// Runs `work` until it ends or a signal asks to stop, then stops what it started, last first.
@@ -69,6 +73,13 @@ impl Children {
         }
     }
 
+    /// For a child that would hoard its output while the reader of ours stalls.
+    pub fn relayed_stdout(&mut self) -> io::Result<Stdio> {
+        let (relay, pipe) = Relay::to(io::stdout())?;
+        self.relays.push(relay);
+        Ok(pipe.into())
+    }
+
     /// From now on, the child of that name is started again whenever it stops.
     pub fn revive(&mut self, name: &'static str, command: Command) {
         self.revivable.insert(name, command);
@@ -88,9 +99,9 @@ impl Children {
             sleep(REVIVAL_PAUSE).await;
             match command.spawn() {
                 Ok(successor) => *child = successor,
-                Err(error) => eprintln!("error: cannot start {name}: {error}"),
+                Err(error) => say!("error: cannot start {name}: {error}"),
             }
-            eprintln!("error: {cause}; starting it again");
+            say!("error: {cause}; starting it again");
         }
     }
 }
@@ -110,7 +121,7 @@ fn die_with_this_process(command: &mut Command) {
     let parent = getpid();
     let arrange = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        if getppid() == Some(parent) { Ok(()) } else { Err(std::io::ErrorKind::Interrupted.into()) }
+        if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
     };
     // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(arrange) };

@@ -27,7 +27,7 @@ impl Counting {
         if file.policy.limiter.is_none() {
             return Ok(file);
         }
-        eprintln!(
+        say!(
             "note: with neither --redis nor --limiter, the policy's `limiter` is unused: counting inside Envoy"
         );
         file.edit(|fields| drop(fields.shift_remove("limiter")))

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::process::Stdio;
 
 use anyhow::{Context, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -20,8 +21,10 @@ use self::changes::Changes;
 use self::children::{Children, free_address, supervise};
 use self::counting::Counting;
 use super::envoy::{Proxy, bootstrap, watched};
+use super::operate::ADMIN_TOKEN_VARIABLE;
 use super::policy_file::{self, PolicyFile, TOKEN_VARIABLE};
 use super::wasm;
+use crate::limiter::KEY_SECRET_VARIABLE;
 
 const GET_ENVOY: &str = "Install Envoy 1.36 or later (https://www.envoyproxy.io/docs/envoy/latest/start/install), \
                          or give its path with --envoy";
@@ -40,7 +43,10 @@ pub struct Arguments {
     /// The --redis addresses are Sentinels that watch the primary of this name
     #[arg(long, value_name = "NAME", requires = "redis")]
     pub sentinel: Option<String>,
-    /// Where that limiter listens, for `inspect`, `ban` and its metrics [default: a free port on loopback]
+    /// That limiter keeps indexes and remembered misses in this Redis (repeats)
+    #[arg(long, value_name = "URL", requires = "redis")]
+    pub index_redis: Vec<String>,
+    /// Where that limiter listens, for the console, `inspect`, `ban` and its metrics [default: a free port on loopback]
     #[arg(long, value_name = "IP:PORT", requires = "redis")]
     pub limiter_listen: Option<SocketAddr>,
     /// The Envoy program
@@ -49,6 +55,8 @@ pub struct Arguments {
     /// Envoy's worker threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     pub workers: Option<u16>,
+    #[arg(skip)]
+    pub hides_access_log: bool,
 }
 
 /// A running Envoy, and what is needed to give it a new policy.
@@ -95,16 +103,20 @@ impl Gateway {
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         if counting == Counting::OwnLimiter {
-            gateway.start_limiter(children).await?;
+            gateway.start_limiter(&file, children).await?;
         }
         gateway.start_envoy(&bootstrap(&gateway.arguments.proxy, &file, filters)?, children).await?;
 
         let Proxy { listen, admin, .. } = gateway.arguments.proxy;
         admin::ensure_filter_loaded(admin)?;
-        eprintln!("listening on http://{listen}, counting {}", counting.place());
-        eprintln!("metrics at http://{admin}/stats/prometheus");
+        say!("listening on http://{listen}, counting {}", counting.place());
+        say!("metrics at http://{admin}/stats/prometheus");
         if let (Counting::OwnLimiter, [limiter]) = (counting, gateway.arguments.proxy.limiters.as_slice()) {
-            eprintln!("the limiter is at {limiter}");
+            say!("the limiter is at {limiter}");
+            match gateway.console_link() {
+                Some(link) => say!("the console is at {link}"),
+                None => say!("for the console, set {ADMIN_TOKEN_VARIABLE}"),
+            }
         }
         Ok(gateway)
     }
@@ -118,8 +130,8 @@ impl Gateway {
             };
             let path = self.arguments.policy.display();
             match text.and_then(|text| self.publish(text)) {
-                Ok(_) => eprintln!("reloaded {path}"),
-                Err(error) => eprintln!("error: {path}: {error:#}; the previous policy stays in force"),
+                Ok(_) => say!("reloaded {path}"),
+                Err(error) => say!("error: {path}: {error:#}; the previous policy stays in force"),
             }
         }
     }
@@ -135,8 +147,28 @@ impl Gateway {
             }
             None => file.print_warnings(),
         }
+        file.print_unused_indexes();
         let filters = watched::publish(self.folder.path(), &file, &self.module().to_string_lossy())?;
         Ok((file, filters))
+    }
+
+    /// A token that was made up for this run is in the link, as nobody could know it otherwise.
+    pub fn console_link(&self) -> Option<String> {
+        let limiter = self.arguments.proxy.limiters.first()?;
+        let is_set = std::env::var(ADMIN_TOKEN_VARIABLE).is_ok_and(|token| !token.is_empty());
+        match self.secrets.get(ADMIN_TOKEN_VARIABLE) {
+            Some(token) => Some(format!("http://{limiter}/#token={token}")),
+            None => is_set.then(|| format!("http://{limiter}/ (sign in with {ADMIN_TOKEN_VARIABLE})")),
+        }
+    }
+
+    /// The console needs it to look clients up.
+    fn key_secret(&self, file: &PolicyFile) -> Option<String> {
+        let Some(name) = file.key_secret_variable() else {
+            let fields: Value = serde_json::from_str(file.text.trim_start_matches('\u{feff}')).ok()?;
+            return fields["key_secret"].as_str().map(Into::into);
+        };
+        self.secrets.get(&*name).cloned().or_else(|| std::env::var(name).ok())
     }
 
     fn module(&self) -> PathBuf {
@@ -159,14 +191,16 @@ impl Gateway {
         Ok(())
     }
 
-    async fn start_limiter(&mut self, children: &mut Children) -> anyhow::Result<()> {
+    async fn start_limiter(&mut self, file: &PolicyFile, children: &mut Children) -> anyhow::Result<()> {
         let address = self.arguments.limiter_listen.map_or_else(free_address, Ok)?;
         TcpListener::bind(address)
             .with_context(|| format!("cannot listen on {address} (--limiter-listen)"))?;
         let mut command = Command::new(std::env::current_exe()?);
         // Envoy stops first, so there is nothing to drain.
         command.args(["limiter", "--drain-ms=0", &format!("--listen={address}")]).envs(&self.secrets);
+        command.envs(self.key_secret(file).map(|secret| (KEY_SECRET_VARIABLE, secret)));
         command.args(self.arguments.redis.iter().map(|url| format!("--redis={url}")));
+        command.args(self.arguments.index_redis.iter().map(|url| format!("--index-redis={url}")));
         command.args(self.arguments.sentinel.iter().map(|name| format!("--sentinel={name}")));
         self.arguments.proxy.limiters.push(address.into());
         children.start("the limiter", &mut command, address, "Was nilgate moved while it ran?").await?;
@@ -180,6 +214,11 @@ impl Gateway {
         let mut command = Command::new(&self.arguments.envoy);
         command.args(["--disable-hot-restart", "--log-level", "warn", "--file-flush-interval-msec", "200"]);
         command.arg("--config-path").arg(config).envs(&self.secrets);
+        command.stdout(if self.arguments.hides_access_log {
+            Stdio::null()
+        } else {
+            children.relayed_stdout()?
+        });
         if let Some(workers) = self.arguments.workers {
             command.args(["--concurrency", &workers.to_string()]);
         }

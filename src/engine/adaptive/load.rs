@@ -39,10 +39,8 @@ impl Answers {
         self.count += 1.0;
         self.latency += (took_ms / targets.latency_ms as f64).min(MOST_STRAIN);
         self.errors += f64::from(u8::from(response.is_some_and(|response| response.status() >= 500)));
-        let reported = targets.header.as_ref().zip(response).and_then(|((name, above), response)| {
-            let text = str::from_utf8(response.headers.get(name)?).ok()?;
-            Some(text.trim().trim_end_matches('%').parse::<f64>().ok().filter(|load| *load >= 0.0)? / above)
-        });
+        let header = targets.header.as_ref().zip(response);
+        let reported = header.and_then(|((name, above), response)| Some(response.load(name)? / above));
         if let Some(load) = reported {
             (self.reports, self.load) = (self.reports + 1.0, self.load + load.min(MOST_STRAIN));
         }

@@ -10,9 +10,11 @@ use crate::claim::Claim;
 use crate::host::Signal;
 use crate::http::Response;
 use crate::key::{Key, KeyHasher};
+use crate::meter::Meter;
 use crate::monitor::Monitor;
 use crate::policy::{Limit, Method};
 use crate::protocol::Counter;
+use crate::stats::{Anomaly, Size};
 use crate::store::{Keep, Store, Table};
 
 /// Further routes are not watched, and further limits stay at their ceilings.
@@ -52,6 +54,8 @@ struct Watch {
 }
 
 struct Sizing {
+    /// "-" at the top level.
+    route: Arc<str>,
     limit: Arc<Limit>,
     answers: Answers,
     /// Of the ceiling, for `load`.
@@ -88,8 +92,14 @@ impl Watcher {
         if !self.watches.contains_key(&adaptive.series) && self.watches.len() < MAX_WATCHES {
             let inquiry = adaptive.inquiry(ceiling);
             let counts = matches!(adaptive.method, Method::Baseline { .. }).into();
-            let sizing =
-                Sizing { limit: limit.clone(), answers: Answers::default(), share: None, counter: None };
+            let route = if limit.is_top_level { "-" } else { route }.into();
+            let sizing = Sizing {
+                route,
+                limit: limit.clone(),
+                answers: Answers::default(),
+                share: None,
+                counter: None,
+            };
             self.watches
                 .insert(inquiry.name.clone(), Watch::new(inquiry.period_ms, counts, Some(sizing), now_ms));
             self.due.extend((!limit.follows_load()).then_some(inquiry));
@@ -97,8 +107,7 @@ impl Watcher {
         let Some(Watch { outlook, limit: Some(sizing), .. }) = self.watches.get_mut(&adaptive.series) else {
             return;
         };
-        let size = sizing.share.map(|share| share * f64::from(ceiling.limit));
-        let meter = adaptive.resize(ceiling, size.or_else(|| adaptive.learned(ceiling, outlook, now_ms)));
+        let meter = sizing.meter(limit, outlook, now_ms);
         let name = &limit.counter.name;
         if sizing.counter.as_ref().is_none_or(|counter| counter.meter != meter || counter.name != *name) {
             sizing.counter = Some(Arc::new(Counter { name: name.clone(), meter }));
@@ -153,6 +162,22 @@ impl Watcher {
         }
     }
 
+    /// Of the adaptive limits that some request has met.
+    pub fn sizes(&self, now_ms: u64) -> impl Iterator<Item = Size> {
+        self.watches.values().filter_map(move |watch| {
+            let sizing @ Sizing { route, limit, .. } = watch.limit.as_ref()?;
+            let size = sizing.meter(limit, &watch.outlook, now_ms).limit;
+            Some(Size { route: route.clone(), gate: limit.gate.name.clone(), size })
+        })
+    }
+
+    pub fn anomalies(&self) -> impl Iterator<Item = Anomaly> {
+        self.watches.iter().filter(|(_, watch)| watch.limit.is_none()).flat_map(|(route, watch)| {
+            let signs = SIGNS.into_iter().zip(&watch.outlook.anomalous).filter(|(_, is_on)| **is_on);
+            signs.map(|(sign, _)| Anomaly { route: route.clone(), sign: sign.into() })
+        })
+    }
+
     pub fn has_reports(&self) -> bool {
         !self.due.is_empty()
     }
@@ -205,6 +230,12 @@ impl Watch {
 }
 
 impl Sizing {
+    fn meter(&self, limit: &Limit, outlook: &Outlook, now_ms: u64) -> Meter {
+        let (ceiling, Some(adaptive)) = (limit.meter(), &limit.adaptive) else { return *limit.meter() };
+        let size = self.share.map(|share| share * f64::from(ceiling.limit));
+        adaptive.resize(ceiling, size.or_else(|| adaptive.learned(ceiling, outlook, now_ms)))
+    }
+
     /// Returns whether the limit adapts by load.
     fn govern(&mut self, governors: &Table<Governor>, key: Key, now_ms: u64) -> bool {
         let Some(adaptive) = &self.limit.adaptive else { return false };

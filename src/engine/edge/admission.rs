@@ -16,7 +16,7 @@ impl Edge {
     pub(super) fn admit(
         &mut self,
         stream: StreamId,
-        mut exchange: Exchange,
+        mut exchange: Box<Exchange>,
         mut claims: Vec<Claim>,
         now_us: u64,
     ) -> Option<Ruling> {
@@ -37,25 +37,31 @@ impl Edge {
             if let Some(claims) = exchange.apply(&claims, &verdict, &[], false, now_us) {
                 self.count(stream, exchange, claims, now_us);
             }
-        } else if !claims.is_empty() {
+            return;
+        }
+        let looks = exchange.search.as_ref().map(|search| search.looks()).unwrap_or_default();
+        if !claims.is_empty() || !looks.is_empty() {
             let claims: Rc<[Claim]> = claims.into();
-            if uplink.ask(stream, &claims, &self.monitor) {
+            if uplink.ask(stream, &claims, looks, &self.monitor) {
                 exchange.phase = Phase::Asking(claims);
             } else {
+                self.hear_existence(exchange, None, now_us / 1000);
                 self.do_without_verdict(exchange, &claims, now_us);
             }
         }
     }
 
     pub(super) fn awaits_verdict(&self, stream: StreamId) -> bool {
-        self.exchanges.get(&stream).is_some_and(Exchange::is_asking)
+        self.exchanges.get(&stream).is_some_and(|it| it.is_asking())
     }
 
     /// Ends the wait of a request that [`Self::awaits_verdict`].
     pub(super) fn on_verdict(&mut self, stream: StreamId, verdict: Option<&Verdict>, now_us: u64) {
         let Some(mut exchange) = self.take(stream) else { return };
         let Phase::Asking(claims) = std::mem::replace(&mut exchange.phase, Phase::Screened) else { return };
+        let is_missing = self.hear_existence(&mut exchange, verdict, now_us / 1000);
         match verdict {
+            Some(_) if is_missing => {}
             Some(verdict) => {
                 if let Some(uplink) = &mut self.uplink {
                     uplink.refusals.note(&claims, verdict, now_us / 1000);
@@ -72,7 +78,7 @@ impl Edge {
     }
 
     /// Rules on what the gates found, and counts and logs that.
-    pub(super) fn rule(&mut self, exchange: &mut Exchange, now_us: u64) -> Ruling {
+    pub(super) fn rule(&mut self, stream: StreamId, exchange: &mut Exchange, now_us: u64) -> Ruling {
         let now_ms = now_us / 1000;
         // No answer will show what these would have counted as, and an attack must not look smaller than it is.
         for (_, claim) in
@@ -92,6 +98,9 @@ impl Edge {
             Some(_) => self.watcher.count(label, Sign::Refusals, now_ms),
             None => self.monitor.decision(label, &self.none, "passed"),
         }
+        if let Some(herald) = &mut self.herald {
+            herald.see(stream, exchange.address, label, refusal, now_us);
+        }
         let mut ruling = Ruling::from_findings(label, &exchange.findings);
         if let (Some(prompt), Some(refusal), Some(reply)) = (&exchange.prompt, refusal, &mut ruling.reply) {
             prompt.complete(refusal, reply, &self.policy.signer, &mut self.random, now_ms);
@@ -105,8 +114,9 @@ impl Edge {
         ruling
     }
 
-    fn conclude(&mut self, stream: StreamId, mut exchange: Exchange, now_us: u64) -> Option<Ruling> {
-        let ruling = matches!(exchange.phase, Phase::Screened).then(|| self.rule(&mut exchange, now_us));
+    fn conclude(&mut self, stream: StreamId, mut exchange: Box<Exchange>, now_us: u64) -> Option<Ruling> {
+        let ruling =
+            matches!(exchange.phase, Phase::Screened).then(|| self.rule(stream, &mut exchange, now_us));
         if let Phase::Delayed { .. } = exchange.phase {
             self.monitor.decision(&exchange.label, &self.none, "delayed");
         }
@@ -158,9 +168,9 @@ impl Exchange {
         }
         self.holds = Hold::all(claims, verdict, local_ms, remote);
         self.schedule_renewal(now_us);
-        if verdict.delay_ms > 0 {
+        if let delay_ms @ 1.. = Claim::delay_ms(claims, verdict) {
             // Whatever a limiter says, no request hangs.
-            self.phase = Phase::Delayed { until_us: now_us + verdict.delay_ms.min(LONGEST_DELAY.ms) * 1000 };
+            self.phase = Phase::Delayed { until_us: now_us + delay_ms.min(LONGEST_DELAY.ms) * 1000 };
         }
         None
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::ban::Suspect;
 use crate::challenge::{Holder, Prompt};
 use crate::claim::Claim;
+use crate::existence::Search;
 use crate::policy::{Action, Count, Empty, Mode, Route};
 use crate::protocol::Verdict;
 use crate::ruling::Finding;
@@ -29,6 +30,11 @@ pub struct Exchange {
     pub waiver: Option<Waiver>,
     /// One for each challenge whose pass the origin may grant.
     pub holders: Vec<Holder>,
+    pub search: Option<Box<Search>>,
+    /// The response may name new IDs.
+    pub may_publish: bool,
+    /// The origin's status was below 400, so what is not an empty result exists.
+    pub succeeded: bool,
     pub forwarded_us: u64,
     pub holds: Vec<Hold>,
     pub phase: Phase,
@@ -71,8 +77,8 @@ impl Exchange {
         screening: Screening,
         visit: Option<Visit>,
         holders: Vec<Holder>,
-    ) -> Self {
-        Self {
+    ) -> Box<Self> {
+        Box::new(Self {
             route,
             label,
             address,
@@ -84,11 +90,14 @@ impl Exchange {
             claims_with_pass: screening.claims_with_pass,
             waiver: None,
             holders,
+            search: None,
+            may_publish: false,
+            succeeded: false,
             forwarded_us: 0,
             holds: Vec::new(),
             phase: Phase::Screened,
             renew_us: None,
-        }
+        })
     }
 
     pub fn empty(&self) -> Option<&Empty> {
@@ -117,8 +126,13 @@ impl Exchange {
     pub fn is_over(&self) -> bool {
         match self.phase {
             Phase::Forwarded => {
-                let edits = !self.holders.is_empty() || self.findings.iter().any(Finding::warns);
-                self.holds.is_empty() && !edits && !self.judges_result() && self.cache_only().is_none()
+                let edits =
+                    self.may_publish || !self.holders.is_empty() || self.findings.iter().any(Finding::warns);
+                self.holds.is_empty()
+                    && !edits
+                    && self.search.is_none()
+                    && !self.judges_result()
+                    && self.cache_only().is_none()
             }
             Phase::Answered => self.renew_us.is_none(),
             _ => false,

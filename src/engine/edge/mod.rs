@@ -3,18 +3,23 @@
 mod admission;
 mod escalation;
 mod exchange;
+mod existence;
 mod outcome;
+mod statistics;
 mod uplink;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use self::exchange::{Exchange, Phase};
 use self::uplink::Uplink;
 use crate::adaptive::Watcher;
 use crate::ban::Warden;
 use crate::challenge::Holder;
+use crate::existence::{Memory, Search};
 use crate::host::{Host, Signal};
 use crate::http::{Body, Request};
 use crate::key::Random;
@@ -22,9 +27,10 @@ use crate::link::Callout;
 use crate::monitor::Monitor;
 use crate::policy::{Action, Mode, Policy};
 use crate::routing::{Choice, Router, Trouble};
-use crate::ruling::Ruling;
+use crate::ruling::{Finding, Ruling};
 use crate::screening::Screen;
 use crate::source::Reader;
+use crate::stats::Herald;
 use crate::store::{Counters, Store};
 use crate::tracker::Tracker;
 
@@ -57,11 +63,13 @@ pub struct Edge {
     tracker: Tracker,
     warden: Warden,
     watcher: Watcher,
+    memory: Memory,
     monitor: Monitor,
     uplink: Option<Uplink>,
+    herald: Option<Herald>,
     random: Random,
     /// The requests that wait, or whose responses matter.
-    exchanges: BTreeMap<StreamId, Exchange>,
+    exchanges: FxHashMap<StreamId, Box<Exchange>>,
     alarms: BTreeSet<(u64, StreamId)>,
     outputs: VecDeque<Output>,
     /// The label for no route, and for no gate.
@@ -74,6 +82,8 @@ impl Edge {
         let mut random = Random::new(seed);
         let store = Store::new(host.clone(), random.key());
         let uplink = Uplink::new(&policy, &store);
+        let herald = (uplink.is_some() && policy.keeps_statistics)
+            .then(|| Herald::new(&policy, &store, Random::new(&random.key().0)));
         host.signal(Signal::Outage(uplink.as_ref().is_some_and(|uplink| uplink.breaker.is_open())));
         Self {
             router: Router::default(),
@@ -81,10 +91,12 @@ impl Edge {
             tracker: Tracker::new(&store, &policy, Random::new(&random.key().0)),
             warden: Warden::new(&store, &policy.namespace),
             watcher: Watcher::new(&store, &policy.namespace, random.key()),
-            monitor: Monitor::new(host, uplink.is_some()),
+            memory: Memory::new(&store, &policy.namespace),
+            monitor: Monitor::new(host, herald.is_some()),
+            herald,
             uplink,
             random,
-            exchanges: BTreeMap::new(),
+            exchanges: FxHashMap::default(),
             alarms: BTreeSet::new(),
             outputs: VecDeque::new(),
             none: "-".into(),
@@ -120,6 +132,8 @@ impl Edge {
         else {
             return Step::ReadBody;
         };
+        let search =
+            Search::begin(&reader, screening.id.take(), &mut screening.findings, &self.memory, now_ms);
         let holders = self.policy.granted.iter().map(|challenge| Holder::new(challenge, &reader)).collect();
 
         self.monitor.sample(request.peer, now_ms);
@@ -144,7 +158,13 @@ impl Edge {
         for claim in claims.iter_mut().chain(&mut screening.claims_with_pass) {
             self.watcher.resize(claim, &label, &self.monitor, now_ms);
         }
-        let exchange = Exchange::new(choice.route, label, request.peer.address, screening, visit, holders);
+        let mut exchange =
+            Exchange::new(choice.route, label, request.peer.address, screening, visit, holders);
+        exchange.may_publish = self.policy.hears_of_ids && !matches!(request.method(), b"GET" | b"HEAD");
+        exchange.search = search;
+        if exchange.search.is_some() && exchange.findings.iter().any(Finding::stops) {
+            (claims, exchange.search) = (Vec::new(), None);
+        }
         self.admit(stream, exchange, claims, now_us).map_or(Step::Wait, Step::Rule)
     }
 
@@ -171,7 +191,7 @@ impl Edge {
             || self.uplink.as_ref().is_some_and(|uplink| uplink.batcher.is_awaited())
     }
 
-    /// Whether dropping this now would lose nothing that the limiter should hear.
+    /// Whether [`Self::retire`] would now lose nothing that the limiter should hear.
     pub fn is_drained(&self) -> bool {
         self.uplink.as_ref().is_none_or(|uplink| uplink.is_drained(&self.tracker))
     }
@@ -189,19 +209,19 @@ impl Edge {
         let Some(mut exchange) = self.take(stream) else { return };
         self.renew_slots(&mut exchange, now_us);
         if matches!(exchange.phase, Phase::Delayed { until_us } if until_us <= now_us) {
-            let ruling = self.rule(&mut exchange, now_us);
+            let ruling = self.rule(stream, &mut exchange, now_us);
             self.outputs.push_back(Output::Rule(stream, ruling));
         }
         self.keep(stream, exchange);
     }
 
-    fn take(&mut self, stream: StreamId) -> Option<Exchange> {
+    fn take(&mut self, stream: StreamId) -> Option<Box<Exchange>> {
         let exchange = self.exchanges.remove(&stream)?;
         exchange.alarm_us().map(|at_us| self.alarms.remove(&(at_us, stream)));
         Some(exchange)
     }
 
-    fn keep(&mut self, stream: StreamId, exchange: Exchange) {
+    fn keep(&mut self, stream: StreamId, exchange: Box<Exchange>) {
         if !exchange.is_over() {
             self.alarms.extend(exchange.alarm_us().map(|at_us| (at_us, stream)));
             self.exchanges.insert(stream, exchange);

@@ -16,7 +16,7 @@ const CACHE_RETRY_MS: u64 = 30_000;
 impl Edge {
     /// Whether [`Self::on_end`] has anything to do.
     pub fn follows(&self, stream: StreamId) -> bool {
-        self.exchanges.contains_key(&stream)
+        self.exchanges.contains_key(&stream) || self.times(stream)
     }
 
     /// Whether [`Self::on_response`] has anything to do.
@@ -49,7 +49,8 @@ impl Edge {
                 self.refund(hold, now_ms);
             }
         }
-        exchange.phase = Phase::Answered;
+        (exchange.phase, exchange.succeeded) = (Phase::Answered, status.0 < 400);
+        let removals = self.hear_origin(&mut exchange, response, now_ms);
         let is_result = response.from_origin && status.0 < 500;
         let is_empty = is_result && exchange.empty().is_some_and(|empty| empty.fits_headers(response));
         let mut ruling = Ruling::default();
@@ -63,8 +64,11 @@ impl Edge {
                 ruling = Ruling::private();
                 ruling.edits.push(Edit::Add("set-cookie", cookie));
             }
+        } else if is_result && exchange.empty().is_none() {
+            self.judge_existence(&exchange, status.0 == 404, now_ms);
         }
         if ruling.reply.is_none() {
+            ruling.edits.extend(removals);
             ruling.warn(&exchange.findings);
             ruling.edits.extend(self.grant(&exchange, response, now_ms));
         }
@@ -111,6 +115,7 @@ impl Edge {
 
     /// The response is complete, or the client has left. It may be called twice.
     pub fn on_end(&mut self, stream: StreamId, now_us: u64) {
+        self.on_timed(stream, None, now_us);
         let Some(exchange) = self.take(stream) else { return };
         // A client that leaves once the origin has its guess keeps the charge.
         let never_forwarded = matches!(exchange.phase, Phase::Delayed { .. });
@@ -143,6 +148,7 @@ impl Edge {
 
     /// Returns the cookie to set.
     fn count_result(&mut self, exchange: &mut Exchange, is_empty: bool, now_us: u64) -> Option<String> {
+        self.judge_existence(exchange, is_empty, now_us / 1000);
         if is_empty {
             self.monitor.decision(&exchange.label, &exchange.empty()?.gate.name, "empty");
             self.watcher.count(&exchange.label, Sign::EmptyResults, now_us / 1000);

@@ -4,20 +4,18 @@ use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 
-use super::exchange::{Exchange, Hold};
+use super::exchange::Hold;
 use super::{Edge, IDLE_TICK_MS, Output, StreamId};
 use crate::claim::Claim;
-use crate::link::{Batcher, Breaker, CallId, Callout, Inquiry, MarkFeed};
+use crate::link::{Batcher, Breaker, CallId, Callout, Inquiry, MarkFeed, RecentRefusals};
 use crate::monitor::Monitor;
 use crate::policy::{Mode, Policy};
-use crate::protocol::{Change, MAX_REPORTS, SYNC_PATH, Sync, Synced, Verdict, Verdicts};
-use crate::refusal::RecentRefusals;
+use crate::protocol::{Change, Look, MAX_REPORTS, SYNC_PATH, Sync, Synced, Verdict, Verdicts};
 use crate::store::Store;
 use crate::tracker::Tracker;
 
 /// No request waits for a sync, so it may take longer than a verdict.
 const MIN_SYNC_TIMEOUT_MS: u64 = 500;
-const TALLY_PERIOD_MS: u64 = 1000;
 
 pub struct Uplink {
     pub batcher: Batcher,
@@ -47,11 +45,17 @@ impl Uplink {
     }
 
     /// False if no verdict will come.
-    pub fn ask(&mut self, stream: StreamId, claims: &Rc<[Claim]>, monitor: &Monitor) -> bool {
+    pub fn ask(
+        &mut self,
+        stream: StreamId,
+        claims: &Rc<[Claim]>,
+        looks: Vec<Look>,
+        monitor: &Monitor,
+    ) -> bool {
         if self.breaker.is_open() {
             self.breaker.refresh();
         }
-        let is_full = !self.breaker.is_open() && !self.batcher.ask(stream, claims.clone());
+        let is_full = !self.breaker.is_open() && !self.batcher.ask(stream, claims.clone(), looks);
         if is_full {
             monitor.event("queue_full");
         }
@@ -75,7 +79,7 @@ impl Uplink {
     }
 
     pub fn is_drained(&self, tracker: &Tracker) -> bool {
-        let reported = tracker.reporter.as_ref().is_none_or(|it| it.is_empty() && !it.is_in_flight());
+        let reported = tracker.reporter.as_ref().is_none_or(|it| it.is_drained());
         self.breaker.is_open() || (reported && self.batcher.is_idle())
     }
 }
@@ -100,7 +104,7 @@ impl Edge {
             let probe = uplink.breaker.should_probe(now_ms).then(|| uplink.batcher.probe(now_us));
             self.outputs.extend(probe.flatten().map(Output::Call));
         } else {
-            let still_waits = |stream| self.exchanges.get(&stream).is_some_and(Exchange::is_asking);
+            let still_waits = |stream| self.exchanges.get(&stream).is_some_and(|it| it.is_asking());
             while uplink.batcher.can_send(now_us) {
                 self.monitor.event("batch");
                 self.outputs.push_back(Output::Call(uplink.batcher.send(still_waits, now_us)));
@@ -126,16 +130,21 @@ impl Edge {
             return;
         }
         let cursor = uplink.feed.poll(now_ms);
+        let (bulletin, tallies) = self
+            .herald
+            .as_mut()
+            .and_then(|it| it.send(&self.policy, &mut self.monitor, &self.watcher, now_ms))
+            .unzip();
         let waited_ms = now_ms.abs_diff(uplink.synced_ms);
         let is_due = reporter.is_urgent()
             || self.watcher.has_reports()
             || (!reporter.is_empty() && waited_ms >= IDLE_TICK_MS)
-            || (self.monitor.has_tallies() && waited_ms >= TALLY_PERIOD_MS);
+            || bulletin.is_some();
         if is_due || cursor.is_some() {
             uplink.synced_ms = now_ms;
-            let (namespace, tallies) = (self.policy.namespace.clone(), self.monitor.take_tallies());
+            let (namespace, tallies) = (self.policy.namespace.clone(), tallies.unwrap_or_default());
             let sync = reporter.send(self.watcher.take_reports(MAX_REPORTS), now_ms);
-            let body = serde_json::to_vec(&Sync { namespace, tallies, cursor, ..sync });
+            let body = serde_json::to_vec(&Sync { namespace, tallies, bulletin, cursor, ..sync });
             let (body, timeout_ms) = (body.unwrap_or_default(), uplink.sync_timeout_ms);
             self.outputs.push_back(Output::Call(Callout {
                 id: CallId::Sync,
@@ -178,6 +187,9 @@ impl Edge {
 
     fn on_synced(&mut self, status: Option<u16>, answer: Option<Synced>, now_us: u64) {
         let (Some(uplink), Some(reporter)) = (&mut self.uplink, &mut self.tracker.reporter) else { return };
+        if let Some(herald) = &mut self.herald {
+            herald.answered(answer.as_ref());
+        }
         let Some(synced) = answer else {
             if uplink.has_traffic {
                 self.monitor.event("callout_failed");

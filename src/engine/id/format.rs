@@ -1,8 +1,9 @@
 //! Reading the time out of an ID. Every reader checks the length first, so long input costs nothing.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 const CROCKFORD: &[u8] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 const BASE62: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
@@ -23,7 +24,8 @@ pub enum Preset {
     Ksuid,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Format {
     Decimal(Layout),
     Ulid,
@@ -32,7 +34,7 @@ pub enum Format {
     Ksuid,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     pub time: Bits,
     pub unit_ms: u64,
@@ -40,7 +42,7 @@ pub struct Layout {
 }
 
 /// A field of a 64-bit number: at least one bit, and inside it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bits {
     pub shift: u32,
     pub count: u32,
@@ -67,6 +69,10 @@ impl Preset {
 }
 
 impl Format {
+    pub fn layout(&self) -> Option<&Layout> {
+        if let Self::Decimal(layout) = self { Some(layout) } else { None }
+    }
+
     /// The Unix milliseconds in which `id` would have been issued; `None` if it is not in this format.
     pub fn period_ms(&self, id: &[u8]) -> Option<Range<i128>> {
         let (ticks, unit_ms, epoch_ms) = match self {
@@ -94,8 +100,31 @@ impl Bits {
         (number >> self.shift) & self.largest()
     }
 
+    pub fn mask(self) -> u64 {
+        self.largest() << self.shift
+    }
+
     pub fn largest(self) -> u64 {
         u64::MAX >> (64 - self.count)
+    }
+}
+
+/// Whether `text` has the length and the letters of an ID in some format.
+pub fn is_plausible(text: &str) -> bool {
+    (1..=36).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+/// The usual spelling of an ID. Its length tells its format.
+pub fn canonical(id: &str) -> Cow<'_, str> {
+    match id.len() {
+        1..=20 if id.bytes().all(|byte| byte == b'0') => "0".into(),
+        1..=20 => id.trim_start_matches('0').into(),
+        24 | 36 => id.to_ascii_lowercase().into(),
+        26 => id.to_ascii_uppercase().into(),
+        32 if id.is_ascii() => {
+            [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-").to_ascii_lowercase().into()
+        }
+        _ => id.into(),
     }
 }
 

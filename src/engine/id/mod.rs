@@ -4,9 +4,10 @@ mod format;
 
 use std::sync::Arc;
 
-pub use self::format::{Bits, Format, Layout, Preset};
+pub use self::format::{Bits, Format, Layout, Preset, canonical, decimal, is_plausible};
 use crate::reason::{Problem, Reason};
 
+#[derive(Clone)]
 pub struct IdRange {
     pub formats: Vec<Format>,
     pub max_age_ms: Option<u64>,
@@ -15,6 +16,7 @@ pub struct IdRange {
     pub fields: Vec<Field>,
 }
 
+#[derive(Clone)]
 pub struct Field {
     pub name: Arc<str>,
     pub bits: Bits,
@@ -39,6 +41,14 @@ impl IdRange {
         }
         Err(first_problem
             .unwrap_or(Problem::new(Reason::IdMalformed, "The ID is not in a format that this site issues.")))
+    }
+
+    /// Whether both take the same meaning from every ID.
+    pub fn reads_like(&self, other: &Self) -> bool {
+        let fields =
+            |range: &Self| Vec::from_iter(range.fields.iter().map(|it| (it.bits, it.values.clone())));
+        (&self.formats, self.legacy_below, fields(self))
+            == (&other.formats, other.legacy_below, fields(other))
     }
 
     /// An ID stands for its whole period, and passes if any of that is in range.

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use super::{CallId, Callout};
 use crate::claim::Claim;
 use crate::edge::StreamId;
-use crate::protocol::{BATCH_PATH, Batch, Change, Charge, Counter, MAX_BATCH_CHARGES, Question, Settlement};
+use crate::protocol::{
+    BATCH_PATH, Batch, Change, Charge, Counter, Errand, Look, MAX_BATCH_CHARGES, Question, Settlement,
+};
 
 /// Questions, and apart from them settlements, that may wait to be sent.
 const MAX_QUEUED: usize = 16_384;
@@ -27,6 +29,7 @@ pub struct Batcher {
 pub struct Inquiry {
     pub stream: StreamId,
     pub claims: Rc<[Claim]>,
+    looks: Vec<Look>,
     /// Set when the worker first has time to send, so that a burst does not use up the limiter's time.
     deadline_us: Option<u64>,
 }
@@ -45,9 +48,9 @@ impl Batcher {
     }
 
     /// False if the queue is full.
-    pub fn ask(&mut self, stream: StreamId, claims: Rc<[Claim]>) -> bool {
+    pub fn ask(&mut self, stream: StreamId, claims: Rc<[Claim]>, looks: Vec<Look>) -> bool {
         let has_room = self.queue.len() < MAX_QUEUED;
-        self.queue.extend(has_room.then_some(Inquiry { stream, claims, deadline_us: None }));
+        self.queue.extend(has_room.then_some(Inquiry { stream, claims, looks, deadline_us: None }));
         has_room
     }
 
@@ -100,7 +103,8 @@ impl Batcher {
             batch.settlements.push(Settlement { counter, key, change, cost: take.cost, item: take.item });
         }
         let (mut room, mut inquiries) = (MAX_BATCH_CHARGES - batch.settlements.len(), Vec::new());
-        while let Some(inquiry) = self.queue.pop_front_if(|inquiry| inquiry.claims.len() <= room) {
+        let (size, mut looks) = (|inquiry: &Inquiry| inquiry.claims.len() + inquiry.looks.len(), Vec::new());
+        while let Some(mut inquiry) = self.queue.pop_front_if(|inquiry| size(inquiry) <= room) {
             if !still_waits(inquiry.stream) {
                 continue;
             }
@@ -115,16 +119,20 @@ impl Batcher {
             let charges = inquiry.claims.iter().map(charge).collect();
             let left_us = inquiry.deadline_us.map_or(self.timeout_us, |at_us| at_us.saturating_sub(now_us));
             batch.questions.push(Question { patience_ms: left_us.div_ceil(1000) as u32, charges });
-            room -= inquiry.claims.len();
+            room -= size(&inquiry);
+            looks.extend(
+                inquiry.looks.drain(..).map(|look| Look { question: inquiries.len() as u16, ..look }),
+            );
             inquiries.push(inquiry);
         }
-        self.launch(&batch, inquiries, now_us)
+        self.launch(&Errand { batch, looks }, inquiries, now_us)
     }
 
     /// An empty batch, which the limiter answers only if it has Redis.
     pub fn probe(&mut self, now_us: u64) -> Option<Callout> {
         let batch = Batch { namespace: self.namespace.clone(), ..Batch::default() };
-        (self.flights.len() < MAX_IN_FLIGHT).then(|| self.launch(&batch, Vec::new(), now_us))
+        (self.flights.len() < MAX_IN_FLIGHT)
+            .then(|| self.launch(&Errand { batch, looks: Vec::new() }, Vec::new(), now_us))
     }
 
     /// The inquiries of a batch that has ended. Its settlements are never sent again: they may have been applied.
@@ -132,10 +140,10 @@ impl Batcher {
         self.flights.remove(&id).map(|flight| flight.inquiries).unwrap_or_default()
     }
 
-    fn launch(&mut self, batch: &Batch, inquiries: Vec<Inquiry>, now_us: u64) -> Callout {
+    fn launch(&mut self, errand: &Errand, inquiries: Vec<Inquiry>, now_us: u64) -> Callout {
         self.sent = self.sent.wrapping_add(1);
         self.flights.insert(self.sent, Flight { sent_us: now_us, inquiries, overdue: 0 });
-        let body = serde_json::to_vec(batch).unwrap_or_default();
+        let body = serde_json::to_vec(errand).unwrap_or_default();
         Callout { id: CallId::Batch(self.sent), path: BATCH_PATH, body, timeout_ms: self.timeout_us / 1000 }
     }
 

@@ -4,12 +4,14 @@ mod batcher;
 mod breaker;
 mod feed;
 mod news;
+mod refusals;
 mod reporter;
 
 pub(crate) use self::batcher::{Batcher, Inquiry};
 pub(crate) use self::breaker::Breaker;
 pub(crate) use self::feed::MarkFeed;
 pub(crate) use self::news::{News, TagNews};
+pub(crate) use self::refusals::{RecentRefusals, Refusal};
 pub(crate) use self::reporter::Reporter;
 use crate::store::{Store, cell_name};
 
@@ -29,7 +31,7 @@ pub enum CallId {
 }
 
 /// A chore that one of an Envoy's workers does in each period, whichever comes first.
-struct Turn {
+pub(crate) struct Turn {
     store: Store,
     cell: String,
     period_ms: u64,
@@ -37,11 +39,11 @@ struct Turn {
 }
 
 impl Turn {
-    fn new(store: &Store, chore: &str, period_ms: u64) -> Self {
+    pub fn new(store: &Store, chore: &str, period_ms: u64) -> Self {
         Self { store: store.clone(), cell: cell_name("turn", chore), period_ms, last_ms: 0 }
     }
 
-    fn take(&mut self, now_ms: u64) -> bool {
+    pub fn take(&mut self, now_ms: u64) -> bool {
         let is_due = |last_ms: u64| now_ms.abs_diff(last_ms) >= self.period_ms;
         if !is_due(self.last_ms) {
             return false;

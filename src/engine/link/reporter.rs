@@ -12,7 +12,7 @@ use crate::audit::Event;
 use crate::ban::{Sentence, Suspect};
 use crate::key::Key;
 use crate::policy::Tagging;
-use crate::protocol::{Feed, MAX_SYNC_ITEMS, Mark, StreakReport, Strike, Sync, Synced};
+use crate::protocol::{Feed, MAX_SYNC_ITEMS, Mark, Missing, Publication, StreakReport, Strike, Sync, Synced};
 use crate::store::Merged;
 use crate::streak::Streak;
 use crate::tag::Tag;
@@ -22,6 +22,8 @@ use crate::tracker::Client;
 const MAX_QUEUED: usize = 8192;
 /// Only running Envoys hold streaks, and they read the feed several times a second.
 const RESET_LIFE_MS: u64 = 10_000;
+/// How long a published ID waits for a limiter that can store it.
+const PUBLICATION_LIFE_MS: u64 = 600_000;
 
 #[derive(Default)]
 pub struct Reporter {
@@ -29,9 +31,13 @@ pub struct Reporter {
     strikes: VecDeque<Striker>,
     events: VecDeque<Event>,
     marks: VecDeque<PendingMark>,
+    /// Each with the time after which it is not worth sending.
+    missing: VecDeque<(Missing, u64)>,
+    ids: VecDeque<(Publication, u64)>,
     /// Something is queued that could change a verdict elsewhere. Most hits cannot.
     urgent: bool,
     dropped: bool,
+    were_marks_lost: bool,
     sent: Option<Sent>,
 }
 
@@ -55,6 +61,7 @@ struct Sent {
     events: Vec<Event>,
     series: Vec<Arc<str>>,
     marks: Vec<PendingMark>,
+    ids: Vec<(Publication, u64)>,
 }
 
 enum Striker {
@@ -94,6 +101,20 @@ impl Reporter {
         }
     }
 
+    pub fn missing(&mut self, missing: Missing, until_ms: u64) {
+        if self.has_room(self.missing.len()) {
+            self.missing.push_back((missing, until_ms));
+            self.urgent = true;
+        }
+    }
+
+    pub fn published(&mut self, publication: Publication, now_ms: u64) {
+        if self.has_room(self.ids.len()) {
+            self.ids.push_back((publication, now_ms + PUBLICATION_LIFE_MS));
+            self.urgent = true;
+        }
+    }
+
     /// The misses that earned a tag are used up, on the other Envoys too.
     pub fn tagged(&mut self, tagging: &Tagging, client: Key, tag: &Tag, now_ms: u64) {
         self.publish(Feed::Tags, tag.until_ms, &Tagged { client, tag: tag.clone() });
@@ -107,7 +128,12 @@ impl Reporter {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.streaks.is_empty() && self.strikes.is_empty() && self.events.is_empty() && self.marks.is_empty()
+        self.marks.is_empty() && self.has_only_marks()
+    }
+
+    /// A replaced worker does not wait for marks that Redis refuses: they may live for days.
+    pub fn is_drained(&self) -> bool {
+        !self.is_in_flight() && self.has_only_marks() && (self.marks.is_empty() || self.were_marks_lost)
     }
 
     pub fn is_urgent(&self) -> bool {
@@ -127,12 +153,23 @@ impl Reporter {
 
     pub fn send(&mut self, reports: Vec<Report>, now_ms: u64) -> Sync {
         self.marks.retain(|mark| mark.until_ms > now_ms);
+        self.missing.retain(|(_, until_ms)| *until_ms > now_ms);
+        let waiting = self.ids.len();
+        self.ids.retain(|(_, until_ms)| *until_ms > now_ms);
+        self.dropped |= self.ids.len() < waiting;
+        let missing = first(&mut self.missing).into_iter().map(|(missing, _)| missing).collect();
         let sent = Sent {
+            ids: first(&mut self.ids),
             streaks: std::iter::from_fn(|| Some(self.streaks.pop_first()?.1)).take(MAX_SYNC_ITEMS).collect(),
-            strikes: self.strikes.drain(..self.strikes.len().min(MAX_SYNC_ITEMS)).collect(),
-            events: self.events.drain(..self.events.len().min(MAX_SYNC_ITEMS)).collect(),
+            strikes: first(&mut self.strikes),
+            events: first(&mut self.events),
             series: reports.iter().map(|report| report.name.clone()).collect(),
-            marks: self.marks.drain(..self.marks.len().min(MAX_SYNC_ITEMS)).collect(),
+            // One is enough to learn whether Redis takes them again.
+            marks: if self.were_marks_lost {
+                Vec::from_iter(self.marks.pop_front())
+            } else {
+                first(&mut self.marks)
+            },
         };
         self.urgent = !self.is_empty();
         let mark =
@@ -142,6 +179,8 @@ impl Reporter {
             strikes: sent.strikes.iter().map(Striker::report).collect(),
             events: sent.events.clone(),
             reports,
+            missing,
+            ids: sent.ids.iter().map(|(publication, _)| publication.clone()).collect(),
             publish: sent.marks.iter().map(mark).collect(),
             ..Sync::default()
         };
@@ -149,16 +188,26 @@ impl Reporter {
         sync
     }
 
-    /// Marks and events do less harm sent twice than lost, so they wait for the next sync.
+    /// Marks, events and IDs do less harm sent twice than lost, so they wait for the next sync.
     pub fn failed(&mut self) {
-        let Some(Sent { marks, events, .. }) = self.sent.take() else { return };
-        self.marks.extend(marks.into_iter().take(MAX_QUEUED.saturating_sub(self.marks.len())));
-        self.events.extend(events.into_iter().take(MAX_QUEUED.saturating_sub(self.events.len())));
+        let Some(Sent { marks, events, ids, .. }) = self.sent.take() else { return };
+        requeue(&mut self.marks, marks);
+        requeue(&mut self.events, events);
+        self.dropped |= !requeue(&mut self.ids, ids);
         self.urgent = false;
     }
 
     pub fn answered(&mut self, synced: &Synced, now_ms: u64) -> Vec<News> {
         let Some(sent) = self.sent.take() else { return Vec::new() };
+        if synced.ids_lost {
+            self.dropped |= !requeue(&mut self.ids, sent.ids);
+            self.urgent = false;
+        }
+        self.were_marks_lost = synced.marks_lost;
+        if synced.marks_lost {
+            self.dropped |= !requeue(&mut self.marks, sent.marks);
+            self.urgent = false;
+        }
         for report in pick(&sent.streaks, &synced.ended) {
             self.publish_end(&report.tagging, report.key, report.streak.reset_us, now_ms);
         }
@@ -169,6 +218,10 @@ impl Reporter {
             .filter_map(|(series, outlook)| Some(News::Outlook { series, outlook: outlook.clone()? }));
         let marks = synced.marks.iter().filter_map(|mark| News::read(mark, now_ms));
         marks.chain(completed).chain(struck_out).chain(outlooks).collect()
+    }
+
+    fn has_only_marks(&self) -> bool {
+        self.streaks.len() + self.strikes.len() + self.events.len() + self.missing.len() + self.ids.len() == 0
     }
 
     fn add_strike(&mut self, striker: Striker) {
@@ -212,6 +265,18 @@ impl PendingStreak {
             completes: self.client.is_some(),
         }
     }
+}
+
+/// As many as one sync takes.
+fn first<T>(queue: &mut VecDeque<T>) -> Vec<T> {
+    queue.drain(..queue.len().min(MAX_SYNC_ITEMS)).collect()
+}
+
+/// Returns whether all found room.
+fn requeue<T>(queue: &mut VecDeque<T>, items: Vec<T>) -> bool {
+    let (room, count) = (MAX_QUEUED.saturating_sub(queue.len()), items.len());
+    queue.extend(items.into_iter().take(room));
+    count <= room
 }
 
 fn pick<'a, T>(items: &'a [T], indexes: &'a [u16]) -> impl Iterator<Item = &'a T> {

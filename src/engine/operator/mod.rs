@@ -1,15 +1,21 @@
 //! Finds a customer's counts and bans from what support knows of them: an address, an account, a phone number.
 
+mod act;
+mod case;
+mod inspect;
 mod record;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use self::act::{Deed, Plan};
+pub use self::case::{Case, Outcome};
+pub use self::inspect::{Answer, Finding};
 pub use self::record::Record;
 use crate::ban::{Desk, MAX_SUBJECTS, Notice};
 use crate::cost::Cost;
 use crate::key::Key;
-use crate::policy::{Banning, Gate, Gates, Limit, Mode, OnMissing, Policy};
+use crate::policy::{Action, Banning, Gate, Gates, Limit, Mode, OnMissing, Policy};
 use crate::source::{Source, Value};
 
 /// The keys of a limit multiply with each name.
@@ -34,6 +40,11 @@ impl Probe<'_> {
     /// Whether the count is of this customer, not of everybody.
     pub fn is_personal(&self) -> bool {
         self.limit.key.iter().any(|part| part.proves_the_client() || part.can_name_an_account())
+    }
+
+    /// Not what everybody shares, and not slots, which running requests hold.
+    fn can_be_reset(&self) -> bool {
+        self.is_personal() && !self.limit.holds_slots()
     }
 
     pub fn least_cost(&self) -> u32 {
@@ -96,6 +107,15 @@ impl<'a> Customer<'a> {
         let holding =
             lists.filter(|(_, (_, networks))| addresses().any(|address| networks.contains(address)));
         holding.map(|(route, (gate, _))| (route, gate)).collect()
+    }
+
+    /// The rules that can block a request, each with its route. Only a request shows whom they catch.
+    fn blocking_rules(&self) -> impl Iterator<Item = (&'a str, &'a Gate)> + use<'a> {
+        let rules =
+            self.levels().flat_map(|(route, gates)| gates.rules.iter().map(move |rule| (route, &rule.gate)));
+        rules.filter(|(_, gate)| {
+            gate.mode == Mode::Enforce && !matches!(gate.action, Action::Allow | Action::Flag)
+        })
     }
 
     /// The keys of the names that are addresses.

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::error::{Checked, Within, between, require};
 use super::gate::{Action, Gate, Mode, Setting};
+use super::remember::{Remember, RememberDocument};
 use super::shapes::{Either, List};
 use super::values::{Name, Span, Status};
 use crate::http::Response;
@@ -27,6 +28,7 @@ pub struct EmptyDocument {
     /// A small JSON body. The response may have more fields than are given here.
     json: Option<Value>,
     tag: Option<TagDocument>,
+    remember: Option<RememberDocument>,
     mode: Option<Mode>,
 }
 
@@ -78,6 +80,7 @@ pub struct Empty {
     pub header: Option<(String, Option<String>)>,
     pub json: Option<Value>,
     pub tag: Option<Arc<Tagging>>,
+    pub remember: Option<Remember>,
 }
 
 pub struct Tagging {
@@ -111,6 +114,7 @@ impl EmptyDocument {
         require(describes_one, "status", "lists no status, so no result would be empty")?;
         Ok(Empty {
             gate: Gate::built_in("empty", setting.mode),
+            remember: self.remember.map(|it| it.compile(setting, &status)).transpose().within("remember")?,
             status,
             header: self.header.map(|header| match header {
                 Either::Short(name) => (name.to_ascii_lowercase(), None),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Checked, Within, require};
+use super::index::Indexes;
 use super::route::Route;
 use super::values::{Name, Status};
 use crate::condition::Condition;
@@ -12,7 +13,7 @@ use crate::condition::Condition;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// Ordered so that the least strict is the greatest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
@@ -93,6 +94,7 @@ pub struct Setting<'a> {
     pub namespace: &'a str,
     pub mode: Mode,
     pub has_secrets: bool,
+    pub indexes: &'a Indexes,
     /// `None` at the top level. Its own rules and limits are not in it yet.
     pub route: Option<&'a Route>,
 }

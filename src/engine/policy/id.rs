@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::error::{Checked, Within, require};
 use super::gate::{Gate, Mode, Setting};
 use super::gates::each;
+use super::index::Index;
 use super::shapes::{Either, List};
 use super::values::{Moment, Name, Span, Status, Whole};
 use crate::id::{Bits, Field, Format, IdRange, Layout, Preset};
@@ -27,6 +28,10 @@ pub struct IdDocument {
     /// Other bit fields, each restricted to listed values.
     #[serde(default)]
     fields: Vec<FieldDocument>,
+    /// One of `indexes`. An ID that it proves absent gets 404.
+    index: Option<Name>,
+    /// Another, which refuses nothing, and counts where it and the origin disagree.
+    shadow_index: Option<Name>,
     /// `reject` by default.
     on_missing: Option<IdMissing>,
     mode: Option<Mode>,
@@ -72,6 +77,8 @@ pub struct IdCheck {
     pub from: Source,
     pub required: bool,
     pub range: IdRange,
+    /// `index`, then `shadow_index`.
+    pub indexes: Vec<Index>,
 }
 
 impl IdDocument {
@@ -86,7 +93,12 @@ impl IdDocument {
         let has_bits = formats.iter().any(|format| matches!(format, Format::Decimal(_)));
         require(has_bits || self.fields.is_empty(), "fields", "only decimal IDs have bit fields")?;
         let mode = setting.mode.max(self.mode.unwrap_or_default());
+        let uses = [("index", self.index, mode), ("shadow_index", self.shadow_index, mode.max(Mode::Shadow))];
+        let used = uses
+            .into_iter()
+            .filter_map(|(field, name, mode)| Some(Index::used_as(field, &name?, mode, setting)));
         Ok(IdCheck {
+            indexes: used.collect::<Checked<_>>()?,
             gate: Gate { status: self.status, message: self.message, ..Gate::built_in("id", mode) }
                 .checked(setting)?,
             from: self.from,

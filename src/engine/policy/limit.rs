@@ -39,6 +39,8 @@ pub struct LimitDocument {
     burst: Option<u32>,
     /// The longest that a leaky bucket holds a request; 30s by default.
     max_delay: Option<Span>,
+    /// How many of a leaky bucket's queue go at once, as with nginx's `delay`; 0 by default.
+    delay_after: Option<u32>,
     /// Required where a part of the key can be missing.
     on_missing: Option<OnMissing>,
     /// Limits with one `counter` share their counts, on whichever routes they are.
@@ -118,6 +120,7 @@ pub struct Limit {
     /// Stands for namespace, algorithm and counter in the Envoy's own table.
     pub table_id: Key,
     pub cost: Cost,
+    pub delay_after: u32,
     pub distinct: Option<Source>,
     pub count: Count,
     pub reset_on: List<Status>,
@@ -158,6 +161,7 @@ impl LimitDocument {
             key: self.key.0.into_iter().map(Source::into_key_part).collect(),
             on_missing: self.on_missing.unwrap_or(OnMissing::Reject),
             cost: self.cost.unwrap_or(Cost::Fixed(1)),
+            delay_after: self.delay_after.unwrap_or(0),
             distinct: self.distinct.map(Source::into_key_part),
             count: match self.count {
                 None => Count::Requests,
@@ -199,6 +203,7 @@ impl LimitDocument {
 
         let leaky = algorithm == Algorithm::LeakyBucket;
         require(leaky || self.max_delay.is_none(), "max_delay", "only `leaky_bucket` delays requests")?;
+        require(leaky || self.delay_after.is_none(), "delay_after", "only `leaky_bucket` delays requests")?;
         let max_delay = self.max_delay.unwrap_or(DEFAULT_MAX_DELAY);
         max_delay.up_to(LONGEST_DELAY, "max_delay")?;
         let burst = self.burst.unwrap_or(limit);
@@ -207,7 +212,8 @@ impl LimitDocument {
         let burst = match algorithm {
             Algorithm::TokenBucket => burst,
             Algorithm::LeakyBucket => {
-                u64::from(burst).min(max_delay.ms * u64::from(limit) / window.ms) as u32
+                let waiting = max_delay.ms * u64::from(limit) / window.ms;
+                u64::from(burst).min(waiting + u64::from(self.delay_after.unwrap_or(0))) as u32
             }
             _ if self.burst.is_none() => 0,
             _ => return Err(fault("burst", "only `token_bucket` and `leaky_bucket` have a burst")),
@@ -284,6 +290,7 @@ impl Limit {
                 .finish(),
             counter: Arc::new(Counter { name, meter }),
             cost: Cost::Fixed(1),
+            delay_after: 0,
             distinct: None,
             count: Count::Requests,
             reset_on: List::default(),

@@ -8,7 +8,10 @@ mod error;
 mod gate;
 mod gates;
 mod id;
+mod index;
 mod limit;
+mod outline;
+mod remember;
 mod route;
 mod shapes;
 mod values;
@@ -32,17 +35,22 @@ use self::gate::{RuleDocument, Setting};
 pub use self::gates::Gates;
 use self::gates::{each, unique};
 pub use self::id::IdCheck;
+use self::index::IndexDocuments;
+pub use self::index::{Index, Indexes};
 use self::limit::LimitDocument;
 pub use self::limit::{Count, LONGEST_DELAY, Limit, OnMissing};
+pub use self::outline::{MAX_OUTLINE_BYTES, Outline, Unopened};
+pub use self::remember::{Control, Remember};
 pub use self::route::Route;
 use self::route::RouteDocument;
 pub use self::shapes::{Either, List};
 use self::values::Secret;
-pub use self::values::{Env, Name, Pattern, Span, Status};
+pub use self::values::{Env, Moment, Name, Pattern, Span, Status};
 pub(crate) use self::values::{clock_seconds, offset_seconds};
 use crate::address::Networks;
 use crate::cookie::Signer;
 use crate::key::KeyHasher;
+use crate::routing::Shortlist;
 
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
 const MAX_SECRETS: usize = 4;
@@ -82,6 +90,8 @@ struct PolicyDocument {
     limits: Vec<LimitDocument>,
     /// What the action `challenge` asks, on routes with none of their own.
     challenge: Option<ChallengeDocument>,
+    #[serde(default)]
+    indexes: IndexDocuments,
     /// The first whose `match` fits is used.
     #[serde(default)]
     routes: Vec<RouteDocument>,
@@ -103,6 +113,8 @@ struct LimiterDocument {
     /// How long a request waits for its verdict; 100ms by default.
     timeout: Option<Span>,
     on_failure: Option<OnFailure>,
+    /// Whether the limiters hear of counts and addresses, for the console; true by default.
+    statistics: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -131,7 +143,10 @@ pub struct Policy {
     pub hasher: KeyHasher,
     pub limiter: Option<Limiter>,
     pub gates: Gates,
+    pub indexes: Indexes,
     pub routes: Vec<Arc<Route>>,
+    /// Whether the origin may publish IDs in its responses.
+    pub hears_of_ids: bool,
     pub site_bans: Vec<Arc<Banning>>,
     pub challenge: Arc<Challenge>,
     /// Those with a `url`, whose passes the origin grants. The top level's is last.
@@ -139,7 +154,10 @@ pub struct Policy {
     pub refuses_bad_routes: bool,
     pub max_body: usize,
     pub jwt_payloads: Vec<String>,
+    pub(crate) shortlist: Shortlist,
+    pub(crate) keeps_statistics: bool,
     by_name: BTreeMap<Arc<str>, Arc<Route>>,
+    text: Box<str>,
 }
 
 pub struct Limiter {
@@ -165,7 +183,10 @@ impl Policy {
 
         let namespace = document.namespace.map_or_else(|| "default".into(), |name| name.0);
         let (mode, has_secrets) = (document.mode.unwrap_or_default(), !document.secrets.is_empty());
-        let setting = Setting { namespace: &namespace, mode, has_secrets, route: None };
+        let setting =
+            Setting { namespace: &namespace, mode, has_secrets, indexes: &Indexes::new(), route: None };
+        let indexes = document.indexes.compile(setting).within("indexes")?;
+        let setting = Setting { indexes: &indexes, ..setting };
         let secrets = each("secrets", document.secrets, |secret| secret.reveal(env))?;
         let key_secret =
             document.key_secret.map(|secret| secret.reveal(env)).transpose().within("key_secret")?;
@@ -183,10 +204,15 @@ impl Policy {
             require(count <= MAX_SITE_WIDE, "routes", format_args!("more than {MAX_SITE_WIDE} {what}"))?;
         }
         let policy = Self {
+            text: text.into(),
+            shortlist: Shortlist::new(&routes),
+            keeps_statistics: document.limiter.as_ref().is_some_and(|it| it.statistics != Some(false)),
             site_bans,
             challenge,
             granted,
-            mode: setting.mode,
+            mode,
+            hears_of_ids: !indexes.is_empty() || routes.iter().any(|route| route.remember().is_some()),
+            indexes,
             signer: Signer::new(&namespace, &secrets),
             hasher: KeyHasher::new(key_secret.unwrap_or_default().as_bytes()),
             limiter: document.limiter.map(|limiter| limiter.compile(env)).transpose().within("limiter")?,
@@ -201,13 +227,15 @@ impl Policy {
             namespace,
         };
         policy.check_shared_counters()?;
+        policy.check_shared_indexes()?;
         Ok(policy)
     }
 
     /// Reads a route that an Envoy route's metadata holds.
     pub fn parse_route(&self, text: &str) -> Result<Route, PolicyError> {
-        let has_secrets = self.signer.can_sign();
-        let setting = Setting { namespace: &self.namespace, mode: self.mode, has_secrets, route: None };
+        let (has_secrets, indexes) = (self.signer.can_sign(), &self.indexes);
+        let setting =
+            Setting { namespace: &self.namespace, mode: self.mode, has_secrets, indexes, route: None };
         let route = read_json::<RouteDocument>(text)?.compile(setting)?;
         let is_local = route.gates.bans(Scope::Site).next().is_none()
             && route.challenge.as_ref().is_none_or(|it| matches!(it.task, Task::Work { .. }));

@@ -10,7 +10,9 @@ use super::error::{Checked, Within, require};
 use super::gate::{Mode, RuleDocument, Setting};
 use super::gates::Gates;
 use super::id::{IdCheck, IdDocument};
+use super::index::Index;
 use super::limit::LimitDocument;
+use super::remember::Remember;
 use super::values::Name;
 use crate::address::Networks;
 use crate::matcher::{Match, MatchDocument};
@@ -60,10 +62,12 @@ impl RouteDocument {
             mode: setting.mode,
             inherit: self.inherit.unwrap_or(true),
             id: None,
-            empty: self.empty.map(|empty| empty.compile(setting, &self.name)).transpose().within("empty")?,
+            empty: None,
             gates: Gates::default(),
             name: self.name,
         };
+        let empty = self.empty.map(|it| it.compile(Setting { route: Some(&route), ..setting }, &route.name));
+        route.empty = empty.transpose().within("empty")?;
         let signs = route.tagging().is_some();
         require(
             setting.has_secrets || !signs,
@@ -83,6 +87,14 @@ impl RouteDocument {
 }
 
 impl Route {
+    pub fn indexes(&self) -> &[Index] {
+        self.id.as_ref().map_or(&[], |id| &id.indexes)
+    }
+
+    pub fn remember(&self) -> Option<&Remember> {
+        self.empty.as_ref()?.remember.as_ref()
+    }
+
     pub fn tagging(&self) -> Option<&Arc<Tagging>> {
         self.empty.as_ref()?.tag.as_ref()
     }

@@ -23,6 +23,16 @@ impl Policy {
             ];
             warnings.extend(found.into_iter().flatten().map(|warning| format!("routes[{index}].{warning}")));
         }
+        for name in self.indexes.keys() {
+            let cause = match self.users(name).map(|(_, check)| check.range.max_age_ms).min() {
+                None => "no route in `routes` uses it, so it cannot be loaded",
+                Some(None) => {
+                    "with no `max_age` it grows for ever, and passes guesses older than its oldest ID"
+                }
+                Some(Some(_)) => continue,
+            };
+            warnings.push(format!("indexes.{name}: {cause}"));
+        }
         let knows_empty = self.routes.iter().any(|route| route.empty.is_some());
         for (path, limit) in self.limits() {
             if limit.sources().any(|source| source.is_phone_with_no_country()) {

@@ -1,6 +1,7 @@
 //! Sources: the values of a request that keys, IDs, costs and conditions rest on.
 
 mod body;
+mod document;
 mod json;
 mod multipart;
 mod named;
@@ -13,29 +14,19 @@ use std::fmt;
 
 use serde::Deserialize;
 
+use self::document::SourceDocument;
 pub use self::json::count_items;
 pub use self::reader::{MAX_COOKIE_COPIES, Reader, Value};
 use self::spelling::Spelling;
 use crate::address::Grouping;
 use crate::matcher::host_name;
 use crate::path::{Reading, fold_case};
-use crate::policy::{Checked, Either, Route, fault, suggestion};
+use crate::policy::{Checked, Either, Route, fault};
 
-const NAMES: [&str; 13] = [
-    "ip",
-    "route",
-    "host",
-    "method",
-    "path",
-    "header",
-    "cookie",
-    "query",
-    "json",
-    "form",
-    "jwt",
-    "tls:ja4",
-    "suspicion",
-];
+const ADDRESS: u8 = b'a';
+const COOKIE: u8 = b'c';
+/// Path, query, form and JSON values are one kind, so that moving a value between them is no dodge.
+const PARAMETER: u8 = b'p';
 
 /// A value of the request: "ip", "route", "host", "method", "path", "header:N", "cookie:N", "query:N", "path:N",
 /// "json:/pointer", "form:N", "jwt:CLAIM", "tls:ja4" or "suspicion"; or an object with options.
@@ -49,31 +40,6 @@ const NAMES: [&str; 13] = [
 pub struct Source {
     /// The first that the request has is used.
     choices: Vec<Choice>,
-}
-
-#[derive(Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "SourceOptions"))]
-#[serde(deny_unknown_fields)]
-struct SourceDocument {
-    from: Option<String>,
-    /// Takes the first of these that the request has.
-    first: Option<Vec<Source>>,
-    /// Makes every spelling of one value the same.
-    #[serde(rename = "as")]
-    spelling: Option<SpellingName>,
-    /// For phones: the ISO code of the country whose national numbers are written with no prefix.
-    country: Option<String>,
-    v4_prefix: Option<u8>,
-    v6_prefix: Option<u8>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-enum SpellingName {
-    Phone,
-    Email,
-    Lowercase,
 }
 
 #[derive(Clone, Debug)]
@@ -93,7 +59,9 @@ enum Place {
     Route,
     Host,
     Method,
-    Path,
+    Path {
+        strict: bool,
+    },
     Header(String),
     Cookie(String),
     /// Names of parameters and fields are in lower case, and match in any.
@@ -106,6 +74,9 @@ enum Place {
     Claim(String),
     Ja4,
     Suspicion,
+    Text(String),
+    /// No part is joined itself.
+    Joined(Vec<Choice>),
 }
 
 impl Source {
@@ -118,11 +89,7 @@ impl Source {
     /// In a key, an address stands for its subscriber unless the policy says otherwise.
     #[must_use]
     pub fn into_key_part(mut self) -> Self {
-        for choice in &mut self.choices {
-            if let Place::Ip { v6_prefix, .. } = &mut choice.place {
-                v6_prefix.get_or_insert(Grouping::CLIENT.v6_prefix);
-            }
-        }
+        self.choices.iter_mut().for_each(Choice::group_by_subscriber);
         self
     }
 
@@ -144,7 +111,8 @@ impl Source {
             | Place::Route
             | Place::Host
             | Place::Method
-            | Place::Path
+            | Place::Path { .. }
+            | Place::Text(_)
             | Place::Suspicion => false,
             place => capture(place, route) != Some(true),
         })
@@ -154,7 +122,12 @@ impl Source {
         !self.places().all(|place| {
             matches!(
                 place,
-                Place::Ip { .. } | Place::Route | Place::Method | Place::Claim(_) | Place::Suspicion
+                Place::Ip { .. }
+                    | Place::Route
+                    | Place::Method
+                    | Place::Claim(_)
+                    | Place::Suspicion
+                    | Place::Text(_)
             )
         })
     }
@@ -163,7 +136,13 @@ impl Source {
         !self.places().all(|place| {
             matches!(
                 place,
-                Place::Ip { .. } | Place::Route | Place::Host | Place::Method | Place::Ja4 | Place::Suspicion
+                Place::Ip { .. }
+                    | Place::Route
+                    | Place::Host
+                    | Place::Method
+                    | Place::Ja4
+                    | Place::Suspicion
+                    | Place::Text(_)
             )
         })
     }
@@ -188,11 +167,13 @@ impl Source {
 
     /// `text` as this source would give it, so that a policy's own values compare equal to a request's.
     pub fn spell(&self, text: &str) -> String {
-        let spelling = self.choices.first().and_then(|choice| choice.spelling.as_ref());
-        match (spelling.and_then(|spelling| spelling.apply(text)), self.places().next()) {
+        let first = self.choices.first();
+        match (first.and_then(|choice| choice.spelling?.apply(text)), first.map(|choice| &choice.place)) {
             (Some(spelled), _) => spelled,
             (_, Some(Place::Method)) => text.to_ascii_uppercase(),
-            (_, Some(Place::Path)) => fold_case(&Reading::as_nginx(text.as_bytes()).text()).into_owned(),
+            (_, Some(Place::Path { strict: false })) => {
+                fold_case(&Reading::as_nginx(text.as_bytes()).text()).into_owned()
+            }
             (_, Some(Place::Host)) => host_name(text.as_bytes()),
             (_, Some(Place::Ip { .. })) => fold_case(text).into_owned(),
             _ => text.to_owned(),
@@ -200,7 +181,11 @@ impl Source {
     }
 
     fn places(&self) -> impl Iterator<Item = &Place> {
-        self.choices.iter().map(|choice| &choice.place)
+        let parts = self.choices.iter().flat_map(|choice| match &choice.place {
+            Place::Joined(parts) => parts,
+            _ => std::slice::from_ref(choice),
+        });
+        parts.map(|part| &part.place)
     }
 }
 
@@ -209,96 +194,33 @@ fn capture(place: &Place, route: Option<&Route>) -> Option<bool> {
     route?.matcher.as_ref()?.capture(name)
 }
 
-impl TryFrom<Either<String, SourceDocument>> for Source {
-    type Error = String;
-
-    fn try_from(given: Either<String, SourceDocument>) -> Result<Self, String> {
-        let options = match given {
-            Either::Short(text) => return Ok(Self { choices: vec![Choice::parse(text)?] }),
-            Either::Long(options) => options,
-        };
-        let mut choices = match (options.from, options.first) {
-            (Some(text), None) => vec![Choice::parse(text)?],
-            (None, Some(first)) if (1..=8).contains(&first.len()) => {
-                first.into_iter().flat_map(|it| it.choices).collect()
-            }
-            _ => return Err("give either `from`, or `first` with 1 to 8 sources".to_owned()),
-        };
-        let spelling = match (options.spelling, options.country) {
-            (Some(SpellingName::Phone), country) => {
-                Some(Spelling::Phone(country.as_deref().map(str::parse).transpose()?))
-            }
-            (_, Some(_)) => return Err("`country` needs \"as\": \"phone\"".to_owned()),
-            (Some(SpellingName::Email), None) => Some(Spelling::Email),
-            (Some(SpellingName::Lowercase), None) => Some(Spelling::Lowercase),
-            (None, None) => None,
-        };
-        if options.v4_prefix > Some(32) || options.v6_prefix > Some(128) {
-            return Err("`v4_prefix` is at most 32, and `v6_prefix` at most 128".to_owned());
-        }
-        let mut prefixes_unused = options.v4_prefix.or(options.v6_prefix).is_some();
-        for choice in &mut choices {
-            if let Place::Ip { v4_prefix, v6_prefix } = &mut choice.place {
-                (*v4_prefix, *v6_prefix) = (v4_prefix.or(options.v4_prefix), v6_prefix.or(options.v6_prefix));
-                prefixes_unused = false;
-            } else {
-                choice.spelling = choice.spelling.or(spelling);
-            }
-        }
-        if prefixes_unused {
-            Err("`v4_prefix` and `v6_prefix` are only for `ip`".to_owned())
-        } else {
-            Ok(Self { choices })
+impl Place {
+    /// Hashed into keys, so these letters never change.
+    fn kind(&self) -> u8 {
+        match self {
+            Self::Ip { .. } => ADDRESS,
+            Self::Route => b'r',
+            Self::Host => b'o',
+            Self::Method => b'm',
+            Self::Path { .. } => b'u',
+            Self::Header(_) => b'h',
+            Self::Cookie(_) => COOKIE,
+            Self::Query(_) | Self::Capture(_) | Self::Segment(_) | Self::Json(_) | Self::Form(_) => PARAMETER,
+            Self::Claim(_) => b'j',
+            Self::Ja4 => b't',
+            Self::Suspicion => b's',
+            Self::Text(_) | Self::Joined(_) => b'x',
         }
     }
 }
 
 impl Choice {
-    fn parse(text: String) -> Result<Self, String> {
-        let (kind, name) =
-            text.split_once(':').map_or((&*text, None), |(kind, name)| (kind, Some(name.trim())));
-        let lower = |name: &str| fold_case(name).into_owned();
-        let place = match (kind.trim().to_ascii_lowercase().as_str(), name.filter(|name| !name.is_empty())) {
-            ("ip", None) => Place::Ip { v4_prefix: None, v6_prefix: None },
-            ("route", None) => Place::Route,
-            ("host", None) => Place::Host,
-            ("method", None) => Place::Method,
-            ("path", None) if name.is_none() => Place::Path,
-            ("suspicion", None) => Place::Suspicion,
-            ("header", Some(name)) => match lower(name) {
-                name if name == "host" => Place::Host,
-                name if name.starts_with("x-nilgate-") => {
-                    return Err(format!("`{name}` is removed from every request"));
-                }
-                name if name.contains([' ', ',']) => return Err(format!("`{name}` is not a header's name")),
-                name => Place::Header(name),
-            },
-            ("cookie", Some(name)) => Place::Cookie(name.to_owned()),
-            ("query", Some(name)) => Place::Query(lower(name)),
-            ("form", Some(name)) => Place::Form(lower(name)),
-            ("path", Some(name)) => match name.parse::<usize>() {
-                Ok(position) => {
-                    Place::Segment(position.checked_sub(1).ok_or("path segments are numbered from 1")?)
-                }
-                Err(_) => Place::Capture(name.to_owned()),
-            },
-            ("json", None) if name.is_some() => Place::Json(Vec::new()),
-            ("json", Some(pointer)) if pointer.starts_with('/') => Place::Json(
-                pointer
-                    .split('/')
-                    .skip(1)
-                    .map(|step| lower(&step.replace("~1", "/").replace("~0", "~")))
-                    .collect(),
-            ),
-            ("json", _) => return Err("a `json:` source takes a pointer, such as `json:/user`".to_owned()),
-            ("jwt", Some(claim)) => Place::Claim(claim.to_owned()),
-            ("tls", Some("ja4")) => Place::Ja4,
-            (kind @ ("header" | "cookie" | "query" | "form" | "path" | "jwt"), None) => {
-                return Err(format!("`{kind}` needs a name, as in `{kind}:NAME`"));
-            }
-            (kind, _) => return Err(format!("unknown source `{text}`{}", suggestion(kind, NAMES))),
-        };
-        Ok(Self { place, text, spelling: None })
+    fn group_by_subscriber(&mut self) {
+        match &mut self.place {
+            Place::Ip { v6_prefix, .. } => _ = v6_prefix.get_or_insert(Grouping::CLIENT.v6_prefix),
+            Place::Joined(parts) => parts.iter_mut().for_each(Self::group_by_subscriber),
+            _ => {}
+        }
     }
 }
 

@@ -11,27 +11,23 @@ impl Source {
         let as_address = |name: &String| name.trim().parse::<IpAddr>().ok().map(|it| it.to_canonical());
         let mut values = Vec::new();
         for choice in &self.choices {
-            let kind = match choice.place {
+            let kind = choice.place.kind();
+            match choice.place {
                 Place::Ip { v4_prefix, v6_prefix } => {
                     let grouping = Grouping::of(v4_prefix, v6_prefix);
                     let texts =
                         names.iter().filter_map(as_address).map(|it| address::text(grouping.apply(it)));
-                    values.extend(texts.map(|text| Value::new(b'a', text)));
+                    values.extend(texts.map(|text| Value::new(kind, text)));
                     continue;
                 }
                 Place::Route => {
-                    values.extend(routes.iter().map(|route| Value::new(b'r', route.as_bytes().to_vec())));
+                    values.extend(routes.iter().map(|route| Value::new(kind, route.as_bytes().to_vec())));
                     continue;
                 }
-                Place::Host | Place::Method | Place::Path | Place::Suspicion => continue,
-                Place::Header(_) => b'h',
-                Place::Cookie(_) => b'c',
-                Place::Query(_) | Place::Capture(_) | Place::Segment(_) | Place::Json(_) | Place::Form(_) => {
-                    b'p'
-                }
-                Place::Claim(_) => b'j',
-                Place::Ja4 => b't',
-            };
+                Place::Host | Place::Method | Place::Path { .. } | Place::Suspicion => continue,
+                Place::Text(_) | Place::Joined(_) => continue,
+                _ => {}
+            }
             let spell =
                 |name: &String| choice.spelling.map_or_else(|| Some(name.clone()), |it| it.apply(name));
             let texts = names.iter().filter(|name| as_address(name).is_none()).filter_map(spell);

@@ -6,11 +6,11 @@ use std::cell::OnceCell;
 use percent_encoding::percent_decode;
 
 use super::body::{Fields, flat_name, named};
-use super::{Choice, Place, Source, suspicion};
+use super::{ADDRESS, COOKIE, Choice, PARAMETER, Place, Source, suspicion};
 use crate::address::{self, Grouping};
 use crate::http::Request;
 use crate::key::{Key, KeyHasher};
-use crate::matcher::host_name;
+use crate::matcher::{host_name, with_slash};
 use crate::path::{self, Reading, fold_case};
 use crate::policy::Policy;
 use crate::reason::{Problem, Reason};
@@ -62,7 +62,8 @@ impl<'a> Reader<'a> {
         let mut values = self.copies(source)?;
         values.sort_unstable_by(|a, b| a.bytes.cmp(&b.bytes));
         values.dedup();
-        let most = if values.first().is_some_and(|value| value.kind == b'c') { MAX_COOKIE_COPIES } else { 1 };
+        let most =
+            if values.first().is_some_and(|value| value.kind == COOKIE) { MAX_COOKIE_COPIES } else { 1 };
         if values.len() > most {
             return Err(Problem::conflict(source));
         }
@@ -89,7 +90,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn address(&self, grouping: Grouping) -> Value<'a> {
-        Value::new(b'a', address::text(grouping.apply(self.request.peer.address)))
+        Value::new(ADDRESS, address::text(grouping.apply(self.request.peer.address)))
     }
 
     pub fn address_key(&self) -> Key {
@@ -112,23 +113,27 @@ impl<'a> Reader<'a> {
 
     fn raw(&self, place: &Place) -> Result<Vec<Value<'a>>, Problem> {
         let (request, headers) = (self.request, &self.request.headers);
-        let one = |kind, text: String| vec![Value::new(kind, text.into_bytes())];
+        let kind = place.kind();
+        let one = |text: String| vec![Value::new(kind, text.into_bytes())];
         let query = |name: &str| named(form_urlencoded::parse(path::query(request.target())), name);
         let reading = || Reading::all(request.target()).into_iter().next().unwrap_or_default();
         Ok(match place {
             Place::Ip { v4_prefix, v6_prefix } => vec![self.address(Grouping::of(*v4_prefix, *v6_prefix))],
-            Place::Route => one(b'r', self.choice.route.as_ref().map_or("-", |route| &route.name).to_owned()),
-            Place::Host => one(
-                b'o',
-                Some(host_name(request.authority())).filter(|it| !it.is_empty()).unwrap_or("-".into()),
-            ),
-            Place::Method => vec![Value::new(b'm', request.method().to_ascii_uppercase())],
-            Place::Path => one(b'u', fold_case(&reading().text()).into_owned()),
+            Place::Route => one(self.choice.route.as_ref().map_or("-", |route| &route.name).to_owned()),
+            Place::Host => {
+                one(Some(host_name(request.authority())).filter(|it| !it.is_empty()).unwrap_or("-".into()))
+            }
+            Place::Method => vec![Value::new(kind, request.method().to_ascii_uppercase())],
+            Place::Path { strict: false } => one(fold_case(&reading().text()).into_owned()),
+            Place::Path { strict: true } => {
+                let reading = Reading::as_nginx(request.target());
+                one(with_slash(&reading, reading.trailing_slash))
+            }
             Place::Header(name) => {
-                headers.all(name).map(|value| Value::new(b'h', value.trim_ascii())).collect()
+                headers.all(name).map(|value| Value::new(kind, value.trim_ascii())).collect()
             }
             Place::Cookie(name) => {
-                headers.cookies(name).map(|value| Value::new(b'c', percent_decode(value))).collect()
+                headers.cookies(name).map(|value| Value::new(kind, percent_decode(value))).collect()
             }
             Place::Query(name) => query(name),
             Place::Capture(name) => {
@@ -162,16 +167,30 @@ impl<'a> Reader<'a> {
                     .jwt_payloads
                     .iter()
                     .find_map(lookup)
-                    .map(|raw| Value::new(b'j', claim_text(raw)))
+                    .map(|raw| Value::new(kind, claim_text(raw)))
                     .into_iter()
                     .collect()
             }
             Place::Ja4 => {
                 let fingerprint = (request.attribute)(&JA4_STATE).filter(|text| text != b"-");
-                fingerprint.map(|text| Value::new(b't', text)).into_iter().collect()
+                fingerprint.map(|text| Value::new(kind, text)).into_iter().collect()
             }
-            Place::Suspicion => one(b's', suspicion::score(headers).to_string()),
+            Place::Suspicion => one(suspicion::score(headers).to_string()),
+            Place::Text(text) => one(text.clone()),
+            Place::Joined(parts) => vec![Value::new(kind, self.join(parts)?)],
         })
+    }
+
+    fn join(&self, parts: &[Choice]) -> Result<Vec<u8>, Problem> {
+        let mut text = Vec::new();
+        for part in parts {
+            let copies = self.read(part)?;
+            if copies.iter().any(|copy| *copy != copies[0]) {
+                return Err(Problem::conflict(&Source { choices: vec![part.clone()] }));
+            }
+            text.extend(copies.first().into_iter().flat_map(|value| value.bytes.iter()));
+        }
+        Ok(text)
     }
 
     fn fields(&self) -> Result<&Fields<'a>, Problem> {
@@ -187,9 +206,8 @@ impl<'a> Value<'a> {
         Self { kind, bytes: bytes.into(), structured: false, is_alias: false }
     }
 
-    /// Path, query, form and JSON values are one kind, so that moving a value between them is no dodge.
     pub(super) fn parameter(bytes: impl Into<Cow<'a, [u8]>>) -> Self {
-        Self::new(b'p', bytes)
+        Self::new(PARAMETER, bytes)
     }
 
     /// `key`, with this as its next part.

@@ -6,9 +6,9 @@ use super::Store;
 use super::table::{Keep, Table};
 use crate::claim::Claim;
 use crate::key::Key;
+use crate::link::Refusal;
 use crate::meter::{Meter, Take};
 use crate::protocol::{Change, Verdict};
-use crate::refusal::Refusal;
 
 /// Workers read the clock a moment before they write. A greater lead means that the clock was set back.
 const MAX_LEAD_MS: u64 = 1000;
@@ -36,11 +36,12 @@ impl Counters {
         let wait_ms = |claim: &Claim| {
             self.0.update(claim.table_key(), now_ms, |record| {
                 let wait_ms = record.wait_ms(claim, now_ms);
-                let is_news = wait_ms > 0 && !std::mem::replace(&mut record.is_pressing, true);
-                (is_news.then(|| record.keep(claim.meter(), now_ms)), wait_ms)
+                (if wait_ms > 0 { record.press(claim.meter(), now_ms) } else { None }, wait_ms)
             })
         };
-        let waits_ms = claims.iter().map(wait_ms).collect();
+        // A charge checks for room itself, so a lone claim needs no look beforehand.
+        let is_alone = matches!(claims, [only] if !only.peek);
+        let waits_ms = if is_alone { vec![0] } else { claims.iter().map(wait_ms).collect() };
         let mut verdict = Verdict { waits_ms, at_ms: vec![0; claims.len()], ..Verdict::default() };
         for (index, claim) in claims.iter().enumerate() {
             if !claim.is_spent(claims, &verdict) {
@@ -52,14 +53,14 @@ impl Counters {
                         let delay_ms = record.spend(claim.meter(), claim.take, now_ms);
                         (Some(record.keep(claim.meter(), now_ms)), Ok((record.spent_ms, delay_ms)))
                     }
-                    wait_ms => (None, Err(wait_ms)),
+                    wait_ms => (record.press(claim.meter(), now_ms), Err(wait_ms)),
                 });
             match spent {
                 Ok((at_ms, delay_ms)) => {
                     verdict.at_ms[index] = at_ms;
                     verdict.delay_ms = verdict.delay_ms.max(if claim.can_refuse() { delay_ms } else { 0 });
                 }
-                // Another worker took the room since it was checked.
+                // It is alone, or another worker took the room since it was checked.
                 Err(wait_ms) => {
                     let earlier = claims[..index].iter().zip(&verdict.at_ms);
                     for (earlier, at_ms) in earlier.filter(|(it, _)| it.group == claim.group && !it.peek) {
@@ -130,6 +131,11 @@ impl Record {
     fn wait_ms(&self, claim: &Claim, now_ms: u64) -> u64 {
         let refused_ms = self.refusal.map_or(0, |refusal| refusal.wait_ms(claim, now_ms));
         claim.meter().wait_ms(&self.state, self.now(now_ms), claim.take).max(refused_ms)
+    }
+
+    /// Notes a refusal. Only the first since a charge needs to be stored.
+    fn press(&mut self, meter: &Meter, now_ms: u64) -> Option<Keep> {
+        (!std::mem::replace(&mut self.is_pressing, true)).then(|| self.keep(meter, now_ms))
     }
 
     fn spend(&mut self, meter: &Meter, take: Take, now_ms: u64) -> u64 {

@@ -69,7 +69,9 @@ impl Store {
 
 /// The digit is the layout's version: an old and a new module can share one Envoy during an upgrade.
 pub fn cell_name(kind: &str, which: &str) -> String {
-    ["ng1.", kind, ".", which].concat()
+    let mut name = String::with_capacity(5 + kind.len() + which.len());
+    name.extend(["ng1.", kind, ".", which]);
+    name
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use nilgate_engine::key::Key;
 use nilgate_engine::meter::Take;
-use nilgate_engine::protocol::{Batch, Change, Charge, Question, Verdict};
+use nilgate_engine::protocol::{Batch, Change, Charge, Errand, Existence, Question, Verdict};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, timeout_at};
 
+use super::index::Catalog;
 use super::keys::{self, Cell};
 use super::lua::decide::{Entry, Mode};
 use super::store::{Place, Store};
@@ -30,14 +31,29 @@ type Verdicts = Vec<Option<Verdict>>;
 /// `batch` has been validated. The work runs to its end, holding `permit`, even if the caller leaves.
 pub async fn decide(
     store: &Arc<Store>,
-    batch: Batch,
+    catalog: &Arc<Catalog>,
+    Errand { mut batch, looks }: Errand,
     arrived: Instant,
     permit: OwnedSemaphorePermit,
 ) -> Verdicts {
     let (store, count, (answer, answered)) = (store.clone(), batch.questions.len(), oneshot::channel());
+    let catalog = catalog.clone();
     tokio::spawn(async move {
-        let deadline = arrived + patience(&batch, store.is_cluster());
-        let (verdicts, refunds) = charge(&store, &batch, arrived, deadline).await;
+        let patience = patience(&batch, store.is_cluster());
+        // First, as a request for what does not exist spends nothing; and in half the time, to leave limits theirs.
+        let answers = catalog.look(&batch.namespace, &looks, arrived + patience / 2).await;
+        for (look, _) in
+            looks.iter().zip(&answers).filter(|(it, answer)| it.refuses && answer.0 == Existence::Absent)
+        {
+            batch.questions[usize::from(look.question)].charges.clear();
+        }
+        let deadline = arrived + patience;
+        let (mut verdicts, refunds) = charge(&store, &batch, arrived, deadline).await;
+        for (look, (existence, remembered_ms)) in looks.iter().zip(answers) {
+            let Some(verdict) = &mut verdicts[usize::from(look.question)] else { continue };
+            verdict.found.push(existence);
+            verdict.remembered_ms += remembered_ms;
+        }
         // Waiting for the refunds, while there is time, lets the client's next request see them.
         let mut refunded = std::pin::pin!(refunds.run(&store, &batch.namespace, Instant::now() + SETTLING));
         let in_time = timeout_at(deadline, &mut refunded).await.is_ok();

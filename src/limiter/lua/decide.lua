@@ -7,6 +7,8 @@
 --   refund(state, meter, cost, item, spent_at)
 --   expires(state, meter) -> the time from which the state is as good as empty
 --   save(state, tag) -> the tag, then the state's bytes
+--   admit(value, tag, meter, cost) -> the value after an admission, and its life; or nil, to be asked the long way.
+--     It is optional, and spares the commonest question its tables.
 -- Lua hashes every string that it makes, so a long value is passed whole, not cut from its tag.
 
 local QUESTION, CHARGE, CHARGE_BYTES = '>BBHHI4I4BB', '>HHI4I4BB', 14
@@ -35,16 +37,18 @@ for i = 1, meter_count do
 end
 
 local values = call('MGET', unpack(KEYS))
-local cells
+-- By key. A key that only `admit` has touched has a new value and a life, but no cell.
+local cells, admitted, lives
 
 -- A key is parsed once, however many questions it has, unless their meters differ.
 local function open(index, meter)
   local cell, value, first = cells[index], '', 2
   if not cell then
-    local stored = values[index]
+    local stored = admitted[index] or values[index]
     local tag = stored and sub(stored, 1, 1)
-    cell = {meter = false, state = false, changed = false, unsettled = 0}
+    cell = {meter = false, state = false, changed = admitted[index] ~= nil, unsettled = 0}
     cells[index] = cell
+    if admitted[index] then cell.kept_until = now + lives[index] end
     if tag == SETTLED then
       value = stored
     elseif tag == UNSETTLED and #stored >= 7 then
@@ -62,6 +66,16 @@ local function open(index, meter)
   return cell
 end
 
+-- The short way, for a key's first question. Returns whether that is decided.
+local function admit(index, meter, cost)
+  local shortcut = meter.algorithm.admit
+  if not shortcut or meter.low > 0 or cells[index] or admitted[index] then return false end
+  local value, life = shortcut(values[index] or '', SETTLED, meter, cost)
+  if not value then return false end
+  admitted[index], lives[index] = value, life
+  return true
+end
+
 -- The largest cost that fits, if that is less than the meter's `low`.
 local function left(state, meter)
   local wait, fits, too_much = meter.algorithm.wait, 0, meter.low
@@ -75,7 +89,7 @@ end
 
 -- With `writable` false, whatever needs more memory is left undone.
 local function decide(writable)
-  cells = {}
+  cells, admitted, lives = {}, {}, {}
   local reply, length, at, ordinal = {now}, 1, start, 0
   local function note(number, kind, value)
     reply[length + 1], reply[length + 2], reply[length + 3] = number, kind, value
@@ -103,35 +117,38 @@ local function decide(writable)
   while at <= #program do
     local first, count, tentative, index, which, cost, item, group, mode, meter, cell = at + 2
     count, tentative, index, which, cost, item, group, mode = read(QUESTION, program, at)
-    for i = 0, count - 1 do
-      if i > 0 then index, which, cost, item, group, mode = read(CHARGE, program, first + i * CHARGE_BYTES) end
-      meter = meters[which]
-      cell = open(index, meter)
-      local wait = meter.algorithm.wait(cell.state, meter, cost, item)
-      if wait > 0 then
-        failed[group] = ordinal
-        note(ordinal + i, cell.unsettled > now and PROVISIONAL_WAIT or WAIT, wait)
-      end
-    end
-    -- Backwards, as the last charge is still at hand, and most questions have only one.
-    for i = count - 1, 0, -1 do
-      if i < count - 1 then
-        index, which, cost, item, group, mode = read(CHARGE, program, first + i * CHARGE_BYTES)
+    local is_plain = writable and count == 1 and tentative == 0 and mode ~= PEEK
+    if not (is_plain and admit(index, meters[which], cost)) then
+      for i = 0, count - 1 do
+        if i > 0 then index, which, cost, item, group, mode = read(CHARGE, program, first + i * CHARGE_BYTES) end
         meter = meters[which]
         cell = open(index, meter)
-      end
-      if mode == FORCE or (mode ~= PEEK and failed[0] ~= ordinal and failed[group] ~= ordinal) then
-        if writable then
-          local delay = meter.algorithm.spend(cell.state, meter, cost, item)
-          cell.changed = true
-          if tentative == 1 then cell.unsettled = now + ROLLBACK_MS end
-          if delay and delay > 0 then note(ordinal + i, DELAY, delay) end
-        else
-          note(ordinal + i, NO_VERDICT, 0)
+        local wait = meter.algorithm.wait(cell.state, meter, cost, item)
+        if wait > 0 then
+          failed[group] = ordinal
+          note(ordinal + i, cell.unsettled > now and PROVISIONAL_WAIT or WAIT, wait)
         end
       end
-      local little = meter.low > 0 and failed[0] ~= ordinal and left(cell.state, meter)
-      if little then note(ordinal + i, LEFT, little) end
+      -- Backwards, as the last charge is still at hand, and most questions have only one.
+      for i = count - 1, 0, -1 do
+        if i < count - 1 then
+          index, which, cost, item, group, mode = read(CHARGE, program, first + i * CHARGE_BYTES)
+          meter = meters[which]
+          cell = open(index, meter)
+        end
+        if mode == FORCE or (mode ~= PEEK and failed[0] ~= ordinal and failed[group] ~= ordinal) then
+          if writable then
+            local delay = meter.algorithm.spend(cell.state, meter, cost, item)
+            cell.changed = true
+            if tentative == 1 then cell.unsettled = now + ROLLBACK_MS end
+            if delay and delay > 0 then note(ordinal + i, DELAY, delay) end
+          else
+            note(ordinal + i, NO_VERDICT, 0)
+          end
+        end
+        local little = meter.low > 0 and failed[0] ~= ordinal and left(cell.state, meter)
+        if little then note(ordinal + i, LEFT, little) end
+      end
     end
     at, ordinal = first + count * CHARGE_BYTES, ordinal + count
   end
@@ -143,14 +160,16 @@ end
 local function store(writable)
   local keys, try, later, life_text, last_life = KEYS, redis.pcall, nil, nil, nil
   for index = 1, #keys do
-    local cell = cells[index]
-    local algorithm = cell and cell.meter.algorithm
-    local life = cell and algorithm.expires(cell.state, cell.meter) - now
-    if cell and cell.kept_until then life = max(life, cell.kept_until - now) end
-    if cell and cell.changed and life > 0 and writable then
-      if life ~= last_life then last_life, life_text = life, string.format('%d', life) end
+    local cell, value, life = cells[index], admitted[index], lives[index]
+    if cell then
+      local algorithm = cell.meter.algorithm
       local tag = cell.unsettled > now and UNSETTLED .. pack('>I6', cell.unsettled) or SETTLED
-      local outcome = try('SET', keys[index], algorithm.save(cell.state, tag), 'PX', life_text)
+      life = max(algorithm.expires(cell.state, cell.meter), cell.kept_until or 0) - now
+      value = cell.changed and life > 0 and writable and algorithm.save(cell.state, tag)
+    end
+    if value then
+      if life ~= last_life then last_life, life_text = life, string.format('%d', life) end
+      local outcome = try('SET', keys[index], value, 'PX', life_text)
       if outcome.err then return outcome end
     elseif cell and values[index] then
       local ttl = cell.changed and -1 or call('PTTL', keys[index])

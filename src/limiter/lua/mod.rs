@@ -1,6 +1,7 @@
 //! The scripts that Redis runs.
 
 pub mod decide;
+pub mod index;
 
 use std::sync::LazyLock;
 
@@ -40,6 +41,9 @@ pub static DECIDE: LazyLock<Script> = LazyLock::new(|| {
 });
 pub static STREAKS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("streaks.lua")]));
 pub static FEEDS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("feeds.lua")]));
+pub static INDEX: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("index.lua")]));
+pub static STATS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("stats.lua")]));
+pub static READ: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("read.lua")]));
 pub static SWAP: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("swap.lua")]));
 
 impl Script {

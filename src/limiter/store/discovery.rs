@@ -1,6 +1,6 @@
 //! Finds the shards, and follows them through failovers and resharding.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,11 +21,13 @@ const SENTINEL_PAUSE: Duration = Duration::from_millis(100);
 const CLUSTER_PAUSE: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 const NODES_ASKED: usize = 3;
+/// While Redis is not found. The first may be only a timeout, and a later one what must be mended.
+const MAX_LOGGED_CAUSES: usize = 8;
 
 type Found<T> = Result<T, String>;
 
 pub async fn follow(store: Arc<Store>, seeds: Vec<Arc<Node>>, sentinel: Option<String>) {
-    let (mut known, mut lost) = (None, false);
+    let (mut known, mut causes) = (None, HashSet::new());
     for round in 0.. {
         let found = match &sentinel {
             Some(name) => ask_sentinels(&seeds, name).await,
@@ -40,16 +42,20 @@ pub async fn follow(store: Arc<Store>, seeds: Vec<Arc<Node>>, sentinel: Option<S
                 store.adopt(Topology::new(layout, |address| store.node(address)));
                 known = Some(layout.clone());
             }
-            Err(cause) if !lost => warn!("cannot find Redis: {cause}"),
+            Err(cause) if causes.len() < MAX_LOGGED_CAUSES && causes.insert(cause.clone()) => {
+                warn!("cannot find Redis: {cause}");
+            }
             _ => {}
         }
-        lost = found.is_err();
+        if found.is_ok() {
+            causes.clear();
+        }
         let pause = match (&known, &sentinel) {
             (Some(Layout::Single(_)), None) if seeds.len() > 1 => {
                 return warn!("Redis is not a cluster, so only the first URL is used");
             }
             (Some(Layout::Single(_)), None) => return,
-            _ if lost || !store.health().iter().all(|health| health.is_usable()) => Duration::ZERO,
+            _ if found.is_err() || !store.health().iter().all(|health| health.is_usable()) => Duration::ZERO,
             (_, Some(_)) => SENTINEL_PAUSE,
             (_, None) => CLUSTER_PAUSE,
         };

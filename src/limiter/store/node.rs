@@ -1,5 +1,6 @@
 //! One Redis server: its connection, and a task that probes it and connects again.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::limiter::keys;
 
 /// Between probes, and between attempts to connect. There is no back-off: it would only delay recovery.
 const PROBE_EVERY: Duration = Duration::from_millis(100);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const PROBE_WAITS: u32 = 10;
 /// Attempts overlap, so that one whose packets were lost does not hold up the next.
 const MAX_ATTEMPTS: usize = 8;
 /// After this many calls in a row went unanswered, the next ones fail at once until a probe succeeds.
@@ -172,10 +173,10 @@ impl Keeper {
                 .add_command(self.link.probe.lock().unwrap_or_else(PoisonError::into_inner).clone())
                 .cmd("TIME");
             let asked = Instant::now();
-            let replies = match timeout(PROBE_TIMEOUT, connection.send_packed_commands(&probe, 0, 2)).await {
-                Err(_) => return format!("no answer in {PROBE_TIMEOUT:?}"),
-                Ok(Err(error)) => return error.to_string(),
-                Ok(Ok(replies)) => replies,
+            let replies = match in_time(connection.send_packed_commands(&probe, 0, 2)).await {
+                None => return format!("no answer in {:?}", PROBE_EVERY * PROBE_WAITS),
+                Some(Err(error)) => return error.to_string(),
+                Some(Ok(replies)) => replies,
             };
             let time = replies.get(1).and_then(|time| redis::from_redis_value_ref::<(u64, u64)>(time).ok());
             let clock = time.map(|(seconds, micros)| (seconds * 1000 + micros / 1000, asked));
@@ -208,6 +209,17 @@ impl Keeper {
         }
         self.link.state.send_replace(state);
     }
+}
+
+/// Waits in steps, so that a pause of this process takes only one of them, and is not blamed on Redis.
+async fn in_time<T>(answer: impl Future<Output = T>) -> Option<T> {
+    let mut answer = pin!(answer);
+    for _ in 0..PROBE_WAITS {
+        if let Ok(answer) = timeout(PROBE_EVERY, &mut answer).await {
+            return Some(answer);
+        }
+    }
+    None
 }
 
 /// Meets every check that a write does (memory, role, ACL, cluster state), but changes nothing.

@@ -30,14 +30,15 @@ struct Entry {
     body: String,
 }
 
-/// Fills in `marks`, `cursor` and `more`. `None` when the feeds were not read.
+/// Fills in `marks_lost`, and for a poll `marks`, `cursor` and `more`. `None` if Redis failed.
 pub async fn exchange(store: &Store, sync: &Sync, deadline: Instant) -> Option<Synced> {
     if sync.cursor.is_none() && sync.publish.is_empty() {
-        return None;
+        return Some(Synced::default());
     }
     let reply = store.run(&[call(sync)], deadline).await.pop()??;
-    sync.cursor.as_ref()?;
-    let [Value::Int(now_ms), Value::Array(pages), ..] = reply.as_sequence()? else { return None };
+    let [Value::Int(now_ms), Value::Array(pages), Value::Int(lost)] = reply.as_sequence()? else {
+        return None;
+    };
 
     let (mut marks, mut cursors, mut more) = (Vec::new(), Vec::new(), false);
     for (&(feed, ..), page) in FEEDS.iter().zip(pages) {
@@ -62,16 +63,11 @@ pub async fn exchange(store: &Store, sync: &Sync, deadline: Instant) -> Option<S
     let marks = marks.into_iter().map(|(_, mark)| mark).collect();
     Some(Synced {
         marks,
-        cursor: Some(cursors.join(SEPARATOR).trim_end_matches(SEPARATOR).into()),
+        cursor: sync.cursor.is_some().then(|| cursors.join(SEPARATOR).trim_end_matches(SEPARATOR).into()),
         more,
+        marks_lost: *lost != 0,
         ..Synced::default()
     })
-}
-
-/// `None` unless every mark was stored.
-pub async fn publish(store: &Store, sync: &Sync, deadline: Instant) -> Option<()> {
-    let reply = store.run(&[call(sync)], deadline).await.pop()??;
-    matches!(reply.as_sequence()?, [_, _, Value::Int(0)]).then_some(())
 }
 
 fn call(sync: &Sync) -> Call {

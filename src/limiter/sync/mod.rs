@@ -12,22 +12,27 @@ use nilgate_engine::protocol::{Sync, Synced};
 use tokio::time::Instant;
 
 use super::batch::programs::Programs;
+use super::index::Catalog;
 use super::keys::{self, Cell};
 use super::lua::decide::{Entry, Mode};
 use super::store::Store;
 
 const PATIENCE: Duration = Duration::from_millis(750);
+/// Less than a filter waits, or trouble in the index's own Redis would look like an outage of the limiter.
+const INDEX_PATIENCE: Duration = Duration::from_millis(250);
 
 /// `sync` has been validated.
-pub async fn exchange(store: &Store, sync: &Sync) -> Synced {
+pub async fn exchange(store: &Store, catalog: &Catalog, sync: &Sync) -> Synced {
     let deadline = Instant::now() + PATIENCE;
-    let ((completed, ended), struck_out, outlooks, page) = tokio::join!(
+    let ((completed, ended), struck_out, outlooks, page, has_ids) = tokio::join!(
         streaks::merge(store, sync, deadline),
         strike(store, sync, deadline),
         series::absorb(store, &sync.namespace, &sync.reports, deadline),
         feeds::exchange(store, sync, deadline),
+        catalog.hear(sync, Instant::now() + INDEX_PATIENCE),
     );
-    Synced { completed, ended, struck_out, outlooks, ..page.unwrap_or_default() }
+    let page = page.unwrap_or(Synced { marks_lost: !sync.publish.is_empty(), ..Synced::default() });
+    Synced { completed, ended, struck_out, outlooks, ids_lost: !has_ids, ..page }
 }
 
 /// A strike is out when it does not fit a sliding window of one less than `after`.

@@ -1,13 +1,11 @@
 //! What these tests share beyond `support`.
 
-mod caller;
-mod draw;
 mod property;
 mod relay;
 mod traffic;
 
-pub use caller::Caller;
-pub use draw::{ALGORITHMS, Draw, HOUR_MS, batch, hourly, key, meter};
+pub use crate::support::caller::Caller;
+pub use crate::support::draw::{ALGORITHMS, Draw, HOUR_MS, batch, hourly, key, meter};
 pub use property::{for_all, runtime};
 pub use relay::Relay;
 pub use traffic::Traffic;

@@ -50,7 +50,7 @@ impl Relay {
         self.orders.lock().unwrap().now_ms = Some(now_ms);
     }
 
-    /// The next script call reaches Redis, and the connection closes before its answer.
+    /// The next call about a sliding window reaches Redis, and the connection closes before its answer.
     pub fn lose_next_answer(&self) {
         self.orders.lock().unwrap().hang_up = true;
     }
@@ -97,7 +97,8 @@ impl Orders {
                 words[1] = hash.clone();
             }
         }
-        std::mem::take(&mut self.hang_up)
+        let is_about_window = words.iter().any(|word| word.starts_with(b"ng1:test:sw:"));
+        is_about_window && std::mem::take(&mut self.hang_up)
     }
 }
 

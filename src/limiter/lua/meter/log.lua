@@ -70,6 +70,26 @@ function log.add(state, at, cost, most)
   state.total = state.total + cost
 end
 
+-- Loads, adds at `now` and saves in one step. Nil if the total would pass `limit`, or for anything unusual.
+function log.admit(text, tag, life, cost, limit)
+  local total, head, size = 0, 1, #text
+  if size > 0 then
+    -- The tag and the total are seven bytes. A log of `limit` entries may need trimming.
+    if size % BYTES ~= 7 or size < BYTES or size > limit * BYTES then return nil end
+    local stored_tag, at, spent
+    stored_tag, total, at, spent, head = read('>c1I6I6I4', text)
+    local newest_at, newest = read(ENTRY, text, size + 1 - BYTES)
+    if stored_tag ~= tag or newest_at >= now or newest_at + life <= now then return nil end
+    while at + life <= now do
+      total = total - spent
+      at, spent, head = read(ENTRY, text, head)
+    end
+    if newest == 0 or total < newest then return nil end
+  end
+  if cost == 0 or total + cost > limit then return nil end
+  return pack('>c0I6c0I6I4', tag, total + cost, sub(text, head - BYTES), now, cost)
+end
+
 function log.remove(state, at, cost)
   if state.at == at then
     cost = min(cost, state.cost)

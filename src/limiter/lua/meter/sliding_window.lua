@@ -29,6 +29,10 @@ return {
     log.add(state, stamp(meter, now), cost, (limit < EXACT_UP_TO and limit or EXACT_UP_TO) + SPARE_ENTRIES)
   end,
 
+  admit = function(value, tag, meter, cost)
+    return meter.limit <= EXACT_UP_TO and log.admit(value, tag, meter.window, cost, meter.limit), meter.window
+  end,
+
   refund = function(state, meter, cost, _, spent_at) log.remove(state, stamp(meter, spent_at), cost) end,
   expires = log.expires,
   save = log.save,

@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: nilgate
+    type: file
+    options: {path: /etc/nilgate}

@@ -1,0 +1,237 @@
+//! What became of the request, in words, as `--json` prints it.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use nilgate_engine::explain::{Fit, Issue, Kind, Reading, Standing, Stop, Trace};
+use nilgate_engine::http::Request;
+use nilgate_engine::id::IdRange;
+use nilgate_engine::meter::{Algorithm, Meter};
+use nilgate_engine::policy::Mode;
+use nilgate_engine::reason::Reason;
+use nilgate_engine::ruling::{Edit, Ruling};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::offline::{Label, counted, number, printable, span, time};
+
+#[derive(Serialize)]
+pub struct Account {
+    pub request: String,
+    pub ip: IpAddr,
+    pub at: String,
+    /// `passed`, `refused` or `dropped`.
+    pub outcome: &'static str,
+    pub status: Option<u16>,
+    pub reason: Option<&'static str>,
+    /// Of the refusal, or else those that the origin gets in addition.
+    pub headers: BTreeMap<&'static str, String>,
+    pub body: Option<Value>,
+    pub route: Option<String>,
+    pub path: String,
+    pub captures: BTreeMap<String, String>,
+    pub routes: Vec<RouteRow>,
+    pub gates: Vec<GateRow>,
+}
+
+#[derive(Serialize)]
+pub struct RouteRow {
+    pub name: String,
+    pub fits: bool,
+    pub why: &'static str,
+    #[serde(rename = "match")]
+    pub matcher: Value,
+}
+
+#[derive(Serialize)]
+pub struct GateRow {
+    pub gate: String,
+    pub kind: &'static str,
+    pub shadow: bool,
+    pub result: &'static str,
+    pub reason: Option<&'static str>,
+    pub detail: String,
+    pub values: Vec<ValueRow>,
+    /// The times that an ID check lets by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct ValueRow {
+    pub role: &'static str,
+    pub source: String,
+    /// One, but for repeated cookies; none if it is missing or cannot be read.
+    pub values: Vec<String>,
+    pub problem: Option<String>,
+    /// For an ID, by each format that reads it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub decoded: Vec<Decoded>,
+}
+
+#[derive(Serialize)]
+pub struct Decoded {
+    pub time: String,
+    /// One step of the ID's clock.
+    pub unit: String,
+    pub age: String,
+    pub fields: BTreeMap<String, u64>,
+}
+
+impl Account {
+    pub fn new(
+        request: &Request<'_>,
+        now_ms: u64,
+        trace: &Trace,
+        policy: &Value,
+        decisions: &[Label],
+        ruling: Ruling,
+    ) -> Self {
+        let routes = trace.routes.iter().enumerate().map(|(index, (name, fit))| RouteRow {
+            name: name.to_string(),
+            fits: matches!(fit, Fit::Named | Fit::First | Fit::Later),
+            why: why(*fit),
+            matcher: policy["routes"][index]["match"].clone(),
+        });
+        let added = ruling.edits.into_iter().filter_map(|edit| match edit {
+            Edit::Set(name, value) | Edit::Add(name, value) => Some((name, value)),
+            Edit::Remove(_) => None,
+        });
+        let reply = ruling.reply.as_ref();
+        let replied = reply.iter().flat_map(|it| &it.headers).map(|(name, value)| (*name, value.to_string()));
+        let captures = trace.choice.captures.iter();
+        Self {
+            request: printable(&[request.method(), b" ", request.authority(), request.target()].concat()),
+            ip: request.peer.address,
+            at: time(now_ms.into()),
+            outcome: reply.map_or(if ruling.drops { "dropped" } else { "passed" }, |_| "refused"),
+            status: reply.map(|reply| reply.status),
+            reason: reply.map(|reply| reply.reason),
+            headers: added.chain(replied).collect(),
+            body: reply.and_then(|reply| serde_json::from_slice(&reply.body).ok()),
+            route: trace.choice.route.as_ref().map(|route| route.name.to_string()),
+            path: printable(trace.path.as_bytes()),
+            captures: captures.map(|(name, value)| (name.to_string(), printable(value.as_bytes()))).collect(),
+            routes: routes.collect(),
+            gates: trace.stops.iter().map(|stop| GateRow::new(stop, trace, decisions, now_ms)).collect(),
+        }
+    }
+}
+
+fn why(fit: Fit) -> &'static str {
+    match fit {
+        Fit::Named => "chosen: Envoy's route metadata names it",
+        Fit::First => "chosen: the first that fits",
+        Fit::Later => "fits, but another comes first",
+        Fit::OnlyByName => "has no `match`; try --route",
+        Fit::OtherMethod => "not this method",
+        Fit::OtherHost => "not this host",
+        Fit::OtherPath => "not this path",
+    }
+}
+
+impl GateRow {
+    fn new(stop: &Stop, trace: &Trace, decisions: &[Label], now_ms: u64) -> Self {
+        let (mut reason, name) = (None, &*stop.gate.name);
+        let (result, detail) = match (&stop.standing, stop.kind) {
+            (Standing::Caught { outcome, problem }, _) => {
+                let code = problem.reason.code_and_status().0;
+                reason = Some(code);
+                // The client's sentence for these two would be wrong for an action that lets it by.
+                match problem.reason {
+                    Reason::Rule => (*outcome, "`when` holds".into()),
+                    Reason::Listed => (*outcome, "the address is listed".into()),
+                    _ => (*outcome, format!("{code}: {}", problem.detail)),
+                }
+            }
+            (Standing::Counted { cost, meter }, _) => {
+                // Gates can share a name, and a limit with room to spare has decided nothing.
+                let is_near = cost + meter.low > meter.capacity();
+                let is_its = |it: &&Label| is_near && it.gate == name && !it.outcome.starts_with("missing_");
+                let outcome = decisions.iter().rfind(is_its).map_or("passed", |label| label.outcome);
+                (outcome, format!("takes {} of {}", number((*cost).into()), size(meter)))
+            }
+            (Standing::Clear, Kind::Ban | Kind::Tag) => {
+                ("passed", "unless this client has earned one".into())
+            }
+            (Standing::Clear, Kind::Rule) => ("passed", "`when` does not hold".into()),
+            (Standing::Clear, Kind::List) => ("passed", "the address is not listed".into()),
+            (Standing::Clear, _) => ("passed", String::new()),
+            (Standing::Skipped(cause), _) => ("skipped", (*cause).into()),
+            (Standing::NotReached, _) => ("not_reached", String::new()),
+            (Standing::Off, _) => ("off", String::new()),
+        };
+        let kind = match stop.kind {
+            Kind::List => "list",
+            Kind::Path => "path",
+            Kind::Rule => "rule",
+            Kind::Ban => "ban",
+            Kind::Tag => "tag",
+            Kind::Id => "id",
+            Kind::Index => "index",
+            Kind::Memory => "remember",
+            Kind::Limit => "limit",
+        };
+        let values = stop.readings.iter().map(|reading| ValueRow::new(reading, now_ms)).collect();
+        let check = trace.choice.route.as_ref().and_then(|route| route.id.as_ref());
+        Self {
+            allowed: check.filter(|_| matches!(stop.kind, Kind::Id)).map(|it| allowed(&it.range, now_ms)),
+            gate: name.into(),
+            kind,
+            shadow: stop.gate.mode == Mode::Shadow,
+            result,
+            reason,
+            detail,
+            values,
+        }
+    }
+}
+
+impl ValueRow {
+    fn new(reading: &Reading, now_ms: u64) -> Self {
+        let decode = |Issue { period_ms, fields }: &Issue| Decoded {
+            time: time(period_ms.start),
+            unit: span((period_ms.end - period_ms.start) as u64),
+            age: age(i128::from(now_ms) - period_ms.start),
+            fields: fields.iter().map(|(name, value)| (name.to_string(), *value)).collect(),
+        };
+        Self {
+            role: reading.role,
+            source: printable(reading.source.as_bytes()),
+            values: reading.values.iter().flatten().map(|value| printable(value)).collect(),
+            problem: reading.values.as_ref().err().map(|problem| problem.detail.to_string()),
+            decoded: reading.issues.iter().map(decode).collect(),
+        }
+    }
+}
+
+fn allowed(range: &IdRange, now_ms: u64) -> String {
+    let latest = time(i128::from(now_ms) + i128::from(range.max_future_ms));
+    let times = match range.max_age_ms {
+        Some(age_ms) => format!("{} to {latest}", time((i128::from(now_ms) - i128::from(age_ms)).max(0))),
+        None => format!("up to {latest}"),
+    };
+    match range.legacy_below {
+        0 => times,
+        bound => format!("{times}, and any ID below {bound}"),
+    }
+}
+
+fn size(meter: &Meter) -> String {
+    let (limit, window, burst) =
+        (number(meter.limit.into()), span(meter.window_ms), number(meter.burst.into()));
+    match meter.algorithm {
+        Algorithm::Concurrency => format!("{limit} at once"),
+        Algorithm::Distinct => format!("{limit} different values in {window}"),
+        Algorithm::TokenBucket => format!("a bucket of {burst}, refilled by {limit} in {window}"),
+        Algorithm::LeakyBucket => format!("{limit} in {window}, with a queue of {burst}"),
+        _ => format!("{limit} in {window}"),
+    }
+}
+
+fn age(ms: i128) -> String {
+    let units = [(86_400_000, "day"), (3_600_000, "hour"), (60_000, "minute")];
+    let (size, unit) = units.into_iter().find(|(size, _)| ms.abs() >= 2 * size).unwrap_or((1000, "second"));
+    let count = counted((ms.abs() / size).try_into().unwrap_or(u64::MAX), unit);
+    if ms < 0 { format!("{count} ahead") } else { format!("{count} ago") }
+}

@@ -1,0 +1,97 @@
+//! `nilgate explain`: one request, from a client with no history, gate by gate.
+
+mod account;
+mod curl;
+pub mod offline;
+mod text;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use nilgate_engine::address::Peer;
+use nilgate_engine::edge::Step;
+use nilgate_engine::explain::Trace;
+use nilgate_engine::http::{Body, Headers, Request, RouteHint};
+
+use self::account::Account;
+use self::curl::Curl;
+use self::offline::{Memory, document, load, start};
+use crate::limiter::now_ms;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The policy, a JSON file
+    #[arg(long, value_name = "FILE", env = "NILGATE_POLICY")]
+    policy: PathBuf,
+    #[command(flatten)]
+    curl: Curl,
+    /// The client's address
+    #[arg(long, value_name = "ADDRESS", default_value = "198.51.100.1")]
+    ip: IpAddr,
+    /// When it is sent, such as 2026-01-15T09:30:00Z; now by default
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| text.parse::<Timestamp>().map_err(|it| it.to_string()))]
+    at: Option<Timestamp>,
+    /// A claim that Envoy's JWT filter has verified; repeats
+    #[arg(long, value_name = "NAME=VALUE", value_parser = claim)]
+    claim: Vec<(String, String)>,
+    /// The TLS fingerprint
+    #[arg(long, value_name = "FINGERPRINT")]
+    ja4: Option<String>,
+    /// The route that Envoy's route metadata names
+    #[arg(long, value_name = "NAME")]
+    route: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(arguments: Arguments) -> anyhow::Result<()> {
+    let (file, memory) = (load(&arguments.policy)?, Rc::new(Memory::default()));
+    if let Some(name) = &arguments.route {
+        ensure!(file.policy.route(name).is_some(), "the policy has no route {name:?}");
+    }
+    let now_ms = arguments.at.map_or(Ok(now_ms() / 1000 * 1000), |at| at.as_millisecond().try_into());
+    let now_ms: u64 = now_ms.ok().context("--at must be from 1970 on")?;
+    let message = arguments.curl.message()?;
+    let mut headers =
+        Headers(message.headers.iter().map(|(name, value)| (name.as_bytes(), &value[..])).collect());
+    headers.remove_reserved().for_each(drop);
+    let is_too_large = message.body.len() > file.policy.max_body;
+    let request = Request {
+        headers,
+        peer: Peer { address: arguments.ip.to_canonical(), forwarded: false },
+        route: arguments.route.as_ref().map_or(RouteHint::None, |name| RouteHint::Name(name.as_bytes())),
+        body: if is_too_large { Body::TooLarge } else { Body::Whole(&message.body) },
+        attribute: &|path| arguments.attribute(path).map(Vec::from),
+    };
+
+    let mut edge = start(&file, &memory)?;
+    let trace = Trace::new(&file.policy, memory.clone(), &request, now_ms);
+    let Step::Rule(ruling) = edge.on_request(1, &request, now_ms * 1000) else {
+        bail!("the request waits, though nothing came before it");
+    };
+    let account = Account::new(&request, now_ms, &trace, &document(&file)?, &memory.labels(), ruling);
+    super::print(&if arguments.json {
+        serde_json::to_string_pretty(&account)? + "\n"
+    } else {
+        text::render(&account)
+    })
+}
+
+impl Arguments {
+    /// What Envoy's other filters would have left for nilgate.
+    fn attribute(&self, path: &[&str]) -> Option<&str> {
+        match path {
+            ["filter_state", "nilgate.ja4"] => self.ja4.as_deref(),
+            ["metadata", .., name] => self.claim.iter().find(|it| it.0 == *name).map(|(_, value)| &**value),
+            _ => None,
+        }
+    }
+}
+
+fn claim(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
+}

@@ -1,0 +1,109 @@
+//! The engine's host where there is no Envoy: its cells in a map, and its decisions in a list.
+
+use std::cell::{Ref, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+
+use nilgate_engine::host::{Host, Signal};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+
+/// The engine's tables bound the cells, and the policy bounds the labels.
+#[derive(Default)]
+pub struct Memory {
+    /// By a hash of the name, and with small values in place, so that a look is one trip to memory.
+    cells: RefCell<FxHashMap<u64, SmallVec<[u8; 104]>>>,
+    heard: RefCell<Heard>,
+}
+
+/// A kind of decision, as metrics name it.
+pub struct Label {
+    pub route: String,
+    pub gate: String,
+    pub outcome: &'static str,
+}
+
+#[derive(Default)]
+struct Heard {
+    labels: Vec<Label>,
+    /// Here and in `decisions`, indexes of `labels`.
+    by_route: BTreeMap<String, Vec<usize>>,
+    decisions: Vec<usize>,
+    events: BTreeSet<&'static str>,
+}
+
+impl Memory {
+    /// Hands over the decisions since the last call, as indexes of the labels.
+    pub fn take_decisions<T>(&self, take: impl FnOnce(&[usize], &[Label]) -> T) -> T {
+        let heard = &mut *self.heard.borrow_mut();
+        let taken = take(&heard.decisions, &heard.labels);
+        heard.decisions.clear();
+        taken
+    }
+
+    pub fn labels(&self) -> Ref<'_, [Label]> {
+        Ref::map(self.heard.borrow(), |heard| &heard.labels[..])
+    }
+
+    pub fn events(&self) -> Ref<'_, BTreeSet<&'static str>> {
+        Ref::map(self.heard.borrow(), |heard| &heard.events)
+    }
+
+    pub(super) fn clear_cells(&self) {
+        self.cells.borrow_mut().clear();
+    }
+}
+
+/// With one worker no write can conflict, so versions are not kept.
+impl Host for Memory {
+    fn load(&self, cell: &str) -> (Vec<u8>, u32) {
+        (self.cells.borrow().get(&hash(cell)).map(|value| value.to_vec()).unwrap_or_default(), 0)
+    }
+
+    fn store(&self, cell: &str, value: &[u8], _: u32) -> bool {
+        self.cells.borrow_mut().insert(hash(cell), SmallVec::from_slice(value));
+        true
+    }
+
+    fn signal(&self, signal: Signal<'_>) {
+        let heard = &mut *self.heard.borrow_mut();
+        match signal {
+            Signal::Decision { route, gate, outcome } => {
+                let label = heard.label(route, gate, outcome);
+                heard.decisions.push(label);
+            }
+            Signal::Event(event) => _ = heard.events.insert(event),
+            _ => {}
+        }
+    }
+}
+
+/// The names are few, and none comes from a log.
+fn hash(cell: &str) -> u64 {
+    FxBuildHasher.hash_one(cell)
+}
+
+impl Heard {
+    fn label(&mut self, route: &str, gate: &str, outcome: &'static str) -> usize {
+        let is_it =
+            |index: &&usize| (self.labels[**index].outcome, &*self.labels[**index].gate) == (outcome, gate);
+        if let Some(known) = self.by_route.get(route).and_then(|indexes| indexes.iter().find(is_it)) {
+            return *known;
+        }
+        self.by_route.entry(route.into()).or_default().push(self.labels.len());
+        self.labels.push(Label { route: route.into(), gate: gate.into(), outcome });
+        self.labels.len() - 1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_buckets_share_a_hash() {
+        let tables = ["counters", "streaks", "marks", "bans", "misses", "series", "governors", "controllers"];
+        let names = tables.iter().flat_map(|table| (0..16_384).map(move |at| format!("ng1.{table}.{at}")));
+        assert_eq!(BTreeSet::from_iter(names.map(|name| hash(&name))).len(), tables.len() * 16_384);
+    }
+}

@@ -1,0 +1,261 @@
+//! Reads IDs from a list or a table, as databases and spreadsheets export them.
+//!
+//! An ID that is passed over would be refused to customers, so whatever is in doubt is an error.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use csv::ByteRecord;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use nilgate_engine::id::{Format, is_plausible};
+
+const SEPARATORS: [char; 4] = [',', '|', ';', '\t'];
+const HEAD_BYTES: u64 = 64 << 10;
+const MAX_ROW_BYTES: usize = 16 << 20;
+/// Titles and headings before the first ID.
+const MAX_HEADINGS: usize = 10;
+/// A spreadsheet keeps this many digits of a number.
+const KEPT_DIGITS: usize = 15;
+/// From this many digits on, few IDs are a floating-point number by chance.
+const FLOAT_DIGITS: usize = 18;
+/// A quiet Snowflake generator leaves this many bits at zero.
+const SEQUENCE_BITS: u32 = 12;
+const EXPORT_AS_TEXT: &str = "export the IDs again as text, not through a spreadsheet";
+
+pub struct IdFile<'a> {
+    rows: csv::Reader<Lines<'a>>,
+    row: ByteRecord,
+    separator: u8,
+    formats: &'a [Format],
+    /// The IDs' column, and how many there are.
+    column: usize,
+    width: usize,
+    /// The first row with an ID has been read, but not given out.
+    is_ahead: bool,
+    /// Long IDs, how many of them look rounded, and the line of the first.
+    long: u64,
+    round: (u64, u64),
+}
+
+/// Text in which every line ends with LF, and no row is endless.
+struct Lines<'a> {
+    text: Box<dyn BufRead + 'a>,
+    after_cr: bool,
+    row_bytes: usize,
+}
+
+impl<'a> IdFile<'a> {
+    /// `column` is a heading, or a number from 1.
+    pub fn open(input: impl Read + 'a, column: Option<&str>, formats: &'a [Format]) -> anyhow::Result<Self> {
+        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        let mut head = Vec::new();
+        text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        ensure!(!head.contains(&0), "this is not a text file; unpack it, or save it as CSV");
+        let separator = separator(&String::from_utf8_lossy(&head)) as u8;
+        let text = Box::new(BufReader::new(Cursor::new(head).chain(text).chain(&b"\n"[..])));
+        let mut builder = csv::ReaderBuilder::new();
+        builder.has_headers(false).flexible(true).delimiter(separator);
+        let rows = builder.from_reader(Lines { text, after_cr: false, row_bytes: 0 });
+        let row = ByteRecord::new();
+        let mut file = Self {
+            rows,
+            row,
+            separator,
+            formats,
+            column: 0,
+            width: 0,
+            is_ahead: false,
+            long: 0,
+            round: (0, 0),
+        };
+        file.find_column(column)?;
+        Ok(file)
+    }
+
+    /// The next ID, which is in one of the formats.
+    pub fn next(&mut self) -> anyhow::Result<Option<&str>> {
+        if !std::mem::take(&mut self.is_ahead) && !self.advance()? {
+            return Ok(None);
+        }
+        self.check().with_context(|| format!("line {}", self.line()))?;
+        let id = unwrap(self.row.get(self.column).unwrap_or_default());
+        if id.len() > KEPT_DIGITS + 1 && id.len() <= 20 {
+            self.long += 1;
+            if looks_rounded(id) {
+                self.round = (self.round.0 + 1, if self.round.0 == 0 { self.line() } else { self.round.1 });
+            }
+        }
+        Ok(Some(str::from_utf8(id)?))
+    }
+
+    /// Only all the IDs together show this kind of rounding.
+    pub fn ensure_not_rounded(&self) -> anyhow::Result<()> {
+        let (count, line) = self.round;
+        ensure!(
+            count < 3 || count * 2 < self.long,
+            "line {line}: this ID and {} more look rounded, as by a spreadsheet or a floating-point number; \
+             {EXPORT_AS_TEXT} (or if they are right, add --force)",
+            count - 1
+        );
+        Ok(())
+    }
+
+    fn find_column(&mut self, wanted: Option<&str>) -> anyhow::Result<()> {
+        let mut headings = ByteRecord::new();
+        for count in 0.. {
+            if !self.advance()? {
+                return Ok(());
+            }
+            if self.row.iter().any(|cell| looks_like_id(unwrap(cell)) || self.is_id(cell)) {
+                break;
+            }
+            ensure!(count < MAX_HEADINGS, "line {}: no ID so far", self.line());
+            headings = self.row.clone();
+        }
+        let named =
+            |name: &str| headings.iter().position(|it| unwrap(it).eq_ignore_ascii_case(name.as_bytes()));
+        let mut filled = (0..self.row.len()).filter(|at| !self.row[*at].trim_ascii().is_empty());
+        let column = match wanted {
+            Some(name) => named(name.trim()).or_else(|| name.parse::<usize>().ok()?.checked_sub(1)),
+            None => named("id").or_else(|| filled.next().filter(|_| filled.next().is_none())),
+        };
+        let choices = if headings.is_empty() { &self.row } else { &headings };
+        self.column = column.with_context(|| {
+            let choices = Vec::from_iter(choices.iter().take(12).map(quote)).join(", ");
+            format!(
+                "line {}: say which column holds the IDs, with --column NAME or NUMBER; there are {choices}",
+                self.line()
+            )
+        })?;
+        (self.width, self.is_ahead) = (choices.len().max(self.column + 1), true);
+        Ok(())
+    }
+
+    /// Skips blank rows, and the rules and the count that database shells print.
+    fn advance(&mut self) -> anyhow::Result<bool> {
+        loop {
+            self.rows.get_mut().row_bytes = 0;
+            let line = self.rows.position().line();
+            if !self.rows.read_byte_record(&mut self.row).with_context(|| format!("line {line}"))? {
+                return Ok(false);
+            }
+            let text = self.row.as_slice().trim_ascii();
+            let is_count = text.starts_with(b"(") && (text.ends_with(b" rows)") || text.ends_with(b" row)"));
+            if !is_count && !text.iter().all(|byte| b"-+= \t".contains(byte)) {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        let cell = self.row.get(self.column).unwrap_or_default();
+        let is_too_wide = self.row.iter().skip(self.width).any(|extra| !extra.trim_ascii().is_empty());
+        if is_too_wide || !self.is_id(cell) {
+            // A decimal comma cuts a rounded number in two.
+            let rest = if is_too_wide { self.row.get(self.column + 1).unwrap_or_default() } else { &[] };
+            let has_exponent = |text: &[u8]| text.windows(2).any(|pair| pair.eq_ignore_ascii_case(b"e+"));
+            let is_float = unwrap(cell).len() > KEPT_DIGITS && unwrap(cell).ends_with(b".0");
+            return Err(match () {
+                () if has_exponent(cell) || has_exponent(rest) || is_float => {
+                    let whole = if has_exponent(rest) { [cell, b",", rest].concat() } else { cell.to_vec() };
+                    anyhow!("{} has been rounded, and is no longer the ID; {EXPORT_AS_TEXT}", quote(&whole))
+                }
+                () if is_too_wide => anyhow!("the row has {} columns, not {}", self.row.len(), self.width),
+                () => anyhow!("{} is not an ID in the policy's format", quote(cell)),
+            });
+        }
+        let inner_lines = self.row.as_slice().split(|byte| *byte == b'\n').skip(1);
+        let mut inner_rows = inner_lines.map(|line| line.split(|byte| *byte == self.separator));
+        if inner_rows.any(|mut cells| {
+            cells.clone().count() > 1 && cells.nth(self.column).is_some_and(|it| self.is_id(it))
+        }) {
+            bail!(
+                "a quotation mark that is not closed seems to swallow the next rows; export the ID column alone"
+            );
+        }
+        Ok(())
+    }
+
+    fn is_id(&self, cell: &[u8]) -> bool {
+        self.formats.iter().any(|format| format.period_ms(unwrap(cell)).is_some())
+    }
+
+    /// On which the present row begins.
+    fn line(&self) -> u64 {
+        let inner = self.row.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
+        self.rows
+            .position()
+            .line()
+            .saturating_sub(1 + inner)
+            .max(self.row.position().map_or(1, csv::Position::line))
+    }
+}
+
+impl Read for Lines<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.after_cr && self.text.fill_buf()?.starts_with(b"\n") {
+            self.text.consume(1);
+        }
+        let (count, mut kept) = (self.text.read(buffer)?, 0);
+        self.after_cr = false;
+        for at in 0..count {
+            let byte = buffer[at];
+            buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+            kept += usize::from(!(self.after_cr && byte == b'\n'));
+            self.after_cr = byte == b'\r';
+        }
+        self.row_bytes += kept;
+        match self.row_bytes <= MAX_ROW_BYTES {
+            true => Ok(kept),
+            false => Err(io::Error::other(format!("a row is longer than {} MiB", MAX_ROW_BYTES >> 20))),
+        }
+    }
+}
+
+/// The commonest one outside quotes in the first row of data, or in the line above it.
+fn separator(head: &str) -> char {
+    let has_id = |line: &&str| line.split(SEPARATORS).any(|cell| looks_like_id(unwrap(cell.as_bytes())));
+    let lines: Vec<_> =
+        head.split(['\r', '\n']).filter(|line| line.contains(char::is_alphanumeric)).collect();
+    let first = lines.iter().position(has_id).unwrap_or(0);
+    let count = |at: usize, separator: char| {
+        lines
+            .get(at)
+            .map_or(0, |line| line.split('"').step_by(2).map(|it| it.matches(separator).count()).sum())
+    };
+    let weight =
+        |it: &char| (count(first.saturating_sub(1), *it).min(count(first, *it)), count(first, *it).min(1));
+    SEPARATORS.into_iter().rev().max_by_key(|it| (weight(it), weight(it).1 > 0 && *it != ',')).unwrap_or(',')
+}
+
+/// Without what people and programs put round an ID to keep it whole: `'123`, `="123"`.
+fn unwrap(cell: &[u8]) -> &[u8] {
+    let is_wrapping = |byte: &&u8| byte.is_ascii_whitespace() || b"\"'=".contains(byte);
+    let cell = &cell[cell.iter().take_while(is_wrapping).count()..];
+    &cell[..cell.len() - cell.iter().rev().take_while(is_wrapping).count()]
+}
+
+/// Even a broken ID must not be taken for a heading. A date may be a title.
+fn looks_like_id(cell: &[u8]) -> bool {
+    let is_date = cell.len() == 10 && cell[4] == b'-' && cell[7] == b'-';
+    let is_long = cell.len() > KEPT_DIGITS && str::from_utf8(cell).is_ok_and(is_plausible);
+    let has_digits = cell.iter().filter(|byte| byte.is_ascii_digit()).count() > KEPT_DIGITS / 2;
+    !is_date
+        && !cell.contains(&b' ')
+        && (cell.first().is_some_and(u8::is_ascii_digit) || (is_long && has_digits))
+}
+
+fn quote(cell: &[u8]) -> String {
+    format!("{:?}", format!("{:.40}", String::from_utf8_lossy(cell.trim_ascii())))
+}
+
+/// As a spreadsheet leaves a number; or as pandas does, or JavaScript, which have held it as a double.
+fn looks_rounded(id: &[u8]) -> bool {
+    let number = str::from_utf8(id).ok().filter(|_| id.len() >= FLOAT_DIGITS).and_then(|it| it.parse().ok());
+    let is_double = |number: u64| {
+        let double = number as f64;
+        (double as u64 == number && number.trailing_zeros() < SEQUENCE_BITS)
+            || (id.ends_with(b"0") && double.to_string().as_bytes() == id)
+    };
+    id[KEPT_DIGITS..].iter().all(|digit| *digit == b'0') || number.is_some_and(is_double)
+}

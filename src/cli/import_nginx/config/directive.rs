@@ -1,0 +1,94 @@
+//! One directive, and the block that it opens.
+
+use std::fmt;
+use std::rc::Rc;
+
+/// The most characters of a directive that a message quotes.
+const QUOTED: usize = 100;
+
+#[derive(Default)]
+pub struct Directive {
+    /// Counts up in the order in which nginx reads. A file that is included twice gets new ones.
+    pub id: usize,
+    pub file: Rc<str>,
+    pub line: usize,
+    pub name: String,
+    pub args: Vec<String>,
+    pub block: Vec<Directive>,
+}
+
+impl Directive {
+    /// Empty if there are fewer.
+    pub fn arg(&self, index: usize) -> &str {
+        self.args.get(index).map_or("", String::as_str)
+    }
+
+    pub fn last_arg(&self) -> &str {
+        self.args.last().map_or("", String::as_str)
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.args.iter().any(|arg| arg == flag)
+    }
+
+    /// The value of `name=value`.
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.args.iter().rev().find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    pub fn all<'a>(&'a self, name: &'static str) -> impl Iterator<Item = &'a Self> {
+        self.block.iter().filter(move |it| it.name == name)
+    }
+
+    /// Itself and all that it holds, in order, but for the lines of tables.
+    pub fn tree(&self) -> impl Iterator<Item = &Self> {
+        let mut waiting = vec![self];
+        std::iter::from_fn(move || {
+            let next = waiting.pop()?;
+            if !next.is_table() {
+                waiting.extend(next.block.iter().rev());
+            }
+            Some(next)
+        })
+    }
+
+    /// Whether its block holds data, and not directives.
+    pub fn is_table(&self) -> bool {
+        ["map", "geo", "types", "split_clients"].contains(&&*self.name)
+    }
+
+    /// A `rewrite` that sends the client elsewhere.
+    pub fn is_redirect(&self) -> bool {
+        self.name == "rewrite"
+            && (["redirect", "permanent"].contains(&self.arg(2))
+                || ["http://", "https://", "$scheme"].iter().any(|start| self.arg(1).starts_with(start)))
+    }
+
+    /// A `return` with an error's status.
+    pub fn is_refusal(&self) -> bool {
+        self.name == "return" && self.arg(0).parse().is_ok_and(|status: u16| status >= 400)
+    }
+
+    pub fn is_gate(&self) -> bool {
+        ["limit_req", "limit_conn", "allow", "deny"].contains(&&*self.name)
+    }
+
+    /// What an `if` holds, or else itself.
+    pub fn steps(&self) -> &[Self] {
+        if self.name == "if" { &self.block } else { std::slice::from_ref(self) }
+    }
+
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.file, self.line)
+    }
+}
+
+impl fmt::Display for Directive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut letters =
+            self.name.chars().chain(self.args.iter().flat_map(|arg| " ".chars().chain(arg.chars())));
+        let text: String =
+            letters.by_ref().take(QUOTED).map(|it| if it.is_control() { ' ' } else { it }).collect();
+        write!(f, "{text}{}", if letters.next().is_some() { "…" } else { "" })
+    }
+}

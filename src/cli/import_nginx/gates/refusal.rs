@@ -1,0 +1,65 @@
+//! How a gate answers: its status, after `error_page`, and whether it is a dry run.
+
+use serde_json::{Value, json};
+
+use super::{Report, Scope};
+
+/// With this status nginx closes the connection and sends nothing.
+const NO_RESPONSE: u16 = 444;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Refusal {
+    status: u16,
+    is_dry_run: bool,
+}
+
+impl Refusal {
+    /// `name` is `limit_req` or `limit_conn`.
+    pub fn of_limit(name: &str, scope: &Scope<'_>, report: &Report) -> Self {
+        let status = scope.all(&format!("{name}_status")).first().and_then(|directive| {
+            let status = error_status(directive.arg(0));
+            if status.is_none() {
+                report.gap(directive, "This is no status from 400 to 599, so 503 is used. Set `status`.");
+            }
+            status
+        });
+        let is_dry_run =
+            scope.value(&format!("{name}_dry_run")).is_some_and(|it| it.eq_ignore_ascii_case("on"));
+        Self { is_dry_run, ..Self::with_status(status.unwrap_or(503), scope, report) }
+    }
+
+    pub fn with_status(status: u16, scope: &Scope<'_>, report: &Report) -> Self {
+        let Some(page) = scope.all("error_page").iter().find(|page| page.has(&status.to_string())) else {
+            return Self { status, is_dry_run: false };
+        };
+        let replacement = page.args.iter().find_map(|arg| arg.strip_prefix('='));
+        // A bare `=` leaves the status to the page.
+        let own = || Some(scope.answer_of(page.last_arg())?.arg(0));
+        let new_status =
+            replacement.and_then(|it| if it.is_empty() { own() } else { Some(it) }).and_then(error_status);
+        if new_status.is_none() && (replacement.is_some() || page.last_arg().contains("://")) {
+            let advice = "Set the gate's `status` and `message` to what the page answers.";
+            report.gap(page, format!("nilgate refuses with {status} and a JSON body of its own. {advice}"));
+        } else {
+            report
+                .note(page, "nilgate refuses with a JSON body of its own. A gate's `message` sets its text.");
+        }
+        Self { status: new_status.unwrap_or(status), is_dry_run: false }
+    }
+
+    /// `usual` is the status that `gate` has without the field.
+    pub fn write(self, gate: &mut Value, usual: u16) {
+        match self.status {
+            NO_RESPONSE => gate["action"] = json!("drop"),
+            status if status != usual => gate["status"] = json!(status),
+            _ => {}
+        }
+        if self.is_dry_run {
+            gate["mode"] = json!("shadow");
+        }
+    }
+}
+
+fn error_status(text: &str) -> Option<u16> {
+    text.parse().ok().filter(|status| (400..600).contains(status))
+}

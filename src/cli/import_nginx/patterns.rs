@@ -1,0 +1,106 @@
+//! nginx's regular expressions and host names, in the policy's terms.
+
+use std::cmp::Reverse;
+
+use nilgate_engine::policy::Pattern;
+
+pub struct Regex {
+    /// In regex-lite's syntax.
+    pub text: String,
+    /// Or why regex-lite cannot read it.
+    pub compiled: Result<Pattern, String>,
+    /// Text that every match surely starts with; often none.
+    pub start: String,
+}
+
+/// A `server_name`, or a key of a `map` with `hostnames`. Ordered as nginx tries them.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HostName {
+    Exact(String),
+    /// `*.example.com`: its length, and the text after the `*`.
+    Suffix(Reverse<usize>, String),
+    /// `www.example.*`: its length, and the text before the `*`.
+    Prefix(Reverse<usize>, String),
+}
+
+impl Regex {
+    pub fn from_pcre(pcre: &str, ignores_case: bool) -> Self {
+        let (mut text, mut letters) = (String::from(if ignores_case { "(?i)" } else { "" }), pcre.chars());
+        while let Some(letter) = letters.next() {
+            match (letter == '\\').then(|| letters.next()).flatten() {
+                // Plain text to PCRE, and the ends of a word to regex-lite.
+                Some(bracket @ ('<' | '>')) => text.push(bracket),
+                Some('Z') => text.push('$'),
+                escaped => text.extend([letter].into_iter().chain(escaped)),
+            }
+        }
+        Self { compiled: Pattern::new(&text, false), start: fixed_start(&text).to_owned(), text }
+    }
+
+    /// Reads `~pattern` or `~*pattern`.
+    pub fn from_marked(text: &str) -> Option<Self> {
+        let pcre = text.strip_prefix('~')?;
+        Some(Self::from_pcre(pcre.strip_prefix('*').unwrap_or(pcre), pcre.starts_with('*')))
+    }
+
+    /// `None` if regex-lite cannot tell.
+    pub fn finds(&self, text: &str) -> Option<bool> {
+        self.compiled.as_ref().ok().map(|pattern| pattern.0.is_match(text))
+    }
+
+    /// What is left without flags and classes such as `\d`, for a name.
+    pub fn words(&self) -> String {
+        let mut parts = self.text.trim_start_matches("(?i)").split('\\');
+        let first = parts.next().unwrap_or_default().to_owned();
+        parts.fold(first, |words, part| words + " " + part.get(1..).unwrap_or_default())
+    }
+}
+
+impl PartialEq for Regex {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+fn fixed_start(regex: &str) -> &str {
+    let Some(rest) = regex.strip_prefix('^').filter(|rest| !has_outer_alternative(rest)) else { return "" };
+    let after = rest.trim_start_matches(|it: char| it.is_ascii_alphanumeric() || "/_-".contains(it));
+    let last_is_optional = after.starts_with(['?', '*', '{']);
+    &rest[..(rest.len() - after.len()).saturating_sub(last_is_optional.into())]
+}
+
+/// It errs towards yes: brackets cannot be counted once they are escaped or in a class.
+fn has_outer_alternative(regex: &str) -> bool {
+    let mut depth = 0;
+    let mut is_countable = true;
+    regex.chars().zip(regex.chars().skip(1).chain([' '])).any(|(letter, next)| {
+        is_countable &= letter != '[' && !(letter == '\\' && "()".contains(next));
+        depth += i32::from(letter == '(') - i32::from(letter == ')');
+        letter == '|' && (depth == 0 || !is_countable)
+    })
+}
+
+impl HostName {
+    /// `.example.com` is two.
+    pub fn parse(name: &str) -> Vec<Self> {
+        let name = name.to_ascii_lowercase();
+        let suffix = |text: &str| Self::Suffix(Reverse(text.len()), text.to_owned());
+        match (name.strip_prefix('.'), name.strip_prefix('*'), name.strip_suffix('*')) {
+            (Some(domain), ..) => vec![Self::Exact(domain.to_owned()), suffix(&name)],
+            (_, Some(end), _) if end.starts_with('.') => vec![suffix(end)],
+            (.., Some(start)) if start.ends_with('.') => {
+                vec![Self::Prefix(Reverse(start.len()), start.into())]
+            }
+            _ => vec![Self::Exact(name)],
+        }
+    }
+
+    pub fn regex(&self) -> Regex {
+        let pattern = match self {
+            Self::Exact(name) => format!("^{}$", regex_lite::escape(name)),
+            Self::Suffix(_, end) => format!("{}$", regex_lite::escape(end)),
+            Self::Prefix(_, start) => format!("^{}", regex_lite::escape(start)),
+        };
+        Regex::from_pcre(&pattern, true)
+    }
+}

@@ -1,0 +1,54 @@
+//! Where a server listens.
+
+use std::net::IpAddr;
+
+use super::Directive;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Socket {
+    /// `*` for every address, of either family.
+    address: String,
+    port: String,
+}
+
+impl Socket {
+    /// Each with whether the server is marked as its default.
+    pub fn all_of(server: &Directive) -> Vec<(Self, bool)> {
+        let read = |it: &Directive| (Self::parse(it.arg(0)), it.has("default_server") || it.has("default"));
+        let sockets: Vec<_> = server.all("listen").map(read).collect();
+        if sockets.is_empty() { vec![(Self::parse("80"), false)] } else { sockets }
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let (address, port) = match text.rsplit_once(':') {
+            Some((address, port)) if !port.ends_with(']') => (address, port),
+            _ if text.parse::<u16>().is_ok() => ("*", text),
+            _ => (text, "80"),
+        };
+        let address = address.trim_matches(['[', ']']);
+        let is_every = address.parse().is_ok_and(|it: IpAddr| it.is_unspecified());
+        Self { address: if is_every { "*" } else { address }.to_owned(), port: port.to_owned() }
+    }
+
+    /// `wanted` with no address stands for its port on any.
+    pub fn is_within(&self, wanted: &Self) -> bool {
+        self.port == wanted.port && (wanted.address == "*" || self.address == wanted.address)
+    }
+
+    /// Lower for a socket that is likelier to be the site's front door.
+    pub fn rank(&self) -> (bool, bool, bool) {
+        let is_local = ["unix", "localhost"].contains(&&*self.address)
+            || self.address.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        (is_local, self.port != "443", self.port != "80")
+    }
+}
+
+impl std::fmt::Display for Socket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &*self.address {
+            "*" => f.write_str(&self.port),
+            address if address.contains(':') => write!(f, "[{address}]:{}", self.port),
+            address => write!(f, "{address}:{}", self.port),
+        }
+    }
+}

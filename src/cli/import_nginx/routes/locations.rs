@@ -1,0 +1,168 @@
+//! A server's tree of locations, and an order of routes in which the first that fits is nginx's choice.
+//!
+//! In each block nginx takes an exact location; else it enters the longest prefix, and looks there first. If that
+//! finds only prefixes it tries the block's own regular expressions, unless the prefix has `^~`.
+
+use std::rc::Rc;
+
+use anyhow::ensure;
+
+use super::{Catalog, Directive, Guard, Hosts, MAX_ROUTES, Paths, Regex, Route, Scope};
+
+pub struct Location<'a> {
+    pub scope: Scope<'a>,
+    pub selector: Selector,
+    pub guard: Guard<'a>,
+    pub inner: Vec<Rc<Location<'a>>>,
+}
+
+pub enum Selector {
+    Exact(String),
+    Prefix { text: String, stops_regexes: bool },
+    Regex(Rc<Regex>),
+    Named,
+}
+
+/// The routes of one block.
+#[derive(Default)]
+struct Order<'a> {
+    /// These come before the regular expressions of the blocks around it.
+    early: Vec<Route<'a>>,
+    late: Vec<Route<'a>>,
+}
+
+impl<'a> Location<'a> {
+    /// `scope` is that of a server or a location.
+    pub fn read(scope: Scope<'a>, catalog: &mut Catalog<'a>) -> anyhow::Result<Rc<Self>> {
+        let guard = catalog.guard(&scope)?;
+        let inner = scope.block.all("location").map(|block| Self::read(scope.enter(block), catalog));
+        let inner = inner.collect::<anyhow::Result<_>>()?;
+        Ok(Rc::new(Self { selector: Selector::of(scope.block), scope, guard, inner }))
+    }
+
+    /// Itself and all inside it.
+    pub fn tree(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.inner.iter().flat_map(|it| it.tree())).collect()
+    }
+
+    /// Whether only nginx's own redirects lead here.
+    pub fn is_internal(&self) -> bool {
+        matches!(self.selector, Selector::Named) || !self.scope.all("internal").is_empty()
+    }
+
+    /// For a server. The last takes every path.
+    pub fn routes(self: &Rc<Self>) -> anyhow::Result<Vec<Route<'a>>> {
+        self.check_count(self.tree().len())?;
+        let Order { early, late } = self.order(&Paths::all(), &[])?;
+        Ok([self.exact_routes(), early, late].concat())
+    }
+
+    fn exact_routes(&self) -> Vec<Route<'a>> {
+        let own = self.inner.iter().filter_map(|inner| match &inner.selector {
+            Selector::Exact(path) => Some(inner.route(Paths::all().and(&Paths::Exact(path.clone()))?)),
+            _ => None,
+        });
+        let prefixes = self.prefixes();
+        let mut routes: Vec<_> = own.collect();
+        for (_, _, inner) in &prefixes {
+            routes.extend(inner.exact_routes().into_iter().filter(|route| {
+                let longest = prefixes.iter().rfind(|(paths, ..)| paths.covers(&route.paths));
+                longest.is_some_and(|(.., longest)| Rc::ptr_eq(longest, inner))
+            }));
+        }
+        routes
+    }
+
+    /// `outer` has the routes for the regular expressions that nginx goes back to if this block has only prefixes.
+    fn order(self: &Rc<Self>, paths: &Paths, outer: &[Route<'a>]) -> anyhow::Result<Order<'a>> {
+        let own = self.regex_routes(paths);
+        let own_then_outer = [&own, outer].concat();
+        // Shortest first, as each depends on those that it extends.
+        let mut orders: Vec<(Paths, Order<'a>)> = Vec::new();
+        let mut count = own.len();
+        for (prefix, stops_regexes, inner) in self.prefixes() {
+            let Some(prefix) = paths.and(&prefix) else { continue };
+            let tried = if stops_regexes { outer } else { &own_then_outer };
+            let mut order = inner.order(&prefix, tried)?;
+            // Its requests must not come to routes that nginx would not try for them, so they are settled here.
+            let is_sealed = (stops_regexes && !own.is_empty())
+                || orders.iter().any(|(shorter, order)| !order.early.is_empty() && shorter.covers(&prefix));
+            if is_sealed {
+                let narrowed = tried.iter().filter_map(|it| Some(it.location.route(it.paths.and(&prefix)?)));
+                order.early.extend(narrowed.chain(order.late.drain(..)));
+            }
+            count += order.early.len() + order.late.len();
+            self.check_count(count)?;
+            orders.push((prefix, order));
+        }
+        let mut whole = Order::default();
+        for (_, order) in orders.into_iter().rev() {
+            whole.early.extend(order.early);
+            whole.late.extend(order.late);
+        }
+        whole.early.extend(own);
+        whole.late.push(self.route(paths.clone()));
+        Ok(whole)
+    }
+
+    /// Inside one of these, nginx looks only at further regular expressions.
+    fn regex_routes(&self, paths: &Paths) -> Vec<Route<'a>> {
+        let mut routes = Vec::new();
+        for inner in &self.inner {
+            if let Selector::Regex(regex) = &inner.selector
+                && let Some(paths) = paths.and(&Paths::Under(String::new(), vec![regex.clone()]))
+            {
+                routes.append(&mut inner.regex_routes(&paths));
+                routes.push(inner.route(paths));
+            }
+        }
+        routes
+    }
+
+    /// Shortest first, and last written first among equals, each with whether it has `^~`.
+    fn prefixes<'s>(&'s self) -> Vec<(Paths, bool, &'s Rc<Self>)> {
+        let prefix = |inner: &'s Rc<Self>| match &inner.selector {
+            Selector::Prefix { text, stops_regexes } => Some((text, *stops_regexes, inner)),
+            _ => None,
+        };
+        let mut prefixes: Vec<_> = self.inner.iter().rev().filter_map(prefix).collect();
+        prefixes.sort_by_key(|(text, ..)| text.len());
+        prefixes
+            .into_iter()
+            .map(|(text, stops, inner)| (Paths::Under(text.clone(), Vec::new()), stops, inner))
+            .collect()
+    }
+
+    fn route(self: &Rc<Self>, paths: Paths) -> Route<'a> {
+        Route { hosts: Hosts::Any, paths, location: self.clone() }
+    }
+
+    fn check_count(&self, routes: usize) -> anyhow::Result<()> {
+        let place = self.scope.block.place();
+        ensure!(
+            routes <= MAX_ROUTES,
+            "{place}: the locations of this block need more than {MAX_ROUTES} routes"
+        );
+        Ok(())
+    }
+}
+
+impl Selector {
+    fn of(block: &Directive) -> Self {
+        if block.name != "location" {
+            return Self::Prefix { text: "/".to_owned(), stops_regexes: false };
+        }
+        // The modifier may stand apart from the path, or not.
+        let joined = ["=", "^~", "~*", "~"].iter().find_map(|it| Some((*it, block.arg(0).strip_prefix(it)?)));
+        let (modifier, text) = match &*block.args {
+            [modifier, text] => (modifier.as_str(), text.as_str()),
+            _ => joined.unwrap_or(("", block.arg(0))),
+        };
+        match modifier {
+            "=" => Self::Exact(text.to_owned()),
+            "~" | "~*" => Self::Regex(Regex::from_pcre(text, modifier == "~*").into()),
+            "" if text.starts_with('@') => Self::Named,
+            _ => Self::Prefix { text: text.to_owned(), stops_regexes: modifier == "^~" },
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Which server takes each host. nginx chooses by port first; a policy cannot, so one server must stand for all.
+
+use std::collections::BTreeMap;
+
+use anyhow::ensure;
+
+use super::hosts::Precedence;
+use super::listen::Socket;
+use super::{Directive, Hosts, MAX_ROUTES, Report, Route};
+
+pub struct Server<'a> {
+    pub block: &'a Directive,
+    /// Each with whether it is marked as the default there.
+    pub sockets: Vec<(Socket, bool)>,
+    /// For any host, with those that change nothing left out.
+    pub routes: Vec<Route<'a>>,
+    /// It answers every request with a redirect, an error or a failed handshake, as a default server often does.
+    pub only_answers: bool,
+}
+
+/// A server's wish to take some hosts on one socket.
+struct Claim<'s, 'a> {
+    server: &'s Server<'a>,
+    socket: &'s Socket,
+    /// False for a default server that is known by a name as well.
+    is_needed: bool,
+}
+
+/// In the order in which to try them.
+pub fn by_host<'s, 'a>(
+    servers: &'s [Server<'a>],
+    report: &Report,
+) -> anyhow::Result<Vec<(Hosts, &'s Server<'a>)>> {
+    let mut contests: Vec<(Precedence, Hosts, Vec<Claim<'s, 'a>>)> = Vec::new();
+    let mut places = BTreeMap::new();
+    let mut defaults = BTreeMap::new();
+    for server in servers {
+        let names: Vec<_> =
+            server.block.all("server_name").flat_map(|it| Hosts::named_by(it, report)).collect();
+        for (socket, is_marked) in &server.sockets {
+            if *is_marked || !defaults.contains_key(socket) {
+                defaults.insert(socket, Claim { server, socket, is_needed: names.is_empty() });
+            }
+        }
+        for (precedence, hosts) in names {
+            let place = *places.entry(hosts.json().to_string()).or_insert(contests.len());
+            if place == contests.len() {
+                contests.push((precedence, hosts, Vec::new()));
+            }
+            let claims = server.sockets.iter().map(|(socket, _)| Claim { server, socket, is_needed: true });
+            contests[place].2.extend(claims);
+        }
+    }
+    ensure!(contests.len() <= MAX_ROUTES, "the servers have more than {MAX_ROUTES} names");
+    contests.push((Precedence::Default, Hosts::Any, defaults.into_values().collect()));
+    contests.sort_by(|a, b| a.0.cmp(&b.0));
+    let settle = |(_, hosts, claims): (_, Hosts, Vec<_>)| Some((winner(&hosts, &claims, report)?, hosts));
+    Ok(contests.into_iter().filter_map(settle).map(|(server, hosts)| (hosts, server)).collect())
+}
+
+fn winner<'s, 'a>(hosts: &Hosts, claims: &[Claim<'s, 'a>], report: &Report) -> Option<&'s Server<'a>> {
+    let winner = claims.iter().min_by_key(|claim| {
+        let rank = claim.socket.rank();
+        // A status page on loopback must not become the rule for every unknown host.
+        (*hosts == Hosts::Any && rank.0, claim.server.only_answers, rank, claim.server.block.id)
+    })?;
+    for loser in claims.iter().filter(|it| it.is_needed && !it.server.only_answers) {
+        // On a socket that they share, nginx ignores the later server too.
+        let is_apart = winner.server.sockets.iter().all(|(socket, _)| socket != loser.socket);
+        if is_apart && !loser.server.acts_like(winner.server) {
+            let cause = format!(
+                "A policy cannot tell ports apart, and the server at {} takes the same hosts. For this one, make a \
+                 second policy with `--listen {}`.",
+                winner.server.block.place(),
+                loser.socket
+            );
+            report.gap_with_gates(loser.server.block, &cause);
+        }
+    }
+    Some(winner.server)
+}
+
+/// Envoy sends every host to the origin, so one that nginx kept from it is a way round the named servers' gates.
+pub fn explain_unknown_hosts(chosen: &[(Hosts, &Server<'_>)], report: &Report) {
+    let Some((_, default)) = chosen.iter().find(|(hosts, _)| *hosts == Hosts::Any) else { return };
+    if has_origin(default.block) || default.routes.iter().all(Route::denies_all) {
+        return;
+    }
+    let Some(met) = default.routes.last().map(Route::gates) else { return };
+    let servers = BTreeMap::from_iter(chosen.iter().map(|(_, server)| (server.block.id, server)));
+    let is_bypassed = servers.values().any(|server| {
+        (default.only_answers || has_origin(server.block))
+            && server.block.id != default.block.id
+            && server.routes.iter().any(|route| !route.gates().is_subset(met))
+    });
+    let cause = "This server kept unknown hosts from the origin. Envoy passes them on";
+    if is_bypassed {
+        let advice = "Take `hosts` out of the routes, or list only your hosts in the `domains` of Envoy's virtual host.";
+        let harm = "and they meet no limit or access rule of the named servers";
+        report.gap(default.block, format!("{cause}, {harm}. {advice}"));
+    } else if default.only_answers {
+        report.note(default.block, format!("{cause}."));
+    }
+}
+
+pub fn has_origin(server: &Directive) -> bool {
+    server.tree().any(|directive| directive.name.ends_with("_pass"))
+}
+
+/// Joins the hosts of servers that act alike, where that changes no request's server.
+pub fn merge<'s, 'a>(chosen: Vec<(Hosts, &'s Server<'a>)>) -> Vec<(Hosts, &'s Server<'a>)> {
+    let mut later: Vec<(Hosts, &Server<'_>)> = Vec::new();
+    'names: for (hosts, server) in chosen.into_iter().rev() {
+        for (others, other) in later.iter_mut().rev() {
+            if server.acts_like(other) {
+                if others.absorb(&hosts) {
+                    continue 'names;
+                }
+            } else if hosts.overlaps(others) {
+                break;
+            }
+        }
+        later.push((hosts, server));
+    }
+    later.reverse();
+    later
+}
+
+impl Server<'_> {
+    fn acts_like(&self, other: &Self) -> bool {
+        self.routes.len() == other.routes.len()
+            && self
+                .routes
+                .iter()
+                .zip(&other.routes)
+                .all(|(a, b)| a.gates() == b.gates() && a.paths == b.paths)
+    }
+}

@@ -1,0 +1,88 @@
+//! A file's lines, whatever its compression, byte order mark and line ends.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+pub const MAX_LINE_BYTES: usize = 128 << 10;
+/// A file with no line end in this much is no log, and may never end.
+const HOPELESS_BYTES: usize = 16 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+pub struct Lines {
+    reader: BufReader<Box<dyn Read + Send>>,
+    number: u64,
+    after_return: bool,
+}
+
+#[derive(Default)]
+pub struct Line {
+    pub number: u64,
+    /// Of a line that is too long, one byte more than [`MAX_LINE_BYTES`].
+    pub text: Vec<u8>,
+}
+
+impl Lines {
+    pub fn new(mut raw: impl Read + Send + 'static) -> io::Result<Self> {
+        let mut start = Vec::new();
+        raw.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start)?;
+        let is_gzip = start == GZIP_MAGIC;
+        let whole = Cursor::new(start).chain(raw);
+        let bytes: Box<dyn Read + Send> =
+            if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        Ok(Self {
+            reader: BufReader::with_capacity(32 << 10, Box::new(text)),
+            number: 0,
+            after_return: false,
+        })
+    }
+
+    /// Reads the next line that is not blank. Returns false at the end.
+    pub fn read(&mut self, line: &mut Line) -> io::Result<bool> {
+        while self.read_any(&mut line.text)? {
+            if !line.text.trim_ascii().is_empty() {
+                line.number = self.number;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn read_any(&mut self, text: &mut Vec<u8>) -> io::Result<bool> {
+        text.clear();
+        let mut length = 0;
+        loop {
+            let buffer = self.reader.fill_buf()?;
+            if std::mem::take(&mut self.after_return) && buffer.starts_with(b"\n") {
+                self.reader.consume(1);
+                continue;
+            }
+            let end = find_either(buffer, b'\n', b'\r');
+            let (part, is_over) = (&buffer[..end.unwrap_or(buffer.len())], buffer.is_empty());
+            text.extend_from_slice(&part[..part.len().min(MAX_LINE_BYTES + 1 - text.len())]);
+            length += part.len();
+            self.after_return = buffer.get(part.len()) == Some(&b'\r');
+            let used = part.len() + usize::from(end.is_some());
+            self.reader.consume(used);
+            if end.is_some() || is_over {
+                self.number += 1;
+                return Ok(end.is_some() || length > 0);
+            }
+            if length > HOPELESS_BYTES {
+                let (number, mib) = (self.number + 1, HOPELESS_BYTES >> 20);
+                return Err(io::Error::other(format!("line {number} runs past {mib} MiB; is this a log?")));
+            }
+        }
+    }
+}
+
+/// Whole blocks are tested with no early exit, which the compiler turns into vector instructions.
+pub fn find_either(text: &[u8], one: u8, other: u8) -> Option<usize> {
+    const BLOCK: usize = 16;
+    let is_wanted = |byte: &u8| (*byte == one) | (*byte == other);
+    let lacks = |block: &&[u8; BLOCK]| !block.iter().fold(false, |has, byte| has | is_wanted(byte));
+    let start = text.as_chunks().0.iter().take_while(lacks).count() * BLOCK;
+    text[start..].iter().position(is_wanted).map(|at| start + at)
+}

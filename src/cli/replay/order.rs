@@ -1,0 +1,90 @@
+//! Puts the requests of several logs in the order in which they began, in bounded memory.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::log::{Entry, Log, Skips};
+
+/// Of requests held back, in case earlier ones are still to come.
+const HELD_BYTES: usize = 32 << 20;
+/// Requests are read and sorted this much at a time.
+const STEP_BYTES: usize = 512 << 10;
+/// A request that ended this long before the last one released belongs to another stretch of time.
+const MAX_LATE_US: u64 = 60_000_000;
+
+pub struct Timeline {
+    logs: Vec<Log>,
+    /// The next request of each log, by its time and that log's index.
+    heads: BTreeMap<(u64, usize), Entry>,
+    /// In order. Those of one instant stay as they were read.
+    held: VecDeque<Placed>,
+    held_bytes: usize,
+    /// The stretch and the time of the latest request released.
+    released: (u32, u64),
+    skips: Skips,
+    /// The requests that came too late to be put in their places.
+    pub late: u64,
+}
+
+pub struct Placed {
+    /// Counts how often time has gone back, as where an older log was appended to a newer one.
+    pub stretch: u32,
+    pub entry: Entry,
+}
+
+impl Timeline {
+    pub fn new(logs: Vec<Log>, skips: Skips) -> anyhow::Result<Self> {
+        let (heads, held) = Default::default();
+        let mut timeline = Self { logs, heads, held, held_bytes: 0, released: (0, 0), skips, late: 0 };
+        (0..timeline.logs.len()).try_for_each(|index| timeline.refill(index))?;
+        Ok(timeline)
+    }
+
+    pub fn next(&mut self) -> anyhow::Result<Option<Placed>> {
+        if self.held_bytes < HELD_BYTES {
+            self.hold_more()?;
+        }
+        let Some(earliest) = self.held.pop_front() else { return Ok(None) };
+        self.held_bytes -= earliest.entry.bytes();
+        self.late += u64::from(earliest.at() < self.released);
+        self.released = self.released.max(earliest.at());
+        Ok(Some(earliest))
+    }
+
+    pub fn steps_back(&self) -> u32 {
+        self.released.0
+    }
+
+    pub fn close(self) -> Skips {
+        self.skips
+    }
+
+    fn refill(&mut self, index: usize) -> anyhow::Result<()> {
+        let entry = self.logs[index].next(&mut self.skips)?;
+        self.heads.extend(entry.map(|entry| ((entry.start_us, index), entry)));
+        Ok(())
+    }
+
+    fn hold_more(&mut self) -> anyhow::Result<()> {
+        let ((stretch, released_us), mut fresh) = (self.released, Vec::new());
+        while self.held_bytes < HELD_BYTES + STEP_BYTES
+            && let Some(((_, index), entry)) = self.heads.pop_first()
+        {
+            self.refill(index)?;
+            let is_long_past = entry.start_us + entry.took_us + MAX_LATE_US < released_us;
+            self.held_bytes += entry.bytes();
+            fresh.push(Placed { stretch: stretch + u32::from(is_long_past), entry });
+        }
+        // A log is nearly in order, so only the last few of those held are sorted again.
+        let Some(earliest) = fresh.iter().map(Placed::at).min() else { return Ok(()) };
+        fresh.splice(..0, self.held.drain(self.held.partition_point(|it| it.at() <= earliest)..));
+        fresh.sort_by_key(Placed::at);
+        self.held.extend(fresh);
+        Ok(())
+    }
+}
+
+impl Placed {
+    fn at(&self) -> (u32, u64) {
+        (self.stretch, self.entry.start_us)
+    }
+}

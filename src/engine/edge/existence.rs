@@ -1,0 +1,137 @@
+//! What the origin's answers teach about which things exist.
+
+use std::sync::Arc;
+
+use super::Edge;
+use super::exchange::Exchange;
+use crate::existence::{Witness, varies_unseen};
+use crate::http::Response;
+use crate::id::{canonical, is_plausible};
+use crate::policy::Index;
+use crate::protocol::{Existence, Missing, Publication, Verdict};
+use crate::ruling::Edit;
+
+/// Holds `ID` or `INDEX=ID`, or several with commas between.
+const PUBLISH_HEADER: &str = "x-nilgate-publish";
+const LOAD_HEADER: &str = "x-nilgate-load";
+const MAX_PUBLISHED: usize = 256;
+/// An older miss might outlast the tombstone of an ID that was published meanwhile.
+const SLOWEST_MISS_MS: u64 = 10_000;
+
+impl Edge {
+    /// Returns whether the request is refused for asking for something that does not exist.
+    pub(super) fn hear_existence(
+        &mut self,
+        exchange: &mut Exchange,
+        verdict: Option<&Verdict>,
+        now_ms: u64,
+    ) -> bool {
+        let Some(search) = exchange.search.as_mut().filter(|search| search.has_questions()) else {
+            return false;
+        };
+        let is_refused = search.on_verdict(verdict, &mut exchange.findings);
+        for (witness, answer) in &search.answers {
+            let outcome = match (witness, answer) {
+                (Witness::Index(_), Existence::Unknown) => "unknown",
+                (Witness::Index(_), Existence::Present) if is_refused && !search.was_remembered() => {
+                    "overruled"
+                }
+                _ => continue,
+            };
+            if let Some(gate) = search.gate(*witness) {
+                self.monitor.decision(&exchange.label, &gate.name, outcome);
+            }
+        }
+        let left_ms = verdict.map_or(0, |verdict| verdict.remembered_ms);
+        if let Some((subject, remember)) = search.subject.zip(search.remember()).filter(|_| left_ms > 0) {
+            self.memory.miss(&subject, remember.local_ms.min(left_ms), now_ms);
+        }
+        is_refused
+    }
+
+    /// Takes in, and takes out, the headers that the origin addresses to nilgate.
+    pub(super) fn hear_origin(
+        &mut self,
+        exchange: &mut Exchange,
+        response: &Response<'_>,
+        now_ms: u64,
+    ) -> Vec<Edit> {
+        let route = exchange.route.as_deref();
+        if let Some(remember) = route.and_then(|route| route.remember()) {
+            self.memory.hear_load(&exchange.label, remember, response);
+            if let Some(search) = exchange.search.as_mut().filter(|_| varies_unseen(remember, response)) {
+                search.subject = None;
+            }
+        }
+        let items = response.headers.all(PUBLISH_HEADER).flat_map(|line| line.split(|byte| *byte == b','));
+        for (position, item) in items.enumerate() {
+            let own = route.map_or(&[][..], |route| route.indexes());
+            if position >= MAX_PUBLISHED || !self.publish(&String::from_utf8_lossy(item), own, now_ms) {
+                let line = "an ID in the origin's `x-nilgate-publish` is not published: \
+                            give up to 256, each as ID or INDEX=ID, with an index of the policy";
+                self.complain("bad_publish", line, now_ms * 1000);
+            }
+        }
+        let present =
+            [PUBLISH_HEADER, LOAD_HEADER].into_iter().filter(|name| response.headers.get(name).is_some());
+        present.map(Edit::Remove).collect()
+    }
+
+    /// Remembers a miss, and counts the answers that the origin has proved wrong.
+    pub(super) fn judge_existence(&mut self, exchange: &Exchange, is_empty: bool, now_ms: u64) {
+        let remember = exchange.route.as_ref().and_then(|route| route.remember());
+        let lasts_ms =
+            remember.map_or(0, |it| self.memory.hear_result(&exchange.label, it, is_empty, now_ms));
+        let Some(search) = &exchange.search else { return };
+        for (witness, answer) in &search.answers {
+            let Some(gate) = search.gate(*witness) else { continue };
+            match answer {
+                Existence::Present if is_empty => {
+                    self.monitor.decision(&exchange.label, &gate.name, "false_positive")
+                }
+                Existence::Absent if !is_empty && exchange.succeeded => {
+                    self.monitor.decision(&exchange.label, &gate.name, "wrongly_absent");
+                    let (route, id) = (&exchange.label, search.id.as_deref().unwrap_or("-"));
+                    let line = format_args!(
+                        "route={route} gate={} would refuse id={id}, which the origin has",
+                        gate.name
+                    );
+                    self.monitor.log("wrongly_absent", line, now_ms);
+                }
+                _ => {}
+            }
+        }
+        let stale_ms = exchange.forwarded_us / 1000 + SLOWEST_MISS_MS;
+        let is_news = is_empty && search.is_get && !search.was_remembered() && now_ms < stale_ms;
+        let Some((subject, remember)) = search.subject.zip(remember).filter(|_| is_news) else { return };
+        self.memory.miss(&subject, remember.local_ms.min(lasts_ms), now_ms);
+        if let Some(reporter) = &mut self.tracker.reporter {
+            let id = search.id.as_deref().map(|id| canonical(id).into());
+            let (key, variant, route) = (subject.key, subject.as_sent, exchange.label.clone());
+            reporter.missing(Missing { key, variant, ttl_ms: lasts_ms, route, id }, stale_ms);
+        }
+    }
+
+    /// A bare ID goes to the route's `own` indexes, or if it has none, to all.
+    fn publish(&mut self, item: &str, own: &[Index], now_ms: u64) -> bool {
+        let (name, id) = item.split_once('=').map_or((None, item), |(name, id)| (Some(name.trim()), id));
+        let (id, all): (Arc<str>, _) = (id.trim().into(), &self.policy.indexes);
+        if !is_plausible(&id) || name.is_some_and(|name| !all.contains_key(name)) {
+            return false;
+        }
+        self.memory.published(&id, now_ms);
+        let is_meant = |index: &&Index| match name {
+            Some(name) => *index.name == *name,
+            None => own.is_empty() || own.iter().any(|it| it.name == index.name),
+        };
+        let mut indexes: Vec<_> =
+            all.values().filter(is_meant).map(|index| Some(index.name.clone())).collect();
+        indexes.extend(indexes.is_empty().then_some(None));
+        if let Some(reporter) = self.tracker.reporter.as_mut() {
+            indexes
+                .into_iter()
+                .for_each(|index| reporter.published(Publication { index, id: id.clone() }, now_ms));
+        }
+        true
+    }
+}

@@ -1,0 +1,31 @@
+//! What the host does for the console's statistics. With no limiter there are none.
+
+use super::{Edge, StreamId};
+
+impl Edge {
+    /// How the console lists this Envoy.
+    pub fn name_envoy(&mut self, name: &str) {
+        if let Some(herald) = &mut self.herald {
+            herald.name_envoy(name);
+        }
+    }
+
+    /// Whether the request is one of the few whose response [`Self::on_timed`] should hear of.
+    pub fn times(&self, stream: StreamId) -> bool {
+        self.herald.as_ref().is_some_and(|herald| herald.times(stream))
+    }
+
+    /// `status` is `None` if no response came.
+    pub fn on_timed(&mut self, stream: StreamId, status: Option<u16>, now_us: u64) {
+        if let Some(herald) = &mut self.herald {
+            herald.stop_timing(stream, status, now_us);
+        }
+    }
+
+    /// The last call, once a reload has replaced this policy.
+    pub fn retire(&mut self) {
+        if let Some(herald) = &mut self.herald {
+            herald.bequeath(&mut self.monitor);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! One Envoy's memory of misses and of IDs just published, and how long each route remembers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::controller::{Controller, Results};
+use super::subject::{Subject, id_key};
+use crate::http::Response;
+use crate::key::{Key, KeyHasher};
+use crate::policy::Remember;
+use crate::protocol::{MAX_MISS_VARIANTS, TOMBSTONE_MS};
+use crate::store::{Keep, Store, Table};
+
+/// Further routes keep their `for`.
+const MAX_DIALS: usize = 4096;
+const SHARE_EVERY_MS: u64 = 250;
+const CONTROLLER_LIFE_MS: u64 = 600_000;
+/// No one answer counts as more than this many times the target.
+const MOST_LOAD: f64 = 3.0;
+
+pub struct Memory {
+    memos: Table<Memo>,
+    controllers: Table<Controller>,
+    dials: BTreeMap<Arc<str>, Dial>,
+    namespace: Key,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+enum Memo {
+    #[default]
+    Nothing,
+    Published,
+    /// Variants, each with its end.
+    Misses(Vec<(Key, u64)>),
+}
+
+#[derive(PartialEq)]
+pub enum Recollection {
+    Nothing,
+    Published,
+    Missing,
+}
+
+/// One worker's view of a route's controller.
+#[derive(Default)]
+struct Dial {
+    results: Results,
+    shared_ms: u64,
+    lasts_ms: Option<u64>,
+}
+
+impl Memory {
+    pub fn new(store: &Store, namespace: &str) -> Self {
+        Self {
+            memos: Table::new(store, "misses", "miss_evicted"),
+            controllers: Table::new(store, "controllers", "series_evicted"),
+            dials: BTreeMap::new(),
+            namespace: KeyHasher::new(namespace.as_bytes()).finish(),
+        }
+    }
+
+    pub fn recall(&self, key: Key, subject: Option<&Subject>, now_ms: u64) -> Recollection {
+        let speaks = |(variant, until_ms): &(Key, u64)| {
+            *until_ms > now_ms && subject.is_some_and(|it| [it.as_sent, it.plain].contains(variant))
+        };
+        match self.memos.get(key.within(self.namespace), now_ms) {
+            Memo::Published => Recollection::Published,
+            Memo::Misses(misses) if misses.iter().any(speaks) => Recollection::Missing,
+            _ => Recollection::Nothing,
+        }
+    }
+
+    pub fn miss(&self, subject: &Subject, lasts_ms: u64, now_ms: u64) {
+        self.memos.update(subject.key.within(self.namespace), now_ms, |memo| {
+            let mut misses = match std::mem::take(memo) {
+                Memo::Published => return (None, ()),
+                Memo::Misses(misses) => misses,
+                Memo::Nothing => Vec::new(),
+            };
+            misses.retain(|(variant, until_ms)| *until_ms > now_ms && *variant != subject.as_sent);
+            misses.truncate(MAX_MISS_VARIANTS - 1);
+            misses.push((subject.as_sent, now_ms + lasts_ms));
+            let keep = misses.iter().map(|(_, until_ms)| Keep { worth: 0, until_ms: *until_ms }).max();
+            *memo = Memo::Misses(misses);
+            (keep, ())
+        });
+    }
+
+    pub fn published(&self, id: &str, now_ms: u64) {
+        self.memos.update(id_key(id).within(self.namespace), now_ms, |memo| {
+            *memo = Memo::Published;
+            (Some(Keep { worth: 1, until_ms: now_ms + TOMBSTONE_MS }), ())
+        });
+    }
+
+    /// Notes the load that the origin reports, with any status.
+    pub fn hear_load(&mut self, route: &Arc<str>, remember: &Remember, response: &Response<'_>) {
+        let Some(control) = &remember.control else { return };
+        if let Some((load, dial)) = response.load(&control.header).zip(self.dial(route)) {
+            dial.results.reports += 1.0;
+            dial.results.load += load.min(MOST_LOAD * control.load);
+        }
+    }
+
+    /// Notes one of the origin's results, and returns how long a miss is now remembered.
+    pub fn hear_result(&mut self, route: &Arc<str>, remember: &Remember, is_empty: bool, now_ms: u64) -> u64 {
+        let has_dial = remember.control.as_ref().filter(|_| self.dial(route).is_some());
+        let Some((control, dial)) = has_dial.zip(self.dials.get_mut(route)) else { return remember.lasts_ms };
+        dial.results.count += 1.0;
+        dial.results.empty += f64::from(u8::from(is_empty));
+        if now_ms.abs_diff(dial.shared_ms) >= SHARE_EVERY_MS {
+            let key = KeyHasher::unkeyed().part(0, route.as_bytes()).finish().within(self.namespace);
+            let keep = Keep { worth: 0, until_ms: now_ms + CONTROLLER_LIFE_MS };
+            let lasts_ms = self.controllers.update(key, now_ms, |controller| {
+                (Some(keep), controller.absorb(dial.results, control, remember.lasts_ms, now_ms))
+            });
+            *dial = Dial { results: Results::default(), shared_ms: now_ms, lasts_ms: Some(lasts_ms) };
+        }
+        dial.lasts_ms.unwrap_or(remember.lasts_ms)
+    }
+
+    fn dial(&mut self, route: &Arc<str>) -> Option<&mut Dial> {
+        let has_room = self.dials.len() < MAX_DIALS || self.dials.contains_key(route);
+        has_room.then(|| self.dials.entry(route.clone()).or_default())
+    }
+}

@@ -1,0 +1,11 @@
+//! The existence index: where each ID belongs in it, and what makes "absent" certain.
+//!
+//! Filters only name an index and an ID. Limiters and commands find the bits, by the plan that the last load stored.
+
+mod manifest;
+mod plan;
+mod shape;
+
+pub use self::manifest::{Edition, Manifest};
+pub use self::plan::{HEADER_BYTES, Part, Plan, Spot, Unplaced};
+pub use self::shape::Shape;

@@ -1,0 +1,167 @@
+//! How one period's IDs become bits. Stored parts rest on this, so it must never change.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::{Field, Layout};
+use crate::key::KeyHasher;
+
+/// One read serves a look-up. Blocks of 64 bytes would take a tenth more memory at 0.01%.
+const BLOCK_BYTES: u32 = 256;
+const BLOCK_BITS: u32 = BLOCK_BYTES * 8;
+/// With its header a part stays just under 1 MiB, one of the sizes that Redis allocates.
+const MAX_BLOCKS: u32 = 4095;
+const MAX_FREE_BITS: u32 = 22;
+const MAX_LINES: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    /// One part for each line, which is the bits under `line_mask`, and one bit for each ID.
+    Bitmap { line_mask: u64, free_mask: u64, lines: Vec<u32> },
+    /// Parts are chosen by hash, not by line, as nobody knows how the lines will share the capacity.
+    Bloom { parts: u32, blocks: u32, hashes: u32 },
+}
+
+impl Shape {
+    /// `None` if the layout leaves too many bits free.
+    pub fn bitmap(layout: &Layout, fields: &[Field]) -> Option<Self> {
+        let line_mask = fields.iter().fold(0, |mask, field| mask | field.bits.mask()) & !layout.time.mask();
+        let free_mask = !(line_mask | layout.time.mask());
+        if line_mask.count_ones() > 32 || free_mask.count_ones() > MAX_FREE_BITS {
+            return None;
+        }
+        let mut lines = vec![0];
+        for field in fields {
+            (lines.len() * field.values.len() <= MAX_LINES).then_some(())?;
+            let own = |value: &u64| gather(value << field.bits.shift, line_mask) as u32;
+            lines = lines.iter().flat_map(|line| field.values.iter().map(move |it| line | own(it))).collect();
+        }
+        lines.sort_unstable();
+        lines.dedup();
+        Some(Self::Bitmap { line_mask, free_mask, lines })
+    }
+
+    /// The smallest that keeps to `false_positive` with `capacity` IDs.
+    pub fn bloom(capacity: u64, false_positive: f64) -> Self {
+        let hashes = (-false_positive.log2()).round().max(1.0) as u32;
+        let fits = |load: &u32| blocked_error((*load).into(), hashes) <= false_positive;
+        let load = (1..BLOCK_BITS / hashes).rev().find(fits).unwrap_or(1);
+        let blocks = capacity.div_ceil(load.into());
+        let parts = blocks.div_ceil(MAX_BLOCKS.into());
+        Self::Bloom { parts: parts as u32, blocks: blocks.div_ceil(parts) as u32, hashes }
+    }
+
+    /// One for each part of a period.
+    pub fn slots(&self) -> Vec<u32> {
+        match self {
+            Self::Bitmap { lines, .. } => lines.clone(),
+            Self::Bloom { parts, .. } => (0..*parts).collect(),
+        }
+    }
+
+    pub fn part_bytes(&self) -> u32 {
+        match self {
+            Self::Bitmap { free_mask, .. } => (1u32 << free_mask.count_ones()).div_ceil(8),
+            Self::Bloom { blocks, .. } => blocks * BLOCK_BYTES,
+        }
+    }
+
+    /// The slot of a canonical ID, and the seed of its bits. `None` for a line that has no part.
+    pub fn place(&self, id: &str) -> Option<(u32, u64)> {
+        match self {
+            Self::Bitmap { line_mask, free_mask, lines } => {
+                let number = id.parse().ok()?;
+                let line = gather(number, *line_mask) as u32;
+                lines.binary_search(&line).ok().map(|_| (line, gather(number, *free_mask)))
+            }
+            Self::Bloom { parts, .. } => {
+                let hash = u128::from_le_bytes(KeyHasher::unkeyed().part(b'i', id.as_bytes()).finish().0);
+                Some((((hash >> 64) as u64 % u64::from(*parts)) as u32, hash as u64))
+            }
+        }
+    }
+
+    /// The bytes of a part that hold all of a seed's bits.
+    pub fn block(&self, seed: u64) -> Range<u32> {
+        let (number, bytes) = match self {
+            Self::Bitmap { .. } => (seed / 8, 1),
+            Self::Bloom { blocks, .. } => (seed % u64::from(*blocks), BLOCK_BYTES),
+        };
+        number as u32 * bytes..(number as u32 + 1) * bytes
+    }
+
+    /// Counted from the start of the block, the highest bit of a byte first, as in Redis.
+    pub fn bits(&self, seed: u64) -> impl Iterator<Item = u32> + use<> {
+        let (count, exact) = match self {
+            Self::Bitmap { .. } => (1, Some(seed as u32 % 8)),
+            Self::Bloom { hashes, .. } => (*hashes, None),
+        };
+        (1..=count).map(move |draw| exact.unwrap_or_else(|| mix(seed, draw) as u32 % BLOCK_BITS))
+    }
+
+    /// A part with no ID has no bytes, so `block` may be empty.
+    pub fn holds(&self, block: &[u8], seed: u64) -> bool {
+        self.bits(seed)
+            .all(|bit| block.get(bit as usize / 8).is_some_and(|byte| byte & (0x80 >> (bit % 8)) != 0))
+    }
+
+    pub fn add(&self, part: &mut [u8], seed: u64) {
+        let first = self.block(seed).start;
+        self.bits(seed).for_each(|bit| part[(first + bit / 8) as usize] |= 0x80 >> (bit % 8));
+    }
+
+    /// About how many IDs a part holds, from the share of its bits that are set.
+    pub fn count(&self, density: f64) -> f64 {
+        let bits = f64::from(self.part_bytes()) * 8.0;
+        match self {
+            Self::Bitmap { .. } => density * bits,
+            Self::Bloom { hashes, .. } => -bits / f64::from(*hashes) * (1.0 - density).max(1e-9).ln(),
+        }
+    }
+
+    /// The share of `tries` made-up IDs that `part` would let by.
+    pub fn measure(&self, part: &[u8], tries: u32) -> f64 {
+        let passes =
+            |seed: &u64| self.holds(part.get(self.block(*seed).start as usize..).unwrap_or_default(), *seed);
+        match self {
+            Self::Bitmap { .. } => 0.0,
+            Self::Bloom { .. } => {
+                (0..tries).map(|draw| mix(0, draw)).filter(passes).count() as f64 / f64::from(tries)
+            }
+        }
+    }
+}
+
+/// The false-positive rate with `load` IDs a block on average. Their number in one block is Poisson.
+fn blocked_error(load: f64, hashes: u32) -> f64 {
+    let (mut chance, mut error) = ((-load).exp(), 0.0);
+    for count in 1..BLOCK_BITS {
+        chance *= load / f64::from(count);
+        let density = 1.0 - (-f64::from(count * hashes) / f64::from(BLOCK_BITS)).exp();
+        error += chance * density.powi(hashes as i32);
+    }
+    error
+}
+
+/// The bits of `number` under `mask`, side by side.
+fn gather(number: u64, mut mask: u64) -> u64 {
+    let (mut gathered, mut taken) = (0, 0);
+    while mask != 0 {
+        let shift = mask.trailing_zeros();
+        let run = (mask >> shift).trailing_ones();
+        let ones = u64::MAX >> (64 - run);
+        gathered |= (number >> shift & ones) << taken;
+        (mask, taken) = (mask & !(ones << shift), taken + run);
+    }
+    gathered
+}
+
+/// The `draw`th output of SplitMix64.
+fn mix(seed: u64, draw: u32) -> u64 {
+    let state = seed.wrapping_add(u64::from(draw).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let state = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let state = (state ^ state >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    state ^ state >> 31
+}

@@ -1,0 +1,159 @@
+//! The existence indexes of a policy, and a route's use of one.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::error::{Checked, Within, between, fault, require, suggestion};
+use super::gate::{Gate, Mode, Setting};
+use super::values::{Name, Status};
+use super::{IdCheck, Policy};
+use crate::index::Plan;
+
+const MAX_INDEXES: usize = 16;
+
+/// Knows which IDs exist. `nilgate ids load` fills it.
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Index"))]
+#[serde(deny_unknown_fields, expecting = "an object with `capacity`")]
+pub struct IndexDocument {
+    /// The most new IDs in a day; 1000000 by default.
+    capacity: Option<u64>,
+    /// The share of missing IDs that may pass on a day at capacity; 0.0001 by default.
+    false_positive: Option<f64>,
+    /// What an ID that is newer than the watermark, and not in the index, gets; `pass` by default.
+    fresh: Option<Fresh>,
+    mode: Option<Mode>,
+    /// The status of a refusal; 404 by default.
+    status: Option<Status>,
+    message: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum Fresh {
+    Pass,
+    /// For applications that publish an ID before anyone can see it.
+    Check,
+}
+
+/// By name. A map would keep the last of a repeated one without a word.
+#[derive(Default)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "BTreeMap<String, IndexDocument>")
+)]
+pub struct IndexDocuments(Vec<(Name, IndexDocument)>);
+
+pub type Indexes = BTreeMap<Arc<str>, Index>;
+
+#[derive(Clone)]
+pub struct Index {
+    pub name: Arc<str>,
+    pub gate: Gate,
+    pub capacity: u64,
+    pub false_positive: f64,
+    pub checks_fresh: bool,
+}
+
+impl IndexDocuments {
+    pub fn compile(self, setting: Setting<'_>) -> Checked<Indexes> {
+        require(self.0.len() <= MAX_INDEXES, "", format_args!("more than {MAX_INDEXES}"))?;
+        let mut indexes = Indexes::new();
+        for (name, document) in self.0 {
+            let index = document.compile(&name, setting).within(&name.0)?;
+            require(indexes.insert(name.0.clone(), index).is_none(), &name, "is given twice")?;
+        }
+        Ok(indexes)
+    }
+}
+
+impl IndexDocument {
+    fn compile(self, name: &Name, setting: Setting<'_>) -> Checked<Index> {
+        let gate = Gate::built_in("index", self.mode.unwrap_or_default());
+        Ok(Index {
+            name: name.0.clone(),
+            gate: Gate { status: self.status, message: self.message, ..gate }.checked(setting)?,
+            capacity: between(self.capacity.unwrap_or(1_000_000), 1, 4_000_000_000, "capacity")?,
+            false_positive: between(
+                self.false_positive.unwrap_or(0.0001),
+                0.000_000_1,
+                0.1,
+                "false_positive",
+            )?,
+            checks_fresh: self.fresh == Some(Fresh::Check),
+        })
+    }
+}
+
+impl Index {
+    /// The index `name`, as the gate `field` of an ID check, and no stricter than `mode`.
+    pub(super) fn used_as(field: &str, name: &Name, mode: Mode, setting: Setting<'_>) -> Checked<Self> {
+        let index = setting.indexes.get(&**name).ok_or_else(|| {
+            let nearest = suggestion(name, setting.indexes.keys().map(|name| &**name));
+            fault(field, format_args!("`indexes` has no `{}`{nearest}", name.0))
+        })?;
+        let gate = Gate { name: field.into(), mode: mode.max(index.gate.mode), ..index.gate.clone() };
+        Ok(Self { gate, ..index.clone() })
+    }
+}
+
+impl Policy {
+    /// What a load would make of an index. `None` if no route in `routes` uses it.
+    pub fn index_plan(&self, name: &str) -> Option<Plan> {
+        let (index, (_, first)) = (self.indexes.get(name)?, self.users(name).next()?);
+        let mut range = first.range.clone();
+        for (_, check) in self.users(name) {
+            range.max_age_ms =
+                range.max_age_ms.zip(check.range.max_age_ms).map(|(one, other)| one.max(other));
+            range.max_future_ms = range.max_future_ms.max(check.range.max_future_ms);
+        }
+        Some(Plan::new(&range, index.capacity, index.false_positive))
+    }
+
+    pub(super) fn check_shared_indexes(&self) -> Checked {
+        for name in self.indexes.keys() {
+            let mut users = self.users(name);
+            let Some((first, model)) = users.next() else { continue };
+            if let Some((other, _)) = users.find(|(_, check)| !check.range.reads_like(&model.range)) {
+                let cause = format_args!(
+                    "shares the index `{name}` with routes[{first}], which has another `format`, `fields` or `legacy_below`"
+                );
+                return Err(fault(&format!("routes[{other}].id"), cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// The ID checks that ask an index, each with its route's position.
+    pub(super) fn users(&self, name: &str) -> impl Iterator<Item = (usize, &IdCheck)> {
+        let checks = self.routes.iter().enumerate().filter_map(|(at, route)| Some((at, route.id.as_ref()?)));
+        checks.filter(move |(_, check)| check.indexes.iter().any(|index| *index.name == *name))
+    }
+}
+
+impl<'de> Deserialize<'de> for IndexDocuments {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for IndexDocuments {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object with an index under each name")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(entry) = entries.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}

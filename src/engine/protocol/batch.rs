@@ -1,0 +1,195 @@
+//! What requests wait for: questions, and their verdicts.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use crate::key::Key;
+use crate::meter::Meter;
+
+/// Settlements are applied first; then the questions are decided, in order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Batch {
+    pub namespace: Arc<str>,
+    pub counters: Vec<Arc<Counter>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub settlements: Vec<Settlement>,
+    pub questions: Vec<Question>,
+}
+
+/// What is sent to [`BATCH_PATH`]: a [`Batch`], with one more field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "FlatErrand")]
+pub struct Errand {
+    #[serde(flatten)]
+    pub batch: Batch,
+    /// In the order of their questions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub looks: Vec<Look>,
+}
+
+/// To read a flattened field, serde would first copy the whole message.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FlatErrand {
+    namespace: Arc<str>,
+    counters: Vec<Arc<Counter>>,
+    settlements: Vec<Settlement>,
+    questions: Vec<Question>,
+    looks: Vec<Look>,
+}
+
+impl From<FlatErrand> for Errand {
+    fn from(FlatErrand { namespace, counters, settlements, questions, looks }: FlatErrand) -> Self {
+        Self { batch: Batch { namespace, counters, settlements, questions }, looks }
+    }
+}
+
+/// Asks whether the thing that a request wants exists.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Look {
+    /// An index into [`Batch::questions`].
+    #[serde(rename = "q")]
+    pub question: u16,
+    /// If it is absent, the question's charges are not made.
+    #[serde(rename = "r")]
+    pub refuses: bool,
+    #[serde(rename = "a")]
+    pub about: About,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum About {
+    Index {
+        name: Arc<str>,
+        id: Arc<str>,
+        /// It may be absent though it is newer than the watermark.
+        #[serde(default, skip_serializing_if = "is_default")]
+        checks_fresh: bool,
+    },
+    /// Absent if either variant is a remembered [`Missing`], and otherwise unknown.
+    Miss { key: Key, variants: [Key; 2] },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Existence {
+    Present,
+    Absent,
+    #[serde(other)]
+    Unknown,
+}
+
+/// A limit. Its state for one client is found by namespace, algorithm, name and key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counter {
+    pub name: String,
+    pub meter: Meter,
+}
+
+/// One request's charges.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    /// How much longer the filter will wait, from when the batch left.
+    #[serde(rename = "ms")]
+    pub patience_ms: u32,
+    /// Of those with one algorithm, counter name and key, all but one must [`Charge::peek`].
+    #[serde(rename = "c")]
+    pub charges: Vec<Charge>,
+}
+
+/// A charge is spent only if every charge of its own group fits, and every charge of group 0.
+/// So group 0 can refuse the request, and the others (shadow and flagging limits) only observe.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Charge {
+    /// An index into [`Batch::counters`].
+    #[serde(rename = "i")]
+    pub counter: u16,
+    #[serde(rename = "k")]
+    pub key: Key,
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub cost: u32,
+    /// The slot (`concurrency`) or the member (`distinct`).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub item: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: u8,
+    /// Must fit like any other, but spends nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub peek: bool,
+}
+
+/// A change to a counter that follows from how a request ended. Nobody waits for it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settlement {
+    #[serde(rename = "i")]
+    pub counter: u16,
+    #[serde(rename = "k")]
+    pub key: Key,
+    pub change: Change,
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub cost: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub item: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// [`Meter::spend`], whether or not it fits.
+    Spend,
+    /// [`Meter::refund`] of the charge that had this [`Verdict::at_ms`].
+    Refund(u64),
+    /// Forgets the key's history.
+    Reset,
+}
+
+/// One for each question, in order; `None` is "no verdict".
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verdicts {
+    pub verdicts: Vec<Option<Verdict>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Verdict {
+    /// [`Meter::wait_ms`] for each charge, in order. Empty when all fit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waits_ms: Vec<u64>,
+    /// Redis's time for each charge, in order, which a refund must quote. Shards' clocks differ.
+    /// Empty unless some counter of the question is [`Meter::refundable`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub at_ms: Vec<u64>,
+    /// The longest delay that [`Meter::spend`] gave for a charge of group 0.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delay_ms: u64,
+    /// A wait rests on a charge in another slot's transaction, which may yet be refunded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisional: bool,
+    /// [`Meter::left`] after each charge of an admitted request. Empty when none is low.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<Option<u32>>,
+    /// For each of the question's looks, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub found: Vec<Existence>,
+    /// How much longer the miss that a look found is remembered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub remembered_ms: u64,
+}
+
+impl Verdict {
+    pub fn wait_ms(&self, charge: usize) -> u64 {
+        self.waits_ms.get(charge).copied().unwrap_or(0)
+    }
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn is_one(value: &u32) -> bool {
+    *value == 1
+}

@@ -1,0 +1,152 @@
+//! What no request waits for: reports, and the feeds of marks.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use crate::adaptive::{Outlook, Report};
+use crate::audit::Event;
+use crate::key::Key;
+use crate::stats::Bulletin;
+
+/// What a filter saw alone, and its poll of the feeds. No request waits for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sync {
+    pub namespace: Arc<str>,
+    pub streaks: Vec<StreakReport>,
+    pub strikes: Vec<Strike>,
+    pub publish: Vec<Mark>,
+    pub tallies: Vec<Tally>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reports: Vec<Report>,
+    /// For the audit log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<Missing>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ids: Vec<Publication>,
+    /// For the console. A filter that makes bulletins sends `tallies` only beside one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bulletin: Option<Bulletin>,
+    /// Asks for the marks after this [`Synced::cursor`]; empty at first. `None` asks for none.
+    pub cursor: Option<String>,
+}
+
+/// An empty result to remember.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Missing {
+    pub key: Key,
+    /// The requests that it speaks for.
+    pub variant: Key,
+    pub ttl_ms: u64,
+    /// For the ledger.
+    pub route: Arc<str>,
+    pub id: Option<Arc<str>>,
+}
+
+/// An ID that exists. With no index, it only ends the ID's misses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Publication {
+    pub index: Option<Arc<str>>,
+    pub id: Arc<str>,
+}
+
+/// Part of one client's history on one route, to merge with what other Envoys reported.
+///
+/// Reports arrive out of order, so times are the reporters' own. A report with no misses never creates a key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreakReport {
+    pub name: Arc<str>,
+    pub key: Key,
+    /// The streak is complete when this many misses lie between two resets, and within `within_ms`.
+    pub after: u32,
+    pub within_ms: u64,
+    /// When a result that was not empty last ended the streak; 0 for never.
+    pub reset_us: u64,
+    pub misses: Vec<Miss>,
+    /// Whether this report may complete a run that holds one of its own misses, and so use that run up.
+    pub completes: bool,
+}
+
+/// Misses with one `id` count once, at the latest time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Miss {
+    pub at_us: u64,
+    pub id: u32,
+}
+
+/// One event in a sliding window. It "strikes out" when it is at least the `after`th within `within_ms`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Strike {
+    pub name: Arc<str>,
+    pub key: Key,
+    pub after: u32,
+    pub within_ms: u64,
+}
+
+/// Each feed is bounded by itself, so that a flood of one kind cannot push out another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feed {
+    Tags,
+    Resets,
+    Bans,
+    /// What operators do.
+    Orders,
+    /// From a later release; skipped.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub feed: Feed,
+    /// The life that it has left, so that no two machines' clocks are compared.
+    pub ttl_ms: u64,
+    /// Only filters read this.
+    pub body: String,
+}
+
+/// Decisions since the last report, refusals from memory among them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub route: Arc<str>,
+    pub gate: Arc<str>,
+    pub outcome: Arc<str>,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Synced {
+    /// Indexes into [`Sync::streaks`] of the reports that completed a streak.
+    pub completed: Vec<u16>,
+    /// Indexes into [`Sync::streaks`] of the other reports whose reset ended a run of misses.
+    pub ended: Vec<u16>,
+    /// Indexes into [`Sync::strikes`] of those that struck out.
+    pub struck_out: Vec<u16>,
+    /// One for each of [`Sync::reports`]; `None` where Redis did not answer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outlooks: Vec<Option<Outlook>>,
+    /// Some of [`Sync::ids`] may not have been stored, so all should be sent again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ids_lost: bool,
+    /// Likewise for [`Sync::publish`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub marks_lost: bool,
+    /// [`Sync::bulletin`] may not have been stored, so it should be sent again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bulletin_lost: bool,
+    /// Redis lacks the outline of the policy that the bulletin announced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wants_policy: bool,
+    /// Live marks, oldest first.
+    pub marks: Vec<Mark>,
+    /// Opaque, and at most 256 bytes. `None` when the feeds were not read.
+    pub cursor: Option<String>,
+    /// More marks wait after `cursor`.
+    pub more: bool,
+}

@@ -1,0 +1,85 @@
+//! Looks a client up, bans, unbans or resets it, with the code that the commands use.
+
+use std::sync::Arc;
+
+use nilgate_engine::operator::{Answer, Case, Deed, Plan};
+use nilgate_engine::policy::Span;
+use nilgate_engine::protocol::is_name;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+
+use super::policies::{self, Opened};
+use super::{aside, snapshot};
+use crate::limiter::admin::{act, look_up};
+use crate::limiter::refusal::Refusal;
+use crate::limiter::validate::Invalid;
+use crate::limiter::{Service, now_ms};
+
+const MAX_OPERATOR_BYTES: usize = 64;
+
+#[derive(Deserialize)]
+pub struct Errand {
+    site: String,
+    names: Vec<String>,
+    /// With none, it only looks.
+    deed: Option<Wish>,
+    #[serde(default)]
+    reason: String,
+    /// By their own word.
+    #[serde(default)]
+    operator: String,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Wish {
+    Ban(Span),
+    Unban,
+    Reset,
+}
+
+#[derive(Serialize)]
+pub struct Dossier {
+    names: Vec<String>,
+    /// Of the deed. `answer` is from after it.
+    outcome: Option<String>,
+    /// After an unban: a limit still blocks the client.
+    needs_reset: bool,
+    #[serde(flatten)]
+    answer: Answer,
+}
+
+pub async fn handle(service: Arc<Service>, errand: Errand) -> Result<Dossier, Refusal> {
+    let mistake = |cause: String| Refusal::Invalid(Invalid::Malformed(cause));
+    if !is_name(&errand.site) || errand.operator.len() > MAX_OPERATOR_BYTES {
+        return Err(mistake(format!(
+            "the site must be a namespace, and your name at most {MAX_OPERATOR_BYTES} bytes"
+        )));
+    }
+    let envoys = snapshot::envoys(&service.store, &errand.site, now_ms()).await.ok_or(Refusal::NoRedis)?;
+    let opened = policies::current(&service, &errand.site, &envoys).await.map_err(mistake)?;
+    let runtime = Handle::current();
+    aside(move || errand.run(&service, &opened, &runtime)).await?.map_err(mistake)
+}
+
+impl Errand {
+    fn run(&self, service: &Service, opened: &Opened, runtime: &Handle) -> Result<Dossier, String> {
+        opened.keyless.clone().map_or(Ok(()), Err)?;
+        let ask = |lookup| runtime.block_on(look_up(service, lookup)).map_err(|refusal| refusal.to_string());
+        let case = Case::open(&opened.policy, &self.names, &ask, now_ms())?;
+        let carry_out = |wish| {
+            let deed = match wish {
+                Wish::Ban(lasts) => Deed::Ban(lasts),
+                Wish::Unban => Deed::Unban,
+                Wish::Reset => Deed::Reset,
+            };
+            let operator = format!("{} (console)", self.operator.trim());
+            let Plan { act: order, outcome } = case.plan(deed, operator.trim_start(), &self.reason)?;
+            runtime.block_on(act(service, order)).map(|()| outcome).map_err(|refusal| refusal.to_string())
+        };
+        let (outcome, mut answer) = (self.deed.map(carry_out).transpose()?, case.inspect()?);
+        answer.unchecked.extend(opened.lacks_lists.then(|| "allow and deny (too long to announce)".into()));
+        let needs_reset = matches!(self.deed, Some(Wish::Unban)) && answer.blocked && case.needs_reset()?;
+        Ok(Dossier { names: case.names, outcome, needs_reset, answer })
+    }
+}

@@ -1,0 +1,102 @@
+//! The policy that a site's Envoys run, from the outline that they left in Redis.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use nilgate_engine::key::Key;
+use nilgate_engine::policy::{MAX_OUTLINE_BYTES, Outline, Policy, Unopened};
+use serde_json::Value;
+
+use super::aside;
+use crate::limiter::Service;
+use crate::limiter::fleet::{self, Envoy, Rule, Sighting, Table};
+
+/// For several sites, any variable that starts so.
+pub const KEY_SECRET_VARIABLE: &str = "NILGATE_KEY_SECRET";
+/// An Envoy that has missed a few announcements has no say in which policy is the site's.
+pub const SILENCE_MS: u64 = 12_000;
+const MAX_CACHED: usize = 16;
+
+pub struct Policies {
+    key_secrets: Vec<String>,
+    /// By digest, so an entry is never stale.
+    cache: Mutex<HashMap<Key, Arc<Opened>>>,
+}
+
+pub struct Opened {
+    pub digest: Key,
+    pub policy: Policy,
+    /// Each route's `match`, as it was written.
+    pub matches: BTreeMap<String, Value>,
+    pub lacks_lists: bool,
+    /// Why it cannot make clients' keys.
+    pub keyless: Option<String>,
+}
+
+impl Policies {
+    pub fn new(key_secrets: Vec<String>) -> Self {
+        Self { key_secrets, cache: Mutex::default() }
+    }
+
+    fn cache(&self) -> MutexGuard<'_, HashMap<Key, Arc<Opened>>> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn open(&self, digest: Key, outline: &Outline) -> Result<Arc<Opened>, String> {
+        let (policy, keys) = outline.open(&self.key_secrets).map_err(explain)?;
+        let document: Value = serde_json::from_str(&outline.text).unwrap_or_default();
+        let routes = document["routes"].as_array().into_iter().flatten();
+        let matches =
+            routes.filter_map(|it| Some((it["name"].as_str()?.into(), it["match"].clone()))).collect();
+        let (lacks_lists, keyless) = (outline.lacks_lists, keys.err().map(explain));
+        let (opened, mut cache) =
+            (Arc::new(Opened { digest, policy, matches, lacks_lists, keyless }), self.cache());
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
+        }
+        cache.insert(digest, opened.clone());
+        Ok(opened)
+    }
+}
+
+/// The one that most of `envoys` run. The error is for the operator.
+pub async fn current(
+    service: &Arc<Service>,
+    namespace: &str,
+    envoys: &[Sighting<Envoy>],
+) -> Result<Arc<Opened>, String> {
+    let latest_ms = envoys.iter().map(|envoy| envoy.seen_ms).max().unwrap_or_default();
+    let mut votes = BTreeMap::<Key, usize>::new();
+    for envoy in envoys.iter().filter(|envoy| envoy.seen_ms + SILENCE_MS > latest_ms) {
+        *votes.entry(envoy.thing.announced.policy).or_default() += 1;
+    }
+    let unheard =
+        "No Envoy has announced its policy lately. The `nilgate` commands work from the policy's file.";
+    let (digest, _) = votes.into_iter().max_by_key(|(_, votes)| *votes).ok_or(unheard)?;
+    if let Some(opened) = service.policies.cache().get(&digest) {
+        return Ok(opened.clone());
+    }
+    let stored = fleet::fetch(&service.store, [Table::outline(namespace, digest, Rule::Set)]).await;
+    let outline: Outline = stored.and_then(|stored| stored.first()?.value()).ok_or(unheard)?;
+    let service = service.clone();
+    aside(move || service.policies.open(digest, &outline)).await.map_err(|_| unheard)?
+}
+
+fn explain(cause: Unopened) -> String {
+    let commands = "The `nilgate` commands work from the policy's file.";
+    match cause {
+        Unopened::TooLarge => {
+            format!("The policy is over {} KiB, too large to announce. {commands}", MAX_OUTLINE_BYTES >> 10)
+        }
+        Unopened::Unreadable(cause) => {
+            format!("This limiter cannot read the Envoys' policy ({cause}). Upgrade it.")
+        }
+        Unopened::NeedsKeySecret => format!(
+            "The policy has a `key_secret`, without which no client's key can be made. \
+             Start this limiter with that value in {KEY_SECRET_VARIABLE}."
+        ),
+        Unopened::WrongKeySecret => {
+            format!("This limiter's {KEY_SECRET_VARIABLE} is not the policy's `key_secret`.")
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Everything that one refresh of the console needs from Redis, not yet parsed.
+
+use crate::limiter::fleet::{self, Envoy, Roster, Series, Sighting, Span, Stored, Table};
+use crate::limiter::store::Store;
+
+/// How long an Envoy or a limiter that has gone is still listed.
+pub const LISTED_MS: u64 = 300_000;
+/// Of [`Span::Minutes`].
+const STEPS_IN_A_MINUTE: usize = 12;
+
+#[derive(Default)]
+pub struct Snapshot {
+    /// For each step of the span.
+    pub counts: Vec<Stored>,
+    pub heavy: Vec<Stored>,
+    pub refused: Vec<Stored>,
+    /// For each step of the last minute.
+    pub recent_counts: Vec<Stored>,
+    pub recent_refused: Vec<Stored>,
+    pub incidents: Stored,
+    pub sizes: Stored,
+    pub anomalies: Stored,
+}
+
+impl Snapshot {
+    /// In one call, so that its parts agree.
+    pub async fn take(store: &Store, namespace: &str, span: Span, now_ms: u64) -> Option<Self> {
+        let steps = span.steps(now_ms).count();
+        let tables = |series, span: Span, last| {
+            span.steps(now_ms).rev().take(last).map(move |step| Table::series(namespace, series, span, step))
+        };
+        let whole = [Series::Counts, Series::Heavy, Series::Refused].map(|it| tables(it, span, steps));
+        let recent = [Series::Counts, Series::Refused].map(|it| tables(it, Span::Minutes, STEPS_IN_A_MINUTE));
+        let rosters =
+            [Roster::Incidents, Roster::Sizes, Roster::Anomalies].map(|it| Table::roster(namespace, it));
+        let all: Vec<_> = whole.into_iter().chain(recent).flatten().chain(rosters).collect();
+        let mut stored = fleet::fetch(store, all).await?.into_iter();
+        let mut next = |count| Vec::from_iter(Vec::from_iter(stored.by_ref().take(count)).into_iter().rev());
+        Some(Self {
+            counts: next(steps),
+            heavy: next(steps),
+            refused: next(steps),
+            recent_counts: next(STEPS_IN_A_MINUTE),
+            recent_refused: next(STEPS_IN_A_MINUTE),
+            incidents: stored.next()?,
+            sizes: stored.next()?,
+            anomalies: stored.next()?,
+        })
+    }
+}
+
+pub async fn envoys(store: &Store, namespace: &str, now_ms: u64) -> Option<Vec<Sighting<Envoy>>> {
+    let roster = fleet::fetch(store, [Table::roster(namespace, Roster::Envoys)]).await?.pop()?;
+    Some(roster.latest(now_ms.saturating_sub(LISTED_MS), |envoy: &Envoy| envoy.announced.id))
+}

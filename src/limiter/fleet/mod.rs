@@ -1,0 +1,128 @@
+//! The statistics of the whole fleet. They live in Redis, so that any limiter can show them.
+
+mod read;
+mod record;
+mod tables;
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use nilgate_engine::protocol::Sync;
+use nilgate_engine::stats::{Announcement, Bulletin};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+
+pub use self::read::{Sighting, Stored, fetch, ranking};
+use self::record::Entry;
+pub use self::tables::{Roster, Rule, Series, Span, Table};
+use super::store::Health;
+use super::{Service, now_ms};
+
+const PATIENCE: Duration = Duration::from_millis(750);
+/// Less than a filter waits, or slow statistics would look like an outage of the limiter.
+const SYNC_PATIENCE: Duration = Duration::from_millis(250);
+const ANNOUNCE_PERIOD: Duration = Duration::from_secs(1);
+const MAX_NAMESPACES: usize = 128;
+
+pub struct Fleet {
+    /// This limiter's host and port.
+    name: String,
+    /// Since this limiter last announced itself.
+    heard: Mutex<BTreeSet<Arc<str>>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Envoy {
+    #[serde(flatten)]
+    pub announced: Announcement,
+    /// Where its callouts come from.
+    pub address: IpAddr,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Limiter {
+    pub name: String,
+    version: String,
+    draining: bool,
+    /// Redis, as this limiter finds it.
+    shards: Shards,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Shards {
+    up: usize,
+    full: usize,
+    down: usize,
+}
+
+#[derive(Default)]
+pub struct Receipt {
+    pub is_lost: bool,
+    pub wants_policy: bool,
+}
+
+impl Fleet {
+    pub fn new(listen: SocketAddr) -> Self {
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
+        let host = host.filter(|_| listen.ip().is_unspecified());
+        let name =
+            host.map_or_else(|| listen.to_string(), |host| format!("{}:{}", host.trim(), listen.port()));
+        Self { name, heard: Mutex::default() }
+    }
+
+    fn heard(&self) -> MutexGuard<'_, BTreeSet<Arc<str>>> {
+        self.heard.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Service {
+    /// `sync` has been validated.
+    pub(super) async fn record(&self, sync: &Sync, from: IpAddr) -> Receipt {
+        let entry = |bulletin| Entry::of(&sync.namespace, bulletin, from, now_ms());
+        let call = match &sync.bulletin {
+            Some(bulletin) => entry(bulletin).call(),
+            // From a filter that makes no bulletins.
+            None => entry(&Bulletin { tallies: sync.tallies.clone(), ..Bulletin::default() }).call(),
+        };
+        let Some(call) = call else { return Receipt::default() };
+        if self.fleet.heard().len() < MAX_NAMESPACES {
+            self.fleet.heard().insert(sync.namespace.clone());
+        }
+        // It runs on after the filter is answered, because a call that is given up counts against its node.
+        let store = self.store.clone();
+        let stored = tokio::spawn(async move { store.run(&[call], Instant::now() + PATIENCE).await.pop()? });
+        match timeout(SYNC_PATIENCE, stored).await {
+            Ok(Ok(Some(reply))) => Receipt { is_lost: false, wants_policy: reply == redis::Value::Int(1) },
+            _ => Receipt { is_lost: sync.bulletin.is_some(), wants_policy: false },
+        }
+    }
+
+    pub(super) fn describe(&self) -> Limiter {
+        let shards = self.store.health();
+        let count = |health| shards.iter().filter(|it| **it == health).count();
+        let (up, full) = (count(Health::Up), count(Health::Full));
+        Limiter {
+            name: self.fleet.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            draining: self.draining.load(Ordering::Relaxed),
+            shards: Shards { up, full, down: shards.len() - up - full },
+        }
+    }
+
+    /// Lists this limiter and the namespaces that it serves, from the first report that it hears.
+    pub(super) async fn announce(self: Arc<Self>) {
+        let mut has_served = false;
+        loop {
+            sleep(ANNOUNCE_PERIOD).await;
+            let (heard, mut entry, now_ms) =
+                (std::mem::take(&mut *self.fleet.heard()), Entry::default(), now_ms());
+            has_served |= !heard.is_empty();
+            entry.sight(Table::namespaces(), heard.into_iter().map(|namespace| (namespace, now_ms)));
+            entry.sight(Table::limiters(), has_served.then(|| (self.describe(), now_ms)));
+            self.store.run(entry.call().as_slice(), Instant::now() + PATIENCE).await;
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Turns what filters and limiters report into one call of `stats.lua`.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use nilgate_engine::protocol::{Tally, is_name};
+use nilgate_engine::stats::{Bulletin, OTHER};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Envoy;
+use super::tables::{Roster, Rule, Series, Span, Table};
+use crate::limiter::lua::{self, Call};
+
+type Entries = BTreeMap<String, u64>;
+
+#[derive(Default)]
+pub struct Entry(Vec<Step>);
+
+#[derive(Serialize)]
+struct Step {
+    #[serde(flatten)]
+    table: Table,
+    value: Value,
+}
+
+impl Entry {
+    /// Counts go to the step in which they arrive, so no Envoy's clock matters.
+    pub fn of(namespace: &str, bulletin: &Bulletin, from: IpAddr, now_ms: u64) -> Self {
+        let mut entry = Self::default();
+        // The rest does no harm if it is stored twice.
+        if bulletin.number > 0 && !bulletin.tallies.is_empty() {
+            entry.add(Table::sender(namespace, bulletin.sender), json!(bulletin.number.to_string()));
+        }
+        let clients = |list: &[(IpAddr, u64)]| sum(list.iter().map(|(it, count)| (it.to_string(), *count)));
+        for (series, entries) in [
+            (Series::Counts, sum(bulletin.tallies.iter().map(|tally| (label(tally), tally.count)))),
+            (Series::Heavy, clients(&bulletin.heavy)),
+            (Series::Refused, clients(&bulletin.refused)),
+        ] {
+            for span in Span::ALL.into_iter().filter(|_| !entries.is_empty()) {
+                entry.add(Table::series(namespace, series, span, now_ms / span.step_ms()), json!(entries));
+            }
+        }
+        let roster = |roster| Table::roster(namespace, roster);
+        entry.sight(
+            roster(Roster::Incidents),
+            bulletin.incidents.iter().map(|(it, at)| (it, now_ms.min(*at))),
+        );
+        entry.sight(roster(Roster::Sizes), bulletin.sizes.iter().map(|it| (it, now_ms)));
+        entry.sight(roster(Roster::Anomalies), bulletin.anomalies.iter().map(|it| (it, now_ms)));
+        if let Some(announced) = &bulletin.envoy {
+            entry.sight(
+                roster(Roster::Envoys),
+                [(Envoy { announced: announced.clone(), address: from }, now_ms)],
+            );
+            let rule = if bulletin.outline.is_some() { Rule::Set } else { Rule::Renew };
+            entry.add(Table::outline(namespace, announced.policy, rule), json!(text(&bulletin.outline)));
+        }
+        entry
+    }
+
+    /// Notes when each thing was seen. Its JSON is its label.
+    pub fn sight<T: Serialize>(&mut self, table: Table, things: impl IntoIterator<Item = (T, u64)>) {
+        let entries: Entries = things.into_iter().map(|(thing, at_ms)| (text(&thing), at_ms)).collect();
+        if !entries.is_empty() {
+            self.add(table, json!(entries));
+        }
+    }
+
+    /// `None` if there is nothing to store.
+    pub fn call(self) -> Option<Call> {
+        let arguments = vec![text(&self.0).into_bytes()];
+        let keys: Vec<_> = self.0.into_iter().map(|step| step.table.key).collect();
+        (!keys.is_empty()).then(|| Call { script: &lua::STATS, keys, arguments })
+    }
+
+    fn add(&mut self, table: Table, value: Value) {
+        self.0.push(Step { table, value });
+    }
+}
+
+/// Its route, gate and outcome, with a space between.
+fn label(Tally { route, gate, outcome, .. }: &Tally) -> String {
+    [route, gate, outcome].map(|name| if is_name(name) { &**name } else { OTHER }).join(" ")
+}
+
+fn sum(counts: impl Iterator<Item = (String, u64)>) -> Entries {
+    let mut entries = Entries::new();
+    for (label, count) in counts {
+        let total = entries.entry(label).or_default();
+        *total = total.saturating_add(count);
+    }
+    entries
+}
+
+fn text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}

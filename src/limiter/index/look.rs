@@ -1,0 +1,118 @@
+//! Answers a batch's looks in one round trip, with the manifests read beside the parts.
+
+use std::sync::Arc;
+
+use nilgate_engine::index::{HEADER_BYTES, Manifest, Spot};
+use nilgate_engine::protocol::{About, Existence, Look};
+use tokio::time::Instant;
+
+use super::{Catalog, IndexName, MAX_INDEXES, lock, parse};
+use crate::limiter::lua::index::{Operation, Reply};
+use crate::limiter::{keys, now_ms};
+
+/// With how much longer a miss is remembered.
+pub type Answer = (Existence, u64);
+
+const UNKNOWN: Answer = (Existence::Unknown, 0);
+
+struct Assumed {
+    index: IndexName,
+    text: Vec<u8>,
+    manifest: Arc<Manifest>,
+}
+
+enum Asked {
+    Nothing,
+    Memory,
+    Part { assumed: usize, spot: Spot, can_be_absent: bool },
+}
+
+impl Catalog {
+    pub async fn look(&self, namespace: &Arc<str>, looks: &[Look], deadline: Instant) -> Vec<Answer> {
+        if looks.is_empty() {
+            return Vec::new();
+        }
+        match self.try_looks(namespace, looks, deadline).await {
+            (_, true) => self.try_looks(namespace, looks, deadline).await.0,
+            (answers, false) => answers,
+        }
+    }
+
+    /// Also says whether a manifest has changed, so that another try may know more.
+    async fn try_looks(
+        &self,
+        namespace: &Arc<str>,
+        looks: &[Look],
+        deadline: Instant,
+    ) -> (Vec<Answer>, bool) {
+        let (mut assumed, mut operations, now_ms) = (Vec::<Assumed>::new(), Vec::new(), now_ms());
+        let ask = |look: &Look| match &look.about {
+            About::Miss { key, variants: [one, other] } => {
+                operations.push(Operation::new(
+                    "recall",
+                    keys::misses(namespace, *key),
+                    (&one.0[..], &other.0[..]),
+                ));
+                Asked::Memory
+            }
+            About::Index { name, id, checks_fresh } => {
+                let at = assumed.iter().position(|it| it.index.name == *name).unwrap_or_else(|| {
+                    assumed.push(self.assume(IndexName { namespace: namespace.clone(), name: name.clone() }));
+                    assumed.len() - 1
+                });
+                let Assumed { index, manifest, .. } = &assumed[at];
+                let found = manifest.find(&manifest.lineage, id, *checks_fresh, now_ms);
+                let Some(((spot, can_be_absent), live)) = found.zip(manifest.live.as_ref()) else {
+                    return Asked::Nothing;
+                };
+                let block = live.plan.shape.block(spot.seed);
+                let arguments = (&manifest.seal, HEADER_BYTES + block.start, HEADER_BYTES + block.end - 1);
+                operations.push(Operation::new("look", index.part_key(&live.plan, spot.part), arguments));
+                Asked::Part { assumed: at, spot, can_be_absent }
+            }
+        };
+        let (asked, count): (Vec<_>, _) = (looks.iter().map(ask).collect(), operations.len());
+        operations.extend(assumed.iter().map(|it| Operation::bare("manifest", it.index.own_key("manifest"))));
+
+        let mut replies = self.store.perform(operations, deadline).await;
+        let mut has_changed = false;
+        let confirm = |(assumed, reply): (&Assumed, Reply)| {
+            let Ok((lineage, text)) = reply.read::<(String, Vec<u8>)>() else { return false };
+            if text == assumed.text {
+                return lineage == assumed.manifest.lineage;
+            }
+            self.learn(&assumed.index, text);
+            has_changed = true;
+            false
+        };
+        let confirmed: Vec<_> = assumed.iter().zip(replies.split_off(count)).map(confirm).collect();
+        let mut replies = replies.into_iter();
+        let mut answer = |asked: Asked| match asked {
+            Asked::Nothing => None,
+            Asked::Memory => {
+                replies.next()?.read().ok().filter(|ms| *ms > 0).map(|ms| (Existence::Absent, ms))
+            }
+            Asked::Part { assumed: at, spot, can_be_absent } => {
+                let block = replies.next()?.read::<Option<Vec<u8>>>().ok()?.filter(|_| confirmed[at])?;
+                match assumed[at].manifest.live.as_ref()?.plan.shape.holds(&block, spot.seed) {
+                    true => Some((Existence::Present, 0)),
+                    false => can_be_absent.then_some((Existence::Absent, 0)),
+                }
+            }
+        };
+        (asked.into_iter().map(|asked| answer(asked).unwrap_or(UNKNOWN)).collect(), has_changed)
+    }
+
+    fn assume(&self, index: IndexName) -> Assumed {
+        let (text, manifest) = lock(&self.manifests).get(&index).cloned().unwrap_or_default();
+        Assumed { index, text, manifest }
+    }
+
+    fn learn(&self, index: &IndexName, text: Vec<u8>) {
+        let (manifest, mut manifests) = (Arc::new(parse(&text)), lock(&self.manifests));
+        if manifests.len() >= MAX_INDEXES {
+            manifests.clear();
+        }
+        manifests.insert(index.clone(), (text, manifest));
+    }
+}

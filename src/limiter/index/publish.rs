@@ -1,0 +1,165 @@
+//! Adds new IDs to an index. Doing so twice is as doing so once.
+
+use std::collections::BTreeMap;
+
+use nilgate_engine::existence::id_key;
+use nilgate_engine::id::is_plausible;
+use nilgate_engine::index::{HEADER_BYTES, Manifest, Part, Plan, Unplaced};
+use nilgate_engine::policy::Moment;
+use nilgate_engine::protocol::TOMBSTONE_MS;
+use serde::Serialize;
+use serde_json::Value;
+use tracing::warn;
+
+use super::{Catalog, IndexName, Stream, expiry};
+use crate::limiter::lua::index::Operation;
+use crate::limiter::{keys, now_ms};
+
+pub const MAX_PUBLISHED_IDS: usize = 1000;
+/// The journal keeps the latest IDs for the next load, whose source may be older than they are.
+pub const JOURNAL_IDS: u64 = 500_000;
+pub const JOURNAL_MS: u64 = 86_400_000;
+/// Seconds since 1970 are below this, and milliseconds above.
+const LEAST_UNIX_MS: i64 = 100_000_000_000;
+
+#[derive(Default, Serialize)]
+pub struct Published {
+    /// Until the first load, IDs only wait in the journal.
+    pub loaded: bool,
+    /// The IDs that have no place in the index, with the cause.
+    pub skipped: BTreeMap<String, Unplaced>,
+}
+
+impl Catalog {
+    /// `ids` are [plausible](is_plausible). With `watermark_ms` the caller vouches for every ID issued before it.
+    pub async fn publish(
+        &self,
+        index: &IndexName,
+        ids: &[String],
+        watermark_ms: Option<u64>,
+    ) -> anyhow::Result<Published> {
+        // In this order: a load names its edition in the manifest and then reads the journal, so it misses nothing.
+        if !ids.is_empty() {
+            let arguments = (JOURNAL_IDS, JOURNAL_MS, ids.join(" "));
+            self.one::<()>(Operation::new("journal", index.own_key("journal"), arguments)).await?;
+        }
+        let (reading, now_ms) = (self.manifest(index).await?, now_ms());
+        let mut published = Published {
+            loaded: reading.manifest.trusted(&reading.lineage).is_some(),
+            ..Published::default()
+        };
+        for edition in reading.manifest.editions(now_ms) {
+            published.skipped = self.add(index, &edition.plan, ids).await?;
+        }
+        // A load that ended meanwhile deleted the old edition's parts, and these writes may have made some again.
+        if reading.manifest.next.is_some() {
+            let latest = self.manifest(index).await?.manifest;
+            self.discard(index, reading.manifest.live.as_ref(), &latest).await?;
+        }
+        self.end_misses(&index.namespace, ids).await?;
+        if let Some(watermark_ms) = watermark_ms {
+            self.vouch_unless_reloaded(index, &reading.manifest, watermark_ms).await?;
+        }
+        Ok(published)
+    }
+
+    /// For a caller that has published what was missing from the index of `manifest`, not from a later one.
+    pub async fn vouch_unless_reloaded(
+        &self,
+        index: &IndexName,
+        manifest: &Manifest,
+        watermark_ms: u64,
+    ) -> anyhow::Result<()> {
+        let vouch = |latest: &mut Manifest, _: &str| {
+            if latest.is_loaded && latest.loaded_ms == manifest.loaded_ms {
+                latest.vouch(watermark_ms, now_ms());
+            }
+        };
+        self.amend(index, vouch).await
+    }
+
+    /// Leaves a tombstone in place of each ID's misses.
+    pub async fn end_misses(&self, namespace: &str, ids: &[String]) -> anyhow::Result<()> {
+        let bury = |id: &String| Operation::new("bury", keys::misses(namespace, id_key(id)), TOMBSTONE_MS);
+        self.all::<()>(ids.iter().map(bury).collect()).await.map(drop)
+    }
+
+    pub fn inbox(&self, index: &IndexName) -> Stream<'_> {
+        Stream { catalog: self, key: index.inbox() }
+    }
+
+    /// Publishes one page of an index's inbox, and returns its number of entries.
+    pub(super) async fn empty_inbox(&self, index: &IndexName) -> anyhow::Result<usize> {
+        let entries = self.inbox(index).page("-").await?;
+        if entries.is_empty() {
+            return Ok(0);
+        }
+        let (mut ids, mut watermark_ms, mut faults) = (Vec::new(), None, Vec::new());
+        for entry in &entries {
+            let known = ids.len();
+            let named = entry.values("id").map(|id| read_id(&id.into()).map(|id| ids.push(id)));
+            faults.extend(named.filter_map(Result::err));
+            // It may be a misspelt `id`, for which the watermark must not vouch.
+            if let Some(name) = entry.names().find(|name| name != "id" && name != "watermark") {
+                faults.push(format!("{name:.40} is no field; give `id` or `watermark`"));
+                continue;
+            }
+            match entry.values("watermark").next().map(|time| read_watermark(time.into())) {
+                Some(Ok(vouched_ms)) => watermark_ms = watermark_ms.max(Some(vouched_ms)),
+                Some(Err(fault)) => faults.push(fault),
+                None if ids.len() == known => faults.push("an entry has no `id` and no `watermark`".into()),
+                None => {}
+            }
+        }
+        for ids in ids.chunks(MAX_PUBLISHED_IDS) {
+            let skipped = self.publish(index, ids, None).await?.skipped;
+            faults.extend(skipped.iter().map(|(id, cause)| format!("{id} is {cause}")));
+        }
+        self.publish(index, &[], watermark_ms).await?;
+        self.inbox(index).delete(&entries).await?;
+        if let Some(first) = faults.first() {
+            warn!("skipped {} in {}; the first: {first}", faults.len(), index.inbox());
+        }
+        Ok(entries.len())
+    }
+
+    /// Returns the IDs that have no place.
+    pub(super) async fn add(
+        &self,
+        index: &IndexName,
+        plan: &Plan,
+        ids: &[String],
+    ) -> anyhow::Result<BTreeMap<String, Unplaced>> {
+        let (mut by_part, mut skipped, now_ms) =
+            (BTreeMap::<Part, Vec<u8>>::new(), BTreeMap::new(), now_ms());
+        for id in ids {
+            let placed = plan.spots(id, now_ms, |spot, _| {
+                let first = (HEADER_BYTES + plan.shape.block(spot.seed).start) * 8;
+                let offsets = plan.shape.bits(spot.seed).flat_map(|bit| (first + bit).to_be_bytes());
+                by_part.entry(spot.part).or_default().extend(offsets);
+            });
+            skipped.extend(placed.err().map(|cause| (id.clone(), cause)));
+        }
+        let add = |(part, bits)| {
+            let arguments = (HEADER_BYTES + plan.shape.part_bytes(), expiry(plan, part), bits);
+            Operation::new("add", index.part_key(plan, part), arguments)
+        };
+        self.all::<()>(by_part.into_iter().map(add).collect()).await?;
+        Ok(skipped)
+    }
+}
+
+/// A string, or a whole number.
+pub fn read_id(given: &Value) -> Result<String, String> {
+    let text =
+        given.as_str().map(|text| text.trim().to_owned()).or_else(|| Some(given.as_u64()?.to_string()));
+    text.filter(|text| is_plausible(text)).ok_or_else(|| format!("{:.60} is not an ID", given.to_string()))
+}
+
+/// A time as a policy gives one.
+pub fn read_watermark(given: Value) -> Result<u64, String> {
+    let number = given.as_str().and_then(|text| text.trim().parse::<i64>().ok());
+    let unix_ms = Moment::try_from(number.map_or(given, Value::from))?.unix_ms;
+    let cause = || format!("{unix_ms} is too early for a watermark: give milliseconds, not seconds");
+    (unix_ms >= LEAST_UNIX_MS).then_some(unix_ms as u64).ok_or_else(cause)
+}

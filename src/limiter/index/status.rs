@@ -1,0 +1,118 @@
+//! What state an index is in.
+
+use std::collections::BTreeMap;
+
+use nilgate_engine::index::{Edition, HEADER_BYTES, Part, Shape};
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::{Catalog, IndexName, PATIENCE, Reading};
+use crate::limiter::lua::index::Operation;
+use crate::limiter::now_ms;
+
+/// A Bloom filter's bits are spread evenly, so its first bytes speak for it.
+const SAMPLE_BYTES: u32 = 16 << 10;
+const PARTS_AT_ONCE: usize = 64;
+const MADE_UP_IDS: u32 = 2_000_000;
+
+#[derive(Clone, Default, Serialize)]
+pub struct Status {
+    pub state: State,
+    pub kind: &'static str,
+    pub parts: Parts,
+    pub bytes: u64,
+    /// Counted in a bitmap, and estimated in a Bloom filter.
+    pub ids: u64,
+    /// The fullest period's share of its capacity.
+    pub fill: f64,
+    pub watermark_ms: u64,
+    pub loaded_ms: u64,
+    pub loading_ms: Option<u64>,
+    /// Entries in the inbox.
+    pub waiting: u64,
+    /// Of the fullest part, once it has been [measured](Catalog::measure).
+    pub false_positive: Option<f64>,
+    #[serde(skip)]
+    fullest: Option<(Shape, String)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    #[default]
+    NotLoaded,
+    /// Redis has failed over or restarted since the last load.
+    InDoubt,
+    /// Some parts answer "unknown".
+    Partial,
+    Whole,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Parts {
+    pub whole: u64,
+    /// Missing, or there but not known to be complete.
+    pub lost: u64,
+    pub unreachable: u64,
+}
+
+impl Catalog {
+    pub async fn status(&self, index: &IndexName) -> anyhow::Result<Status> {
+        let Reading { manifest, lineage, .. } = self.manifest(index).await?;
+        let mut status = Status {
+            watermark_ms: manifest.watermark_ms,
+            loaded_ms: manifest.loaded_ms,
+            loading_ms: manifest.next.as_ref().map(|_| manifest.loading_ms),
+            waiting: self.inbox(index).length().await?,
+            ..Status::default()
+        };
+        let Some(live) = &manifest.live else { return Ok(status) };
+        self.survey(index, live, &manifest.seal, &mut status).await;
+        status.state = match manifest.trusted(&lineage) {
+            None => State::InDoubt,
+            Some(_) if status.parts.lost + status.parts.unreachable > 0 => State::Partial,
+            Some(_) => State::Whole,
+        };
+        Ok(status)
+    }
+
+    /// Tries made-up IDs on the bits of the fullest part.
+    pub async fn measure(&self, status: &mut Status) -> anyhow::Result<()> {
+        let Some((shape, key)) = &status.fullest else { return Ok(()) };
+        let bits: Vec<u8> = self.one(Operation::new("GETRANGE", key.clone(), (HEADER_BYTES, -1))).await?;
+        status.false_positive = Some(shape.measure(&bits, MADE_UP_IDS));
+        Ok(())
+    }
+
+    async fn survey(&self, index: &IndexName, live: &Edition, seal: &str, status: &mut Status) {
+        let (plan, shape) = (&live.plan, &live.plan.shape);
+        let (kind, sampled) = match shape {
+            Shape::Bitmap { .. } => ("bitmap", shape.part_bytes()),
+            Shape::Bloom { .. } => ("bloom", shape.part_bytes().min(SAMPLE_BYTES)),
+        };
+        let parts: Vec<_> = plan.parts(live.periods(now_ms())).collect();
+        let (mut by_period, mut most_set) = (BTreeMap::<u32, f64>::new(), None);
+        for parts in parts.chunks(PARTS_AT_ONCE) {
+            let survey = |part: &Part| {
+                Operation::new("survey", index.part_key(plan, *part), (seal, HEADER_BYTES + sampled - 1))
+            };
+            let replies =
+                self.store.perform(parts.iter().map(survey).collect(), Instant::now() + PATIENCE).await;
+            for (part, reply) in parts.iter().zip(replies) {
+                let Ok((is_whole, bytes, set)) = reply.read::<(bool, u64, u32)>() else {
+                    status.parts.unreachable += 1;
+                    continue;
+                };
+                *if is_whole { &mut status.parts.whole } else { &mut status.parts.lost } += 1;
+                status.bytes += bytes;
+                *by_period.entry(part.period).or_default() +=
+                    shape.count(f64::from(set) / f64::from(sampled * 8));
+                most_set = most_set.max(Some((set, *part)));
+            }
+        }
+        status.kind = kind;
+        status.ids = by_period.values().sum::<f64>().round() as u64;
+        status.fill = by_period.into_values().fold(0.0, f64::max) / plan.capacity as f64;
+        status.fullest = most_set.map(|(_, part)| (shape.clone(), index.part_key(plan, part)));
+    }
+}

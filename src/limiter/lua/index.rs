@@ -1,0 +1,73 @@
+//! Calls of `index.lua`: any operations on any keys, in one call for each place.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, anyhow};
+use redis::cluster_routing::Slot;
+use redis::{FromRedisValue, ToRedisArgs, Value};
+use tokio::time::Instant;
+
+use super::{Call, INDEX};
+use crate::limiter::store::{Place, Store};
+
+/// Redis serves nobody else during a call. It is even, so that a pair of operations stays together.
+const MAX_OPERATIONS: usize = 256;
+
+pub struct Operation {
+    key: String,
+    words: Vec<Vec<u8>>,
+}
+
+/// `None` if Redis did not answer.
+#[derive(Clone)]
+pub struct Reply(Option<Value>);
+
+impl Operation {
+    /// A tuple gives several arguments.
+    pub fn new(name: &str, key: String, arguments: impl ToRedisArgs) -> Self {
+        let mut words = vec![name.into()];
+        arguments.write_redis_args(&mut words);
+        Self { key, words }
+    }
+
+    pub fn bare(name: &str, key: String) -> Self {
+        Self { key, words: vec![name.into()] }
+    }
+}
+
+impl Reply {
+    pub fn read<T: FromRedisValue>(self) -> anyhow::Result<T> {
+        match self.0.context("Redis did not answer")? {
+            Value::ServerError(error) => {
+                Err(anyhow!("Redis refuses: {}", error.details().unwrap_or_default()))
+            }
+            value => Ok(redis::from_redis_value(value)?),
+        }
+    }
+}
+
+impl Store {
+    /// One reply for each operation. Those on one key run in order.
+    pub async fn perform(&self, operations: Vec<Operation>, deadline: Instant) -> Vec<Reply> {
+        let (cluster, mut replies) = (self.is_cluster(), vec![Reply(None); operations.len()]);
+        let (mut calls, mut numbers) = (Vec::<Call>::new(), Vec::<Vec<usize>>::new());
+        let mut open = HashMap::<Place, usize>::new();
+        for (number, Operation { key, words }) in operations.into_iter().enumerate() {
+            let at = open.entry(cluster.then(|| Slot::for_key(&key))).or_insert(calls.len());
+            if calls.get(*at).is_none_or(|call| call.keys.len() == MAX_OPERATIONS) {
+                *at = calls.len();
+                calls.push(Call { script: &INDEX, keys: Vec::new(), arguments: Vec::new() });
+                numbers.push(Vec::new());
+            }
+            calls[*at].keys.push(key);
+            calls[*at].arguments.push(words.len().to_string().into_bytes());
+            calls[*at].arguments.extend(words);
+            numbers[*at].push(number);
+        }
+        for (numbers, reply) in numbers.into_iter().zip(self.run(&calls, deadline).await) {
+            let Some(Value::Array(values)) = reply else { continue };
+            numbers.into_iter().zip(values).for_each(|(number, value)| replies[number] = Reply(Some(value)));
+        }
+        replies
+    }
+}

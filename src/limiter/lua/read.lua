@@ -1,0 +1,3 @@
+-- What each key holds.
+
+return call('MGET', unpack(KEYS))

@@ -1,0 +1,37 @@
+//! What an application sends to publish IDs.
+
+use nilgate_engine::protocol::is_name;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::index::{MAX_PUBLISHED_IDS, read_id, read_watermark};
+use super::validate::Invalid;
+
+/// A misspelt field would otherwise publish nothing, and say nothing.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Notice {
+    #[serde(default)]
+    ids: Vec<Value>,
+    watermark: Option<Value>,
+}
+
+impl Notice {
+    /// The IDs and the watermark. `names` are the namespace and the index.
+    pub fn read(self, names: &[String]) -> Result<(Vec<String>, Option<u64>), Invalid> {
+        if self.ids.len() > MAX_PUBLISHED_IDS {
+            return Err(Invalid::TooLarge(format!(
+                "{} IDs; the most is {MAX_PUBLISHED_IDS}",
+                self.ids.len()
+            )));
+        }
+        if !names.iter().all(|name| is_name(name)) {
+            return Err(Invalid::Malformed(
+                "the path must name a namespace and an index of the policy".into(),
+            ));
+        }
+        let ids = self.ids.iter().map(read_id).collect::<Result<_, _>>();
+        ids.and_then(|ids| Ok((ids, self.watermark.map(read_watermark).transpose()?)))
+            .map_err(Invalid::Malformed)
+    }
+}

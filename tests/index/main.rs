@@ -1,0 +1,12 @@
+//! The existence index, remembered misses, the ledger and the drill, on real servers.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod drill;
+mod files;
+mod losses;
+mod misses;
+mod publishing;
+mod sql;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,17 @@
+//! `nilgate import-nginx`: what it reads, what it reports, and whether Envoy then answers as nginx does.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod access;
+mod fields;
+mod guide;
+mod import;
+mod input;
+mod keys;
+mod pair;
+mod rates;
+mod report;
+mod routing;
+#[path = "../support/mod.rs"]
+mod support;
+mod trees;
