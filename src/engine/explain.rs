@@ -137,8 +137,7 @@ impl Walk<'_> {
     fn run(mut self) -> Vec<Stop> {
         let (policy, route) = (self.reader.policy, self.reader.choice.route.as_deref());
         let own = route.map(|route| &route.gates);
-        let levels =
-            || route.is_none_or(|route| route.inherit).then_some(&policy.gates).into_iter().chain(own);
+        let levels = || policy.inherited_by(route).into_iter().chain(own);
         let mut lists = Vec::from_iter([&policy.gates].into_iter().chain(own).flat_map(|gates| &gates.lists));
         lists.sort_by_key(|(gate, _)| gate.action != Action::Allow);
         lists.into_iter().for_each(|(gate, _)| self.meet(gate, Kind::List, Standing::Clear, Vec::new()));
@@ -215,7 +214,7 @@ impl Walk<'_> {
     fn meet(&mut self, gate: &Gate, kind: Kind, otherwise: Standing, readings: Vec<Reading>) {
         let standing = match self.screening.findings.iter().find(|finding| is(gate, &finding.gate)) {
             Some(finding) => {
-                if finding.gate.action == Action::Allow || finding.gate.action.stops() {
+                if finding.gate.action.settles() {
                     self.settled = self.settled.min(gate.mode);
                 }
                 Standing::Caught { outcome: finding.outcome(), problem: finding.problem.clone() }

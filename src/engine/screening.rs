@@ -88,7 +88,7 @@ impl<'a> Screen<'a> {
     fn gates(&mut self, tags: &[Tag], random: &mut Random) -> Flow {
         let (policy, route) = (self.reader.policy, self.reader.choice.route.as_deref());
         let own = route.map(|route| &route.gates);
-        let inherited = route.is_none_or(|route| route.inherit).then_some(&policy.gates);
+        let inherited = policy.inherited_by(route);
         self.lists(&[Some(&policy.gates), own])?;
         self.routing()?;
         for rule in inherited.into_iter().chain(own).flat_map(|gates| &gates.rules) {
@@ -317,7 +317,7 @@ impl<'a> Screen<'a> {
             return Ok(());
         }
         let (mode, action) = (finding.gate.mode, finding.gate.action);
-        let settles = action == Action::Allow || action.stops();
+        let settles = action.settles();
         self.found.findings.push(finding);
         if settles && mode == Mode::Shadow {
             self.shadow_settled = true;

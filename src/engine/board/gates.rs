@@ -58,7 +58,7 @@ impl GateSummary {
 pub fn gates_on(policy: &Policy, route: &str) -> Vec<GateSummary> {
     let route = policy.route(route).map(|route| &**route);
     let (top, own) = ((&policy.gates, true), route.map(|route| (&route.gates, false)));
-    let inherited = route.is_none_or(|route| route.inherit).then_some(top);
+    let inherited = policy.inherited_by(route).map(|gates| (gates, true));
     let levels = || inherited.into_iter().chain(own);
     let mut all = Vec::new();
     for (Gates { lists, .. }, is_top) in [top].into_iter().chain(own) {

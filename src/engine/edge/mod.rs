@@ -117,8 +117,8 @@ impl Edge {
     /// Whether some gate on the request's route reads bodies.
     pub fn reads_body(&mut self, request: &Request<'_>) -> bool {
         let route = self.choose_route(request).route;
-        let inherits = route.as_ref().is_none_or(|route| route.inherit);
-        (inherits && self.policy.gates.reads_body) || route.is_some_and(|route| route.gates.reads_body)
+        self.policy.inherited_by(route.as_deref()).is_some_and(|gates| gates.reads_body)
+            || route.is_some_and(|route| route.gates.reads_body)
     }
 
     pub fn on_request(&mut self, stream: StreamId, request: &Request<'_>, now_us: u64) -> Step {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::memory::{Memory, Recollection};
 use super::subject::{Subject, id_key};
-use crate::policy::{Action, Gate, Index, Mode, Remember, Route};
+use crate::policy::{Gate, Index, Mode, Remember, Route};
 use crate::protocol::{About, Existence, Look, Verdict};
 use crate::reason::{Problem, Reason};
 use crate::ruling::Finding;
@@ -39,9 +39,9 @@ impl Search {
         now_ms: u64,
     ) -> Option<Box<Self>> {
         let (request, route) = (reader.request, reader.choice.route.as_ref()?);
-        let settles = |it: &Finding| it.gate.action == Action::Allow || it.gate.action.stops();
         let is_met = |gate: &Gate| {
-            gate.mode != Mode::Off && !findings.iter().any(|it| settles(it) && it.gate.mode <= gate.mode)
+            gate.mode != Mode::Off
+                && !findings.iter().any(|it| it.gate.action.settles() && it.gate.mode <= gate.mode)
         };
         let remember = route.remember().filter(|remember| is_met(&remember.gate));
         let subject = remember.and_then(|remember| Subject::of(reader, route, remember, id.as_deref()));

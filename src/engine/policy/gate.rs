@@ -47,6 +47,11 @@ impl Action {
     pub fn stops(self) -> bool {
         matches!(self, Self::Refuse | Self::Challenge | Self::Drop)
     }
+
+    /// Whether the request meets no later gate.
+    pub fn settles(self) -> bool {
+        self == Self::Allow || self.stops()
+    }
 }
 
 #[derive(Clone, Debug, Default)]

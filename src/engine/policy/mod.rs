@@ -253,6 +253,11 @@ impl Policy {
         self.by_name.get(name)
     }
 
+    /// The top level's gates, unless `route` declines their rules and limits.
+    pub fn inherited_by(&self, route: Option<&Route>) -> Option<&Gates> {
+        route.is_none_or(|route| route.inherit).then_some(&self.gates)
+    }
+
     /// Whether Envoy needs the second filter entry, which sees request bodies.
     pub fn reads_body(&self) -> bool {
         self.gates.reads_body || self.routes.iter().any(|route| route.gates.reads_body)

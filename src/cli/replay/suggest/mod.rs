@@ -78,7 +78,7 @@ impl Suggester {
         let choice = self.router.choose(policy, request);
         let route = choice.route.as_deref();
         let index = route.and_then(|route| self.indexes.get(&route.name.0)).copied();
-        let site = route.is_none_or(|route| route.inherit).then_some(None);
+        let site = policy.inherited_by(route).map(|_| None);
         for scope in site.into_iter().chain(index.map(Some)) {
             self.peaks.iter_mut().for_each(|peaks| peaks.add(scope, call.client, now_ms));
         }
