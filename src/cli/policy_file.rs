@@ -82,6 +82,11 @@ impl PolicyFile {
         Self::parse(indented.unwrap_or_else(|| edited.to_string()))
     }
 
+    /// As it was written.
+    pub fn document(&self) -> serde_json::Result<Value> {
+        self.fields().map(Value::Object)
+    }
+
     fn fields(&self) -> serde_json::Result<Map<String, Value>> {
         serde_json::from_str(self.text.trim_start_matches('\u{feff}'))
     }

@@ -84,12 +84,15 @@ impl TryFrom<String> for Network {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let network =
-            text.trim().parse().ok().or_else(|| text.trim().parse::<IpAddr>().ok().map(IpNet::from));
-        network
+        network(text.trim())
             .map(Self)
             .ok_or_else(|| format!("{text:?} is not an address, or a network such as \"192.0.2.0/24\""))
     }
+}
+
+/// A network, or one address.
+pub fn network(text: &str) -> Option<IpNet> {
+    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
 /// Addresses and networks.

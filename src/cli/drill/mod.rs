@@ -15,7 +15,7 @@ use anyhow::{Context, ensure};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 
 use nilgate_engine::policy::{IdCheck, Span};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::client::{Client, Site};
 use self::ids::Ids;
@@ -77,7 +77,7 @@ pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
     let routes = file.policy.routes.iter().filter_map(|route| Some((route, route.id.as_ref()?)));
     let (route, check) =
         choose("--route", "route with `id`", routes, |it| &it.0.name, arguments.route.as_deref())?;
-    let path = arguments.path.clone().or_else(|| own_path(&file.text, &route.name, check));
+    let path = arguments.path.clone().or_else(|| own_path(&file, &route.name, check));
     let path =
         path.filter(|path| path.starts_with('/') && path.matches('{').count() == 1 && path.contains("{id}"));
     let path = path.context("say what to ask for, as in --path '/content/{id}'")?;
@@ -129,8 +129,8 @@ fn read_ids(path: &Path, column: Option<&str>, check: &IdCheck, ids: &mut Ids) -
     Ok(())
 }
 
-fn own_path(policy: &str, route: &str, check: &IdCheck) -> Option<String> {
-    let policy: Value = serde_json::from_str(policy).ok()?;
+fn own_path(file: &PolicyFile, route: &str, check: &IdCheck) -> Option<String> {
+    let policy = file.document().ok()?;
     let template =
         policy["routes"].as_array()?.iter().find(|it| it["name"] == route)?["match"]["path"].as_str()?;
     match check.from.to_string().split_once(':')? {

@@ -8,11 +8,12 @@ mod listener;
 mod snippet;
 pub mod watched;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use ipnet::IpNet;
+use nilgate_engine::address::network;
 use serde_json::{Value, json};
 
 pub use self::bootstrap::bootstrap;
@@ -92,8 +93,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 fn range(text: &str) -> Result<IpNet, &'static str> {
-    let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    range.map(|range| range.trunc()).map_err(|_| "expected an address, or a range such as 10.0.0.0/8")
+    network(text).map(|range| range.trunc()).ok_or("expected an address, or a range such as 10.0.0.0/8")
 }
 
 /// The URL that names a message of Envoy's API, for `@type`.

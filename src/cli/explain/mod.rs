@@ -18,7 +18,7 @@ use nilgate_engine::http::{Body, Headers, Request, RouteHint};
 
 use self::account::Account;
 use self::curl::Curl;
-use self::offline::{Memory, document, load, start};
+use self::offline::{Memory, load, start};
 use crate::limiter::now_ms;
 
 #[derive(clap::Args)]
@@ -73,7 +73,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     let Step::Rule(ruling) = edge.on_request(1, &request, now_ms * 1000) else {
         bail!("the request waits, though nothing came before it");
     };
-    let account = Account::new(&request, now_ms, &trace, &document(&file)?, &memory.labels(), ruling);
+    let account = Account::new(&request, now_ms, &trace, &file.document()?, &memory.labels(), ruling);
     super::print(&if arguments.json {
         serde_json::to_string_pretty(&account)? + "\n"
     } else {

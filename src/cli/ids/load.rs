@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use nilgate_engine::audit::timestamp;
 use nilgate_engine::index::{Edition, HEADER_BYTES, Unplaced};
 
 use super::file::IdFile;
 use super::sorter::Sorter;
 use super::{Target, Which};
+use crate::cli::{print, progress_bar};
 use crate::limiter::index::{Load, read_watermark};
 use crate::limiter::now_ms;
 
@@ -65,8 +65,10 @@ pub async fn main(Arguments { which, file: path, column, as_of, force }: Argumen
     };
     let facts = Some(file.metadata()?).filter(|facts| facts.is_file());
     let bar = match &facts {
-        Some(facts) => bar(Some(facts.len()), "reading {wide_bar} {bytes}/{total_bytes}, {eta} left")?,
-        None => bar(None, "reading {spinner} {bytes}")?,
+        Some(facts) => {
+            progress_bar(Some(facts.len()), "reading {wide_bar} {bytes}/{total_bytes}, {eta} left")?
+        }
+        None => progress_bar(None, "reading {spinner} {bytes}")?,
     };
     let mut gathered = Gathered::new(&target)?;
     gathered.read(bar.wrap_read(file), column.as_deref(), force).context(name)?;
@@ -85,7 +87,7 @@ pub async fn main(Arguments { which, file: path, column, as_of, force }: Argumen
     });
     let as_of_ms =
         as_of.unwrap_or(exported_ms.unwrap_or(u64::MAX).min(gathered.started_ms).saturating_sub(LAG_MS));
-    crate::cli::print(&gathered.swap_in(as_of_ms, force).await?)
+    print(&gathered.swap_in(as_of_ms, force).await?)
 }
 
 impl<'a> Gathered<'a> {
@@ -129,7 +131,8 @@ impl<'a> Gathered<'a> {
                 let _ = plan.spots(&id, now_ms(), |spot, _| self.sorter.add(spot));
             }
         }
-        let bar = bar(Some(count(load.edition())), "writing {wide_bar} {pos}/{len} parts, {eta} left")?;
+        let bar =
+            progress_bar(Some(count(load.edition())), "writing {wide_bar} {pos}/{len} parts, {eta} left")?;
         for part in bar.wrap_iter(plan.parts(load.edition().periods_with_rollover(now_ms()))) {
             let mut bytes = vec![0; HEADER_BYTES as usize];
             self.sorter.drain(part, |seed| {
@@ -195,10 +198,4 @@ impl<'a> Gathered<'a> {
             timestamp(as_of_ms)
         )
     }
-}
-
-/// It shows only on a terminal.
-fn bar(length: Option<u64>, template: &str) -> anyhow::Result<ProgressBar> {
-    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
-    Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
 }

@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use self::Effect::{LeftOut, Rough};
 use super::log::{Fact, Facts};
-use crate::cli::explain::offline::document;
 use crate::cli::policy_file::PolicyFile;
 
 /// Under this, a second more or less changes what a window holds by over a tenth.
@@ -53,7 +52,7 @@ struct Survey<'a> {
 /// The policy with those gates off.
 pub fn fit(file: PolicyFile, facts: &Facts) -> anyhow::Result<(PolicyFile, Vec<Gap>)> {
     let mut survey = Survey { facts, gaps: Vec::new(), unfed: Vec::new() };
-    let mut edited = document(&file)?;
+    let mut edited = file.document()?;
     survey.gates(None, "", &file.policy.gates);
     for (index, route) in file.policy.routes.iter().enumerate() {
         survey.route(route, &format!("/routes/{index}"), &edited["routes"][index]["match"]);

@@ -16,7 +16,6 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::log::{Log, Options, Skips};
 use self::order::{Placed, Timeline};
@@ -25,6 +24,7 @@ use self::report::{Input, Report};
 use self::suggest::Suggester;
 use self::tally::Tally;
 use super::explain::offline::{load, printable};
+use super::progress_bar;
 
 const MAX_LOGS: usize = 1000;
 const STANDARD_INPUT: &str = "-";
@@ -93,7 +93,10 @@ fn open(paths: &[PathBuf], options: &Options, skips: &mut Skips) -> anyhow::Resu
     ensure!(inputs == 0 || !io::stdin().is_terminal(), "name a log, or pipe one in");
     let size =
         |path: &PathBuf| Some(fs::metadata(path).ok().filter(|it| it.is_file() && !is_input(path))?.len());
-    let progress = progress_bar(paths.iter().map(size).sum())?;
+    let progress = match paths.iter().map(size).sum() {
+        Some(bytes) => progress_bar(Some(bytes), "{wide_bar} {bytes} of {total_bytes}, {eta} left")?,
+        None => progress_bar(None, "{bytes} read")?,
+    };
     let mut logs = Vec::new();
     for path in paths {
         let name =
@@ -105,15 +108,6 @@ fn open(paths: &[PathBuf], options: &Options, skips: &mut Skips) -> anyhow::Resu
         logs.extend(Log::open(&name, progress.wrap_read(raw), options, skips)?);
     }
     Ok(logs)
-}
-
-/// It shows only where standard error is a terminal.
-fn progress_bar(bytes: Option<u64>) -> anyhow::Result<ProgressBar> {
-    let (bar, template) = match bytes {
-        Some(bytes) => (ProgressBar::new(bytes), "{wide_bar} {bytes} of {total_bytes}, {eta} left"),
-        None => (ProgressBar::no_length(), "{bytes} read"),
-    };
-    Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
 }
 
 fn play(timeline: &mut Timeline, player: &mut Player<'_>) -> anyhow::Result<Tally> {

@@ -165,8 +165,7 @@ impl Gateway {
     /// The console needs it to look clients up.
     fn key_secret(&self, file: &PolicyFile) -> Option<String> {
         let Some(name) = file.key_secret_variable() else {
-            let fields: Value = serde_json::from_str(file.text.trim_start_matches('\u{feff}')).ok()?;
-            return fields["key_secret"].as_str().map(Into::into);
+            return file.document().ok()?["key_secret"].as_str().map(Into::into);
         };
         self.secrets.get(&*name).cloned().or_else(|| std::env::var(name).ok())
     }

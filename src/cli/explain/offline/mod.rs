@@ -7,7 +7,6 @@ use std::path::Path;
 use std::rc::Rc;
 
 use nilgate_engine::edge::Edge;
-use serde_json::Value;
 
 pub use self::memory::{Label, Memory};
 pub use self::words::{Table, counted, number, printable, span, time};
@@ -19,10 +18,6 @@ const SEED: &[u8] = b"offline";
 /// The policy without its `limiter`, so that the engine counts by itself.
 pub fn load(path: &Path) -> anyhow::Result<PolicyFile> {
     PolicyFile::load(path)?.edit(|fields| drop(fields.shift_remove("limiter")))
-}
-
-pub fn document(file: &PolicyFile) -> anyhow::Result<Value> {
-    Ok(serde_json::from_str(&file.text)?)
 }
 
 /// A worker that has seen no request.

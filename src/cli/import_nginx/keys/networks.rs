@@ -1,9 +1,9 @@
 //! A table of networks in which the narrowest one decides, as a condition.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use ipnet::IpNet;
+use nilgate_engine::address;
 
 use super::{Condition, Source};
 
@@ -12,7 +12,7 @@ pub type Table<T> = BTreeMap<IpNet, T>;
 
 /// An address or a network. As in nginx, bits past the prefix are ignored.
 pub fn network(text: &str) -> Option<IpNet> {
-    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from)).map(|it| it.trunc())
+    address::network(text).map(|it| it.trunc())
 }
 
 /// For a list in which the first network that fits decides, so that one inside an earlier one never does.

@@ -3,12 +3,12 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use nilgate_engine::address::Peer;
+use nilgate_engine::address::{Peer, network};
 
 #[derive(Clone, clap::Args)]
 pub struct Trust {
     /// Proxies whose X-Forwarded-For, as logged, is believed; repeats
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = network)]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = range)]
     trusted_proxies: Vec<IpNet>,
     /// The number of proxies in front, where their addresses are not known
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "trusted_proxies")]
@@ -49,7 +49,6 @@ fn address(text: &[u8]) -> Option<IpAddr> {
     address.ok().map(|address: IpAddr| address.to_canonical())
 }
 
-fn network(text: &str) -> Result<IpNet, &'static str> {
-    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    network.map_err(|_| "give an address, or a network such as 10.0.0.0/8")
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    network(text).ok_or("give an address, or a network such as 10.0.0.0/8")
 }

@@ -1,6 +1,6 @@
 //! How many of a route's successful requests each `max_age` would have refused, by the ID check itself.
 
-use nilgate_engine::id::{Field, IdRange};
+use nilgate_engine::id::IdRange;
 use serde::Serialize;
 
 use crate::cli::explain::offline::span;
@@ -31,13 +31,8 @@ impl Ages {
         let mut ages: Vec<_> = DAYS.iter().map(|days| days * DAY_MS).chain(range.max_age_ms).collect();
         ages.sort_unstable();
         ages.dedup();
-        let copy = |it: &Field| Field { name: it.name.clone(), bits: it.bits, values: it.values.clone() };
         Self {
-            range: IdRange {
-                formats: range.formats.clone(),
-                fields: range.fields.iter().map(copy).collect(),
-                ..*range
-            },
+            range: range.clone(),
             in_policy_ms: range.max_age_ms,
             succeeded: 0,
             refused: ages.into_iter().map(|age_ms| (age_ms, 0)).collect(),
