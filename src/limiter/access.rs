@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use nilgate_engine::address::Grouping;
 use nilgate_engine::key::KeyHasher;
 use subtle::ConstantTimeEq;
+
+use super::lock;
 
 const SESSION_MS: u64 = 12 * 3_600_000;
 const MAX_GUESSES: u32 = 10;
@@ -53,7 +55,7 @@ impl Access {
     }
 
     pub fn check(&self, offered: &[u8], takes: Takes, from: IpAddr, now_ms: u64) -> Result<(), Denial> {
-        let Memory { guesses, sessions } = &mut *self.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        let Memory { guesses, sessions } = &mut *lock(&self.memory);
         let takes_sessions = takes == Takes::TokenOrSession;
         if takes_sessions && sessions.get(offered).is_some_and(|until_ms| *until_ms > now_ms) {
             return Ok(());

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use nilgate_engine::protocol::{MAX_NAME_BYTES, Tally, Verdict};
+use nilgate_engine::stats::OTHER;
 use prometheus_client::encoding::{prometheus_text, text as open_metrics};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -15,11 +16,10 @@ use prometheus_client::registry::Registry;
 
 use super::index::{Catalog, State};
 use super::now_ms;
-use super::store::{Health, Store};
+use super::store::{Shards, Store};
 
-/// Tallies with labels beyond this many sets are summed under [`OVERFLOW`].
+/// Tallies with labels beyond this many sets are summed under [`OTHER`].
 const MAX_TALLY_SERIES: usize = 2000;
-const OVERFLOW: &str = "_other";
 const CALLOUT_OUTCOMES: [&str; 6] = ["answered", "shed", "no_redis", "unauthorized", "invalid", "off"];
 const ANSWERS: [&str; 3] = ["fit", "over", "none"];
 
@@ -109,7 +109,7 @@ impl Metrics {
                     .map(|(name, value)| (name, label(value)));
             let is_new = decisions.get(&labels).is_none();
             if is_new && self.parts.new_series.fetch_add(1, Ordering::Relaxed) >= MAX_TALLY_SERIES {
-                labels = labels.map(|(name, _)| (name, OVERFLOW.into()));
+                labels = labels.map(|(name, _)| (name, OTHER.into()));
             }
             decisions.get_or_create(&labels).inc_by(*count);
         }
@@ -131,14 +131,11 @@ impl Metrics {
         self.read_indexes(catalog);
         self.parts.audit_dropped.set(audit_dropped as i64);
         self.parts.audit_lines_dropped.inner().fetch_max(audit_dropped as u64, Ordering::Relaxed);
-        let shards = store.health();
-        let count = |health| shards.iter().filter(|it| **it == health).count();
-        let (up, full) = (count(Health::Up), count(Health::Full));
-        let down = shards.len() - up - full;
+        let Shards { up, full, down } = store.shards();
         for (state, count) in [("up", up), ("full", full), ("down", down)] {
             self.parts.shards.get_or_create(&[("state", state)]).set(count as i64);
         }
-        self.parts.redis_up.set((down == 0 && !shards.is_empty()).into());
+        self.parts.redis_up.set((down == 0 && up + full > 0).into());
         self.parts.redis_full.set((full > 0).into());
     }
 

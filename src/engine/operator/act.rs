@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use serde::Deserialize;
+
 use super::Probe;
 use super::case::{Case, Outcome, ensure};
 use crate::audit::{Event, timestamp};
@@ -13,7 +15,8 @@ const MAX_REASON_BYTES: usize = 200;
 /// For an order that only running Envoys need.
 const BRIEF_MS: u64 = 10_000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Deed {
     Ban(Span),
     Unban,

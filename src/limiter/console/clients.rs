@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use nilgate_engine::operator::{Answer, Case, Deed, Plan};
-use nilgate_engine::policy::Span;
 use nilgate_engine::protocol::is_name;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
@@ -22,20 +21,12 @@ pub struct Errand {
     site: String,
     names: Vec<String>,
     /// With none, it only looks.
-    deed: Option<Wish>,
+    deed: Option<Deed>,
     #[serde(default)]
     reason: String,
     /// By their own word.
     #[serde(default)]
     operator: String,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Wish {
-    Ban(Span),
-    Unban,
-    Reset,
 }
 
 #[derive(Serialize)]
@@ -67,19 +58,14 @@ impl Errand {
         opened.keyless.clone().map_or(Ok(()), Err)?;
         let ask = |lookup| runtime.block_on(look_up(service, lookup)).map_err(|refusal| refusal.to_string());
         let case = Case::open(&opened.policy, &self.names, &ask, now_ms())?;
-        let carry_out = |wish| {
-            let deed = match wish {
-                Wish::Ban(lasts) => Deed::Ban(lasts),
-                Wish::Unban => Deed::Unban,
-                Wish::Reset => Deed::Reset,
-            };
+        let carry_out = |deed| {
             let operator = format!("{} (console)", self.operator.trim());
             let Plan { act: order, outcome } = case.plan(deed, operator.trim_start(), &self.reason)?;
             runtime.block_on(act(service, order)).map(|()| outcome).map_err(|refusal| refusal.to_string())
         };
         let (outcome, mut answer) = (self.deed.map(carry_out).transpose()?, case.inspect()?);
         answer.unchecked.extend(opened.lacks_lists.then(|| "allow and deny (too long to announce)".into()));
-        let needs_reset = matches!(self.deed, Some(Wish::Unban)) && answer.blocked && case.needs_reset()?;
+        let needs_reset = matches!(self.deed, Some(Deed::Unban)) && answer.blocked && case.needs_reset()?;
         Ok(Dossier { names: case.names, outcome, needs_reset, answer })
     }
 }

@@ -1,15 +1,15 @@
 //! The policy that a site's Envoys run, from the outline that they left in Redis.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use nilgate_engine::key::Key;
 use nilgate_engine::policy::{MAX_OUTLINE_BYTES, Outline, Policy, Unopened};
 use serde_json::Value;
 
 use super::aside;
-use crate::limiter::Service;
 use crate::limiter::fleet::{self, Envoy, Rule, Sighting, Table};
+use crate::limiter::{Service, lock};
 
 /// For several sites, any variable that starts so.
 pub const KEY_SECRET_VARIABLE: &str = "NILGATE_KEY_SECRET";
@@ -38,10 +38,6 @@ impl Policies {
         Self { key_secrets, cache: Mutex::default() }
     }
 
-    fn cache(&self) -> MutexGuard<'_, HashMap<Key, Arc<Opened>>> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn open(&self, digest: Key, outline: &Outline) -> Result<Arc<Opened>, String> {
         let (policy, keys) = outline.open(&self.key_secrets).map_err(explain)?;
         let document: Value = serde_json::from_str(&outline.text).unwrap_or_default();
@@ -50,7 +46,7 @@ impl Policies {
             routes.filter_map(|it| Some((it["name"].as_str()?.into(), it["match"].clone()))).collect();
         let (lacks_lists, keyless) = (outline.lacks_lists, keys.err().map(explain));
         let (opened, mut cache) =
-            (Arc::new(Opened { digest, policy, matches, lacks_lists, keyless }), self.cache());
+            (Arc::new(Opened { digest, policy, matches, lacks_lists, keyless }), lock(&self.cache));
         if cache.len() >= MAX_CACHED {
             cache.clear();
         }
@@ -73,7 +69,7 @@ pub async fn current(
     let unheard =
         "No Envoy has announced its policy lately. The `nilgate` commands work from the policy's file.";
     let (digest, _) = votes.into_iter().max_by_key(|(_, votes)| *votes).ok_or(unheard)?;
-    if let Some(opened) = service.policies.cache().get(&digest) {
+    if let Some(opened) = lock(&service.policies.cache).get(&digest) {
         return Ok(opened.clone());
     }
     let stored = fleet::fetch(&service.store, [Table::outline(namespace, digest, Rule::Set)]).await;

@@ -7,7 +7,7 @@ mod tables;
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nilgate_engine::protocol::Sync;
@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::read::{Sighting, Stored, fetch, ranking};
 use self::record::Entry;
 pub use self::tables::{Roster, Rule, Series, Span, Table};
-use super::store::Health;
-use super::{Service, now_ms};
+use super::store::Shards;
+use super::{Service, lock, now_ms};
 
 const PATIENCE: Duration = Duration::from_millis(750);
 /// Less than a filter waits, or slow statistics would look like an outage of the limiter.
@@ -51,13 +51,6 @@ pub struct Limiter {
     shards: Shards,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Shards {
-    up: usize,
-    full: usize,
-    down: usize,
-}
-
 #[derive(Default)]
 pub struct Receipt {
     pub is_lost: bool,
@@ -72,10 +65,6 @@ impl Fleet {
             host.map_or_else(|| listen.to_string(), |host| format!("{}:{}", host.trim(), listen.port()));
         Self { name, heard: Mutex::default() }
     }
-
-    fn heard(&self) -> MutexGuard<'_, BTreeSet<Arc<str>>> {
-        self.heard.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Service {
@@ -88,8 +77,8 @@ impl Service {
             None => entry(&Bulletin { tallies: sync.tallies.clone(), ..Bulletin::default() }).call(),
         };
         let Some(call) = call else { return Receipt::default() };
-        if self.fleet.heard().len() < MAX_NAMESPACES {
-            self.fleet.heard().insert(sync.namespace.clone());
+        if lock(&self.fleet.heard).len() < MAX_NAMESPACES {
+            lock(&self.fleet.heard).insert(sync.namespace.clone());
         }
         // It runs on after the filter is answered, because a call that is given up counts against its node.
         let store = self.store.clone();
@@ -101,14 +90,11 @@ impl Service {
     }
 
     pub(super) fn describe(&self) -> Limiter {
-        let shards = self.store.health();
-        let count = |health| shards.iter().filter(|it| **it == health).count();
-        let (up, full) = (count(Health::Up), count(Health::Full));
         Limiter {
             name: self.fleet.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             draining: self.draining.load(Ordering::Relaxed),
-            shards: Shards { up, full, down: shards.len() - up - full },
+            shards: self.store.shards(),
         }
     }
 
@@ -118,7 +104,7 @@ impl Service {
         loop {
             sleep(ANNOUNCE_PERIOD).await;
             let (heard, mut entry, now_ms) =
-                (std::mem::take(&mut *self.fleet.heard()), Entry::default(), now_ms());
+                (std::mem::take(&mut *lock(&self.fleet.heard)), Entry::default(), now_ms());
             has_served |= !heard.is_empty();
             entry.sight(Table::namespaces(), heard.into_iter().map(|namespace| (namespace, now_ms)));
             entry.sight(Table::limiters(), has_served.then(|| (self.describe(), now_ms)));

@@ -6,9 +6,9 @@ use nilgate_engine::index::{HEADER_BYTES, Manifest, Spot};
 use nilgate_engine::protocol::{About, Existence, Look};
 use tokio::time::Instant;
 
-use super::{Catalog, IndexName, MAX_INDEXES, lock, parse};
+use super::{Catalog, IndexName, MAX_INDEXES, parse};
 use crate::limiter::lua::index::{Operation, Reply};
-use crate::limiter::{keys, now_ms};
+use crate::limiter::{keys, lock, now_ms};
 
 /// With how much longer a miss is remembered.
 pub type Answer = (Existence, u64);

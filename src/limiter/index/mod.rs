@@ -9,7 +9,7 @@ mod status;
 mod stream;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -21,9 +21,9 @@ pub use self::load::Load;
 pub use self::publish::{MAX_PUBLISHED_IDS, Published, read_id, read_watermark};
 pub use self::status::{State, Status};
 pub use self::stream::Stream;
-use super::keys;
 use super::lua::index::Operation;
 use super::store::Store;
+use super::{keys, lock};
 
 /// For what no request waits for.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -123,8 +123,4 @@ fn parse(text: &[u8]) -> Manifest {
 /// Empty for never.
 fn expiry(plan: &Plan, part: Part) -> String {
     plan.expires_ms(part.period).map(|at_ms| at_ms.to_string()).unwrap_or_default()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

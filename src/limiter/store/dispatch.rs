@@ -1,6 +1,6 @@
 //! Sends script calls, one pipeline a node. A call is sent again only when Redis says that it did not run.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
@@ -10,6 +10,7 @@ use tracing::warn;
 
 use super::Store;
 use super::node::Node;
+use crate::limiter::lock;
 use crate::limiter::lua::Call;
 
 /// The pause before another try, while a slot or a primary is moving, doubles from 1 ms to this.
@@ -140,7 +141,7 @@ impl Attempt<'_> {
 
 impl Complaints {
     fn log(&self, node: &Node, error: &ServerError) {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.0);
         if last.is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY) {
             *last = Some(Instant::now());
             warn!("Redis at {} refuses a script: {error}", node.address);

@@ -10,13 +10,15 @@ mod node;
 mod topology;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
 use nilgate_engine::key::Key;
 use redis::cluster_routing::Slot;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
+use super::lock;
 pub use dial::RedisSettings;
 use dial::{Address, Dialer};
 pub use node::Health;
@@ -34,6 +36,14 @@ pub struct Store {
     /// Asks discovery to look again soon.
     stale: Notify,
     complaints: dispatch::Complaints,
+}
+
+/// How many are in each state.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Shards {
+    pub up: usize,
+    pub full: usize,
+    pub down: usize,
 }
 
 impl Store {
@@ -70,6 +80,13 @@ impl Store {
         self.topology.borrow().shards.iter().map(|node| node.health()).collect()
     }
 
+    pub fn shards(&self) -> Shards {
+        let all = self.health();
+        let count = |health| all.iter().filter(|it| **it == health).count();
+        let (up, full) = (count(Health::Up), count(Health::Full));
+        Shards { up, full, down: all.len() - up - full }
+    }
+
     /// Tells where each client's keys belong.
     pub fn placer(&self) -> impl Fn(Key) -> Place + use<> {
         let cluster = self.is_cluster();
@@ -81,12 +98,12 @@ impl Store {
     }
 
     fn node(&self, address: &Address) -> Arc<Node> {
-        let mut nodes = self.nodes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut nodes = lock(&self.nodes);
         nodes.entry(address.clone()).or_insert_with(|| Node::shard(self.dialer.target(address))).clone()
     }
 
     fn adopt(&self, topology: Topology) {
-        let mut nodes = self.nodes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut nodes = lock(&self.nodes);
         nodes.retain(|address, _| topology.shards.iter().any(|shard| shard.address == *address));
         self.topology.send_replace(Arc::new(topology));
     }

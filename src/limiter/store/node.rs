@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -15,7 +15,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use tracing::{info, warn};
 
 use super::dial::{Address, Target};
-use crate::limiter::keys;
+use crate::limiter::{keys, lock};
 
 /// Between probes, and between attempts to connect. There is no back-off: it would only delay recovery.
 const PROBE_EVERY: Duration = Duration::from_millis(100);
@@ -93,7 +93,7 @@ impl Node {
 
     /// In a cluster, a node says whether it takes writes only for a key that it owns.
     pub fn probe_with(&self, key: &str) {
-        *self.link.probe.lock().unwrap_or_else(PoisonError::into_inner) = write_probe(key);
+        *lock(&self.link.probe) = write_probe(key);
     }
 
     pub fn health(&self) -> Health {
@@ -169,9 +169,7 @@ impl Keeper {
     async fn watch(&self, mut connection: MultiplexedConnection) -> String {
         loop {
             let mut probe = redis::pipe();
-            probe
-                .add_command(self.link.probe.lock().unwrap_or_else(PoisonError::into_inner).clone())
-                .cmd("TIME");
+            probe.add_command(lock(&self.link.probe).clone()).cmd("TIME");
             let asked = Instant::now();
             let replies = match in_time(connection.send_packed_commands(&probe, 0, 2)).await {
                 None => return format!("no answer in {:?}", PROBE_EVERY * PROBE_WAITS),
