@@ -17,7 +17,7 @@ use crate::support::envoy::Envoy;
 use crate::support::index::{Desk, Layout};
 use crate::support::limiter::Limiter;
 use crate::support::origin::serve;
-use crate::support::process::Process;
+use crate::support::process::{self, Process};
 use crate::support::redis::Redis;
 use crate::support::shell::Outcome;
 use crate::support::site::with_limiter;
@@ -43,10 +43,10 @@ pub async fn report_load() -> bool {
         (0..count).for_each(|n| writeln!(file, "{}", Layout::Snowflake.id(3, n)).unwrap());
         drop(file);
         let used_mib = async || redis.info("used_memory").await.parse::<f64>().unwrap() / f64::from(1 << 20);
-        let (before, began, mut peak_mib) = (used_mib().await, Instant::now(), 0.0_f64);
+        let (before, began, mut peak_mib) = (used_mib().await, Instant::now(), 0.0);
         let mut load = Process::spawn(&mut desk.command("ids load ids.txt"));
         while load.exit_status().is_none() {
-            peak_mib = peak_mib.max(peak_of(&load));
+            peak_mib = process::peak_mib(load.id()).unwrap_or(peak_mib);
             tokio::time::sleep(std::time::Duration::from_millis(5)).await;
         }
         let took = began.elapsed().as_secs_f64();
@@ -63,14 +63,6 @@ pub async fn report_load() -> bool {
     let met = rate >= 500_000.0 && growth <= 12.0;
     println!("\nTen times the IDs take {growth:.1} times as long. Targets {}.", verdict(met));
     met
-}
-
-/// 0 once it has exited.
-fn peak_of(process: &Process) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap_or_default();
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
-    kib.unwrap_or(0.0) / 1024.0
 }
 
 /// Returns whether every run met its targets.

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::memory::is_flat;
-use crate::support::process::nilgate;
+use crate::support::process::{self, nilgate};
 use crate::verdict;
 
 pub const NAME: &str = "replay";
@@ -124,7 +124,7 @@ fn run(folder: &Path, lines: u32) -> Run {
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     let mut peak_mib = 0.0;
     while child.try_wait().unwrap().is_none() {
-        peak_mib = peak_so_far_mib(child.id()).unwrap_or(peak_mib);
+        peak_mib = process::peak_mib(child.id()).unwrap_or(peak_mib);
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
     let (wall_seconds, mut output) = (began.elapsed().as_secs_f64(), String::new());
@@ -134,12 +134,6 @@ fn run(folder: &Path, lines: u32) -> Run {
     assert_eq!((&report["requests"], &report["skipped"]), (&json!(lines), &json!(0)));
     let refused = report["refused"].as_u64().unwrap();
     Run { wall_seconds, cpu_seconds: children_cpu_seconds() - cpu_before, peak_mib, refused }
-}
-
-fn peak_so_far_mib(process: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
-    Some(kib.trim().parse::<f64>().ok()? / 1024.0)
 }
 
 /// The user and system time of the children that have ended, which Linux gives in hundredths of a second.

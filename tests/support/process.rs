@@ -41,9 +41,7 @@ impl Process {
     }
 
     pub fn resident_mib(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        kib.unwrap().trim().parse::<f64>().unwrap() / 1024.0
+        memory_mib(self.id(), "VmRSS:").unwrap()
     }
 
     pub fn id(&self) -> u32 {
@@ -125,6 +123,17 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) ->
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     start.elapsed()
+}
+
+/// The most that a process has held so far; `None` once it has exited.
+pub fn peak_mib(process: u32) -> Option<f64> {
+    memory_mib(process, "VmHWM:")
+}
+
+fn memory_mib(process: u32, label: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"))?;
+    Some(kib.trim().parse::<f64>().ok()? / 1024.0)
 }
 
 /// `script` opens descriptor 9, which takes all the output.

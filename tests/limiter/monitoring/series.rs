@@ -7,7 +7,6 @@ use axum::http::StatusCode;
 use serde_json::json;
 
 use super::manual::listed;
-use super::stack::limiter_section;
 use crate::support::client;
 use crate::support::envoy::Envoy;
 use crate::support::limiter::Limiter;
@@ -15,6 +14,7 @@ use crate::support::load::Load;
 use crate::support::origin::serve;
 use crate::support::process::eventually;
 use crate::support::redis::Redis;
+use crate::support::site::with_limiter;
 
 const CLIENTS: u32 = 100_000;
 
@@ -29,7 +29,7 @@ async fn a_hundred_thousand_clients_add_no_series() {
         "empty": {"status": [404]},
         "limits": [{"name": "per-ip", "key": ["ip"], "limit": 1, "window": "1h"}],
     });
-    let policy = json!({"limiter": limiter_section(), "routes": [route]});
+    let policy = with_limiter(json!({"routes": [route]}));
     let envoy = Envoy::builder(&policy, origin).limiter(limiter.address).start().await;
     let load = Load::from(CLIENTS);
     let series_after = async |passed: u32| {

@@ -1,20 +1,17 @@
 //! An Envoy, a limiter and Redis under Prometheus, and traffic that meets every kind of gate.
 
-use std::fs;
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use axum::http::StatusCode;
 use nilgate_engine::adaptive::{MINUTE_MS, Report, Sample, Series};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use super::prometheus::Prometheus;
 use crate::support::client;
-use crate::support::envoy::{Envoy, SECRET, output};
+use crate::support::envoy::Envoy;
+use crate::support::index::Desk;
 use crate::support::limiter::Limiter;
 use crate::support::origin::{Origin, Seen};
-use crate::support::process::{TOKEN, nilgate};
 use crate::support::redis::Redis;
+use crate::support::site::{unix_ms, with_limiter};
 
 /// An article's number, by who has it.
 const KNOWN: u64 = 1;
@@ -36,11 +33,14 @@ impl Stack {
     pub async fn start() -> Self {
         let (redis, origin) = (Redis::start().await, Origin::with(answer).await);
         let day = unix_seconds() / 86_400 - 2;
-        load_index(&redis, &[id(day, KNOWN), id(day, DELETED)]);
+        Desk::new(&policy(), &redis.url()).load(&[id(day, KNOWN), id(day, DELETED)]);
         begin_anomaly(&redis).await;
         let limiter = Limiter::start(&redis.url()).await;
-        let envoy =
-            Envoy::builder(&policy(), origin.address).limiter(limiter.address).reloadable().start().await;
+        let envoy = Envoy::builder(&with_limiter(policy()), origin.address)
+            .limiter(limiter.address)
+            .reloadable()
+            .start()
+            .await;
         let prometheus = Prometheus::start(&[envoy.admin], &[limiter.address]).await;
         Self { prometheus, envoy, limiter, redis, origin, sent: 0, day }
     }
@@ -76,19 +76,13 @@ impl Stack {
     }
 }
 
-/// A busy machine must not look like an outage.
-pub fn limiter_section() -> Value {
-    json!({"cluster": "nilgate_limiter", "token": {"env": "NILGATE_TOKEN"}, "timeout": "20s"})
-}
-
 pub fn unix_seconds() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
+    unix_ms() / 1000
 }
 
 fn policy() -> Value {
     json!({
         "secrets": [{"env": "NILGATE_SECRET"}],
-        "limiter": limiter_section(),
         "indexes": {"content": {"capacity": 1000, "mode": "shadow"}},
         "routes": [
             {
@@ -126,16 +120,6 @@ fn policy() -> Value {
 
 fn id(day: u64, number: u64) -> u64 {
     day << 16 | number
-}
-
-fn load_index(redis: &Redis, ids: &[u64]) {
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("policy.json"), policy().to_string()).unwrap();
-    fs::write(folder.path().join("ids.txt"), String::from_iter(ids.iter().map(|id| format!("{id}\n"))))
-        .unwrap();
-    let line = format!("ids load --policy policy.json --index content --redis {} ids.txt", redis.url());
-    let secrets = [("NILGATE_SECRET", SECRET), ("NILGATE_TOKEN", TOKEN)];
-    output(nilgate().args(line.split(' ')).envs(secrets).current_dir(folder.path()));
 }
 
 /// Gives the route `search` four steady days, and then a surge.
