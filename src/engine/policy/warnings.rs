@@ -73,7 +73,7 @@ impl Policy {
     }
 
     fn forgeable(&self, route: &Route) -> Option<String> {
-        let inherited = if route.inherit { self.gates.limits.as_slice() } else { &[] };
+        let inherited = self.inherited_by(Some(route)).into_iter().flat_map(|gates| &gates.limits);
         let limits = &route.gates.limits;
         (!limits.is_empty() && limits.iter().chain(inherited).all(|limit| can_be_dodged(limit))).then(|| {
             let advice = "add a limit on `ip` or on a verified claim";
