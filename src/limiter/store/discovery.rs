@@ -55,7 +55,7 @@ pub async fn follow(store: Arc<Store>, seeds: Vec<Arc<Node>>, sentinel: Option<S
                 return warn!("Redis is not a cluster, so only the first URL is used");
             }
             (Some(Layout::Single(_)), None) => return,
-            _ if found.is_err() || !store.health().iter().all(|health| health.is_usable()) => Duration::ZERO,
+            _ if found.is_err() || store.shards().down > 0 => Duration::ZERO,
             (_, Some(_)) => SENTINEL_PAUSE,
             (_, None) => CLUSTER_PAUSE,
         };

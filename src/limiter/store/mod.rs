@@ -21,8 +21,7 @@ use tokio::sync::{Notify, watch};
 use super::lock;
 pub use dial::RedisSettings;
 use dial::{Address, Dialer};
-pub use node::Health;
-use node::Node;
+use node::{Health, Node};
 use topology::Topology;
 
 /// Keys with the same place may meet in one script call. Outside a cluster, all keys have the place `None`.
@@ -76,12 +75,8 @@ impl Store {
         self.topology.borrow().is_cluster()
     }
 
-    pub fn health(&self) -> Vec<Health> {
-        self.topology.borrow().shards.iter().map(|node| node.health()).collect()
-    }
-
     pub fn shards(&self) -> Shards {
-        let all = self.health();
+        let all = Vec::from_iter(self.topology.borrow().shards.iter().map(|node| node.health()));
         let count = |health| all.iter().filter(|it| **it == health).count();
         let (up, full) = (count(Health::Up), count(Health::Full));
         Shards { up, full, down: all.len() - up - full }
