@@ -65,6 +65,13 @@ impl Fleet {
             host.map_or_else(|| listen.to_string(), |host| format!("{}:{}", host.trim(), listen.port()));
         Self { name, heard: Mutex::default() }
     }
+
+    fn hear(&self, namespace: &Arc<str>) {
+        let mut heard = lock(&self.heard);
+        if heard.len() < MAX_NAMESPACES {
+            heard.insert(namespace.clone());
+        }
+    }
 }
 
 impl Service {
@@ -77,9 +84,7 @@ impl Service {
             None => entry(&Bulletin { tallies: sync.tallies.clone(), ..Bulletin::default() }).call(),
         };
         let Some(call) = call else { return Receipt::default() };
-        if lock(&self.fleet.heard).len() < MAX_NAMESPACES {
-            lock(&self.fleet.heard).insert(sync.namespace.clone());
-        }
+        self.fleet.hear(&sync.namespace);
         // It runs on after the filter is answered, because a call that is given up counts against its node.
         let store = self.store.clone();
         let stored = tokio::spawn(async move { store.run(&[call], Instant::now() + PATIENCE).await.pop()? });
