@@ -58,6 +58,15 @@ impl Import {
         assert_eq!(self.text, "");
     }
 
+    /// The flag for the client's address, with its value. A report names only one.
+    #[track_caller]
+    pub fn advised_flag(&self) -> &str {
+        let pattern = regex_lite::Regex::new(r"--trusted-\w+ \S+").unwrap();
+        let flags = Vec::from_iter(pattern.find_iter(&self.report).map(|flag| flag.as_str()));
+        assert_eq!(flags.len(), 1, "{}", self.report);
+        flags[0]
+    }
+
     /// The text under one of the report's headings.
     pub fn section(&self, title: &str) -> &str {
         self.report.split("\n\n").find_map(|section| section.strip_prefix(title)).unwrap_or_default()

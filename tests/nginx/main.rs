@@ -3,7 +3,10 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod access;
+mod answers;
+mod clients;
 mod fields;
+mod guards;
 mod guide;
 mod import;
 mod input;

@@ -27,8 +27,13 @@ pub struct Pair {
 
 impl Pair {
     /// `http` is the inside of that block, in which `LISTEN` is a `listen` directive and `PASS` a `proxy_pass`.
-    /// The import must be complete.
+    /// The import must be complete. Envoy gets the flag that its report advises.
     pub async fn start(http: &str) -> Self {
+        Self::with(http, "--strict").await
+    }
+
+    /// `flags` are those of the import.
+    pub async fn with(http: &str, flags: &str) -> Self {
         let (holds, is_held) = watch::channel(true);
         let origin = Origin::with(move |seen: Seen| {
             let mut is_held = is_held.clone();
@@ -41,8 +46,10 @@ impl Pair {
         let folder = folder(&[("nginx.conf", around(&http))]);
         let mut process = Process::spawn(&mut nginx(&folder));
         process.listening(address).await;
-        let import = Import::run(folder.path(), "nginx.conf --strict");
-        let envoy = Envoy::builder(&import.policy(), origin.address).workers(1).start().await;
+        let import = Import::run(folder.path(), &format!("nginx.conf {flags}"));
+        let (flag, value) = import.advised_flag().split_once(' ').unwrap();
+        let builder = Envoy::builder(&import.policy(), origin.address).trusting_nobody().flag(flag, value);
+        let envoy = builder.workers(1).start().await;
         Self {
             addresses: [address, envoy.address],
             origin,

@@ -12,13 +12,13 @@ fn each_gap_has_its_line_and_fails_a_strict_import() {
         ("js_access main.check;", "Scripts are not read"),
         ("if ($http_user_agent ~ bot) { return 403; }", "Write it as a rule"),
         ("if ($arg_old) { return 301 /new; }", "give the gates a `when`"),
-        ("location /gone { return 444; }", "Write a rule"),
+        ("location /gone { if ($arg_a) { break; } return 444; }", "Write a rule"),
         ("location /old { rewrite ^/old/(.*) /dear/$1 last; }", "`location /dear` (nginx.conf:1)"),
         ("rewrite ^/old$ /dear?old;", "`location /dear` (nginx.conf:1)"),
         ("location / { try_files $uri /dear$is_args$args; }", "`location /dear` (nginx.conf:1)"),
         ("location / { index dear.php; }", "`location /dear` (nginx.conf:1)"),
         ("location / { try_files $uri @app; } location @app { limit_req zone=z; }", "`location @app`"),
-        ("location /in { internal; limit_req zone=z; }", "Only nginx's own redirects"),
+        ("location @in { limit_req zone=z; }", "Only nginx's own redirects"),
         (r"location ~ /\.(?!well-known) { deny all; }", "beyond regex-lite"),
         ("location /a { limit_req zone=typo; }", "No `limit_req_zone` defines `typo`"),
         ("location /a { limit_req zone=z burst=many; }", "`burst` is no number"),
@@ -108,29 +108,6 @@ fn a_long_queue_admits_all_that_nginx_did() {
 }
 
 #[test]
-fn an_unknown_host_that_would_pass_the_named_servers_gates_is_a_gap() {
-    let config = |default: &str, gate: &str| {
-        format!(
-            "server {{ listen 443 ssl default_server; {default} }}
-             server {{ listen 443 ssl; server_name a.test; location /a {{ {gate} proxy_pass http://a; }} }} {ZONE}"
-        )
-    };
-    for default in ["ssl_reject_handshake on;", "return 301 https://a.test;", "root /var/www;"] {
-        for gate in ["limit_req zone=z;", "allow 10.0.0.0/8; deny all;"] {
-            let import = Import::of(config(default, gate));
-            for text in ["nginx.conf:1: server", "no limit or access rule", "Take `hosts` out"] {
-                assert!(import.section("Not carried over").contains(text), "{default}\n{}", import.report);
-            }
-            Import::with(config(default, gate), "--strict").fails("unknown hosts");
-        }
-        Import::with(config(default, ""), "--strict").policy();
-    }
-    for default in ["deny all;", "location / { proxy_pass http://a; }"] {
-        Import::with(config(default, "limit_req zone=z;"), "--strict").policy();
-    }
-}
-
-#[test]
 fn a_rewrite_to_a_refusal_is_a_gap_in_a_server_with_no_gates() {
     let config = |status| {
         format!(
@@ -143,19 +120,5 @@ fn a_rewrite_to_a_refusal_is_a_gap_in_a_server_with_no_gates() {
         assert!(import.section("Not carried over").contains(text), "{}", import.report);
     }
     Import::with(config(403), "--strict").fails("which refuses them");
-    Import::with(config(200), "--strict").policy();
-}
-
-#[test]
-fn a_public_location_that_hides_its_paths_gets_a_note() {
-    let import =
-        Import::with("location ~ /\\.git { return 404; }\nlocation @none { return 404; }", "--strict");
-    assert_eq!(import.policy(), json!({"version": 1}));
-    let notes = import.section("Notes");
-    assert!(
-        notes.contains("nginx.conf:1: return 404") && notes.contains("write a rule"),
-        "{}",
-        import.report
-    );
-    assert!(!notes.contains("nginx.conf:2"), "{notes}");
+    Import::with(config(200), "--strict").fails("sends some requests elsewhere");
 }

@@ -2,6 +2,7 @@
 
 mod config;
 mod gates;
+mod guards;
 mod keys;
 mod leftovers;
 mod output;
@@ -35,12 +36,12 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     let root = config::load(&arguments.file, &report)?;
     let http = root.all("http").next().unwrap_or(&root);
     let mut catalog = Catalog::new(http, &report);
-    let routes = routes::of_site(http, arguments.listen.as_deref(), &mut catalog, &report)?;
-    let text = output::policy(routes, &catalog)?;
+    let site = routes::of_site(http, arguments.listen.as_deref(), &mut catalog, &report)?;
+    let text = output::policy(site.routes, &catalog)?;
     let file = PolicyFile::parse(text).context("this configuration does not fit in a policy")?;
 
     leftovers::list(&root, &report);
-    proxies::advise(http, &report);
+    proxies::advise(http, &site.scopes, &report);
     catalog.advise();
     if let Some(warning) = file.policy.warnings(now_ms()).first() {
         report.advise(format!("Read the warnings of `nilgate check`. The first is {warning}."));

@@ -1,32 +1,196 @@
-//! How nginx found the client's address, and the flags that do the same.
+//! How nginx found the client's address, and the flag that does the same.
+//!
+//! Only the advice names a flag, so that a report has one to copy.
 
-use super::config::Directive;
+use std::collections::BTreeMap;
+
+use ipnet::{IpNet, Ipv4Net};
+
+use super::config::{Directive, Scope};
 use super::keys::networks::network;
 use super::output::Report;
 
-pub fn advise(http: &Directive, report: &Report) {
-    let named = |name: &'static str| http.tree().filter(move |it| it.name == name && !report.leaves_out(it));
-    let mut ranges = Vec::new();
-    for directive in named("set_real_ip_from").chain(named("geo").flat_map(|geo| geo.all("proxy"))) {
-        match network(directive.arg(0)).map(|range| range.to_string()) {
-            Some(range) if ranges.contains(&range) => {}
-            Some(range) => ranges.push(range),
-            None => report.gap(directive, "--trusted-proxies takes only addresses. Add those of this proxy."),
+const FORWARDED_FOR: &str = "x-forwarded-for";
+const PROXY_PROTOCOL: &str = "proxy_protocol";
+const COMMANDS: &str = "to `nilgate run` or `nilgate envoy`";
+
+/// The realip module's settings in a block that has a `set_real_ip_from`.
+struct RealIp<'a> {
+    first: &'a Directive,
+    /// As few as cover the same addresses.
+    ranges: Vec<IpNet>,
+    header: Option<&'a Directive>,
+    is_recursive: bool,
+}
+
+/// `scopes` are the servers that serve the site, and their locations.
+pub fn advise(http: &Directive, scopes: &[Scope<'_>], report: &Report) {
+    let settings = settings_in(scopes, report);
+    let agree = settings.iter().all(|it| it.acts_like(&settings[0]))
+        && scopes.iter().all(|scope| !scope.all("set_real_ip_from").is_empty());
+    for setting in &settings {
+        setting.explain(http, report);
+        if !agree {
+            report.gap(
+                setting.first,
+                "Servers or locations differ in whom they trust, and Envoy finds the client one way for all. Check \
+                 that the advised flag suits each, or give each an Envoy of its own.",
+            );
         }
     }
-    if ranges.is_empty() {
-        return;
+    let proxies_of_geo = explain_geo(http, &settings, report);
+
+    // A balancer that speaks the PROXY protocol passes on whatever headers a client sends.
+    let by_header = Vec::from_iter(settings.iter().filter(|it| it.header_name() != PROXY_PROTOCOL));
+    let mut ranges = Vec::from_iter(by_header.iter().flat_map(|it| it.ranges.iter().copied()));
+    if settings.is_empty() {
+        ranges = proxies_of_geo;
     }
-    report.advise(format!(
-        "Pass --trusted-proxies {} to `nilgate run` or `nilgate envoy`, or all clients share their proxy's address.",
-        ranges.join(",")
-    ));
-    let advice = "Envoy reads the address from X-Forwarded-For: have the proxy send that.";
-    for header in named("real_ip_header").filter(|it| !it.arg(0).eq_ignore_ascii_case("x-forwarded-for")) {
-        report.note(header, advice);
+    report.advise(if !ranges.is_empty() {
+        flag_for(&ranges)
+    } else if !by_header.is_empty() {
+        format!("Pass your proxies' addresses as `--trusted-proxies` {COMMANDS}.")
+    } else if !settings.is_empty() {
+        "Once Envoy reads the PROXY protocol, pass --trusted-proxies none to `nilgate envoy`.".to_owned()
+    } else {
+        format!(
+            "nginx took whoever connected for the client. For the same, pass --trusted-proxies none {COMMANDS}. \
+             Behind a load balancer or a CDN, give its ranges instead, or all clients share its address."
+        )
+    });
+}
+
+/// Each once, though many blocks inherit it.
+fn settings_in<'a>(scopes: &[Scope<'a>], report: &Report) -> Vec<RealIp<'a>> {
+    let mut settings = BTreeMap::new();
+    for scope in scopes {
+        let sources = scope.all("set_real_ip_from");
+        let Some(&first) = sources.first() else { continue };
+        let header = scope.all("real_ip_header").first().copied();
+        let is_recursive = scope.value("real_ip_recursive").is_some_and(|it| it.eq_ignore_ascii_case("on"));
+        settings.entry((first.id, header.map(|it| it.id), is_recursive)).or_insert_with(|| RealIp {
+            first,
+            ranges: ranges_of(sources.iter().copied(), report),
+            header,
+            is_recursive,
+        });
     }
-    if let Some(first) = named("set_real_ip_from").next().filter(|_| named("real_ip_header").next().is_none())
-    {
-        report.note(first, format!("nginx read X-Real-IP. {advice}"));
+    settings.into_values().collect()
+}
+
+fn ranges_of<'a>(directives: impl Iterator<Item = &'a Directive>, report: &Report) -> Vec<IpNet> {
+    let mut ranges = Vec::new();
+    for directive in directives {
+        match network(directive.arg(0)) {
+            Some(range) => ranges.push(range),
+            None => {
+                report.gap(directive, "Envoy trusts only addresses. Add this proxy's to the advised flag.")
+            }
+        }
+    }
+    IpNet::aggregate(&ranges)
+}
+
+/// A `geo` with `proxy` finds a client of its own. Returns those proxies.
+fn explain_geo(http: &Directive, settings: &[RealIp<'_>], report: &Report) -> Vec<IpNet> {
+    let mut all = Vec::new();
+    for geo in http.tree().filter(|it| it.name == "geo") {
+        let Some(first) = geo.all("proxy").next() else { continue };
+        let proxies = ranges_of(geo.all("proxy"), report);
+        let has_skipped_them = |setting: &RealIp<'_>| {
+            setting.is_recursive
+                && proxies.iter().all(|proxy| setting.ranges.iter().any(|it| it.contains(proxy)))
+        };
+        if settings.is_empty() || !settings.iter().all(has_skipped_them) {
+            report.gap(
+                first,
+                "This `geo` looked behind proxies that nginx's other limits and access rules took for the client. A \
+                 policy has one `ip` for all: check them against the advised flag.",
+            );
+        }
+        all.extend(proxies);
+    }
+    all
+}
+
+/// A range of every address would have Envoy skip the real client, and believe what that client wrote.
+fn flag_for(ranges: &[IpNet]) -> String {
+    let known = Vec::from_iter(ranges.iter().copied().filter(|range| range.prefix_len() > 0));
+    if known.is_empty() {
+        return format!(
+            "Pass --trusted-hops 1 {COMMANDS}. As with nginx, whoever connects directly can then choose an address."
+        );
+    }
+    let list = Vec::from_iter(IpNet::aggregate(&known).iter().map(IpNet::to_string)).join(",");
+    format!("Pass --trusted-proxies {list} {COMMANDS}, or all clients share their proxy's address.")
+}
+
+impl RealIp<'_> {
+    fn header_name(&self) -> String {
+        self.header.map_or("x-real-ip", |it| it.arg(0)).to_ascii_lowercase()
+    }
+
+    fn acts_like(&self, other: &Self) -> bool {
+        self.ranges == other.ranges
+            && self.header_name() == other.header_name()
+            && self.is_recursive == other.is_recursive
+    }
+
+    /// Reports where no flag does just the same.
+    fn explain(&self, http: &Directive, report: &Report) {
+        let header = self.header_name();
+        let directive = self.header.unwrap_or(self.first);
+        if header == PROXY_PROTOCOL {
+            let cause =
+                "Envoy does not read the PROXY protocol, so all clients would share the balancer's address.";
+            report.gap(directive, format!("{cause} Add its `proxy_protocol` listener filter."));
+        } else if header != FORWARDED_FOR {
+            report.gap(
+                directive,
+                format!(
+                    "nginx read {header}, and Envoy reads the address from X-Forwarded-For. Check that each proxy \
+                     adds to that header, as Cloudflare does: behind one that does not, a client chooses its address."
+                ),
+            );
+        } else if self.ranges.iter().any(|range| range.prefix_len() == 0) {
+            self.explain_trust_in_all(report);
+        } else if !self.is_recursive && !self.ranges.is_empty() {
+            self.explain_clients_among_proxies(http, report);
+        }
+    }
+
+    fn explain_trust_in_all(&self, report: &Report) {
+        let trusts_all_ipv4 = self.ranges.contains(&Ipv4Net::default().into());
+        if self.is_recursive {
+            report.gap(
+                self.first,
+                "nginx took the first address in X-Forwarded-For, which a client can write itself. The advised flag \
+                 does not: give it the number of proxies in front, or their ranges.",
+            );
+        } else if !trusts_all_ipv4 || self.ranges.iter().any(|range| range.prefix_len() > 0) {
+            report.gap(
+                self.first,
+                "Envoy cannot trust all of one address family, and only part of the other. Use your proxies' ranges.",
+            );
+        }
+    }
+
+    /// Envoy is always recursive, so it takes a client inside the ranges for one more proxy.
+    fn explain_clients_among_proxies(&self, http: &Directive, report: &Report) {
+        let cause = "Envoy skips every trusted address, as with `real_ip_recursive on`, so a client inside these \
+                     ranges can choose its own.";
+        let is_dodged = |rule: &&Directive| {
+            let Some(named) = network(rule.arg(0)) else { return false };
+            let splits = |range: &IpNet| range.contains(&named) && (rule.name == "deny" || *range != named);
+            !named.addr().is_loopback() && self.ranges.iter().any(splits)
+        };
+        let rules = http.tree().filter(|it| ["allow", "deny"].contains(&&*it.name));
+        match rules.filter(|it| !report.leaves_out(it)).find(is_dodged) {
+            Some(rule) => report.gap(
+                self.first,
+                format!("{cause} That gets round `{rule}` ({}). Trust only the proxies.", rule.place()),
+            ),
+            None => report.note(self.first, cause),
+        }
     }
 }

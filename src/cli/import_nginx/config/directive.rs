@@ -69,6 +69,25 @@ impl Directive {
         self.name == "return" && self.arg(0).parse().is_ok_and(|status: u16| status >= 400)
     }
 
+    /// A `return`, or a `rewrite` that redirects.
+    pub fn is_answer(&self) -> bool {
+        self.name == "return" || self.is_redirect()
+    }
+
+    /// Where a `return` or a `rewrite` redirects to.
+    pub fn redirect_target(&self) -> Option<&str> {
+        if self.is_redirect() {
+            return Some(self.arg(1));
+        }
+        let redirects = self.arg(0).parse().map_or(true, |status: u16| (300..400).contains(&status));
+        if self.name == "return" && redirects { Some(self.last_arg()) } else { None }
+    }
+
+    /// `proxy_pass`, `fastcgi_pass` and the like.
+    pub fn is_pass(&self) -> bool {
+        self.name.ends_with("_pass")
+    }
+
     pub fn is_gate(&self) -> bool {
         ["limit_req", "limit_conn", "allow", "deny"].contains(&&*self.name)
     }

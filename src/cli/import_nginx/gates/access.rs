@@ -1,4 +1,6 @@
-//! `allow`, `deny` and `limit_except`, as one rule that refuses. A policy's `allow` would skip the limits too.
+//! `allow`, `deny`, `limit_except`, `internal` and a `return` that refuses, as one rule.
+//!
+//! It is a rule that refuses, since a policy's `allow` would skip the limits too.
 
 use ipnet::{Ipv4Net, Ipv6Net};
 use serde_json::json;
@@ -6,9 +8,6 @@ use serde_json::json;
 use super::{Catalog, Directive, Guard, Kind, Refusal, Scope};
 use crate::cli::import_nginx::keys::networks::{self, network};
 use crate::cli::import_nginx::keys::{Condition, Source};
-
-const OTHER_CHECKS: [&str; 6] =
-    ["auth_basic", "auth_request", "auth_jwt", "access_by_lua", "access_by_lua_block", "access_by_lua_file"];
 
 impl<'a> Catalog<'a> {
     pub(super) fn access(&mut self, scope: &Scope<'a>, guard: &mut Guard<'a>) {
@@ -31,7 +30,8 @@ impl<'a> Catalog<'a> {
                 }
                 _ => own,
             });
-            let rule = when.filter(|when| *when != Condition::NEVER).map(|when| self.rule(when, refusal));
+            let rule =
+                when.filter(|when| *when != Condition::NEVER).map(|when| self.rule("access", when, refusal));
             self.made.insert((makers, refusal), Vec::from_iter(rule));
         }
         let places = &self.made[&(makers, refusal)];
@@ -48,13 +48,25 @@ impl<'a> Catalog<'a> {
         }
     }
 
+    /// The one rule of a location that refuses every client. `None` if it does not, or a page may serve them.
+    pub fn closed(&mut self, scope: &Scope<'a>) -> Option<Guard<'a>> {
+        let refuser = scope.refuser()?;
+        let refusal = Refusal::of_refuser(refuser, scope)?;
+        let rule = self.rule(&refuser.name, Condition::ALWAYS, refusal);
+        Some(Guard {
+            gates: [rule].into(),
+            origins: vec![(refuser, "a rule that refuses everybody".to_owned())],
+        })
+    }
+
     /// None where they are not the last word.
     fn rules<'s>(&self, scope: &'s Scope<'a>) -> &'s [&'a Directive] {
         let rules = scope.all("allow");
-        let check = OTHER_CHECKS.iter().find(|name| scope.value(name).is_some_and(|it| it != "off"));
-        match (rules.first(), check) {
-            (Some(first), Some(check)) if scope.value("satisfy") == Some("any") => {
-                let cause = format!("Under `satisfy any`, `{check}` admits those whom these rules deny.");
+        let needs_one = scope.value("satisfy").is_some_and(|it| it.eq_ignore_ascii_case("any"));
+        match (rules.first(), scope.other_check()) {
+            (Some(first), Some(check)) if needs_one => {
+                let cause =
+                    format!("Under `satisfy any`, `{}` may admit those whom these rules deny.", check.name);
                 self.report.gap(first, cause + " Keep both checks in the origin.");
                 &[]
             }
@@ -86,14 +98,14 @@ impl<'a> Catalog<'a> {
         Some(networks::gives(&Source::named("ip"), &networks::first_deciding(listed), &denies_others, &true))
     }
 
-    fn rule(&mut self, mut when: Condition, refusal: Refusal) -> usize {
+    fn rule(&mut self, name: &str, mut when: Condition, refusal: Refusal) -> usize {
         if when == Condition::ALWAYS {
             when = Condition::Cidr(
                 Source::named("ip"),
                 vec![Ipv4Net::default().into(), Ipv6Net::default().into()],
             );
         }
-        let mut rule = json!({"name": "access", "when": when.json()});
+        let mut rule = json!({"name": name, "when": when.json()});
         refusal.write(&mut rule, 403);
         self.add(Kind::Access, rule)
     }

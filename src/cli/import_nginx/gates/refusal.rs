@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Report, Scope};
+use super::{Directive, Report, Scope};
 
 /// With this status nginx closes the connection and sends nothing.
 const NO_RESPONSE: u16 = 444;
@@ -28,16 +28,29 @@ impl Refusal {
         Self { is_dry_run, ..Self::with_status(status.unwrap_or(503), scope, report) }
     }
 
+    /// For what [`Scope::refuser`] gives. `None` if an error page makes something else of the refusal.
+    pub fn of_refuser(refuser: &Directive, scope: &Scope<'_>) -> Option<Self> {
+        let mut status = match &*refuser.name {
+            "internal" => 404,
+            "return" => error_status(refuser.arg(0))?,
+            _ => NO_RESPONSE,
+        };
+        // A `return` with a text of its own shows no page.
+        if let Some(page) = scope.error_page(status)
+            && status != NO_RESPONSE
+            && refuser.arg(1).is_empty()
+        {
+            status = status_of_page(page, status, scope)?;
+        }
+        Some(Self { status, is_dry_run: false })
+    }
+
     pub fn with_status(status: u16, scope: &Scope<'_>, report: &Report) -> Self {
-        let Some(page) = scope.all("error_page").iter().find(|page| page.has(&status.to_string())) else {
+        let Some(page) = scope.error_page(status) else {
             return Self { status, is_dry_run: false };
         };
-        let replacement = page.args.iter().find_map(|arg| arg.strip_prefix('='));
-        // A bare `=` leaves the status to the page.
-        let own = || Some(scope.answer_of(page.last_arg())?.arg(0));
-        let new_status =
-            replacement.and_then(|it| if it.is_empty() { own() } else { Some(it) }).and_then(error_status);
-        if new_status.is_none() && (replacement.is_some() || page.last_arg().contains("://")) {
+        let new_status = status_of_page(page, status, scope);
+        if new_status.is_none() {
             let advice = "Set the gate's `status` and `message` to what the page answers.";
             report.gap(page, format!("nilgate refuses with {status} and a JSON body of its own. {advice}"));
         } else {
@@ -57,6 +70,17 @@ impl Refusal {
         if self.is_dry_run {
             gate["mode"] = json!("shadow");
         }
+    }
+}
+
+/// What the client gets when `page` is shown for `status`. `None` if that may be no error.
+fn status_of_page(page: &Directive, status: u16, scope: &Scope<'_>) -> Option<u16> {
+    match page.args.iter().find_map(|arg| arg.strip_prefix('=')) {
+        _ if page.last_arg().contains("://") => None,
+        // A bare `=` leaves the status to the page.
+        Some("") => error_status(scope.answer_of(page.last_arg())?.arg(0)),
+        Some(replacement) => error_status(replacement),
+        None => Some(status),
     }
 }
 

@@ -134,10 +134,7 @@ impl Evaluation<'_, '_> {
                 let first = self.scope.value("server_name").unwrap_or_default();
                 Ok(Case::always(Piece::Text(first.trim_start_matches('.').to_lowercase())))
             }
-            None => match Source::of_variable(written) {
-                Some(source) => Ok(Case::always(Piece::Source(source))),
-                None => Err(format!("a policy has no source for ${written}")),
-            },
+            None => Ok(Case::always(Piece::Source(Source::of_variable(written)?))),
         }
     }
 

@@ -2,6 +2,23 @@
 
 use serde_json::{Value, json};
 
+/// These hold a client's or a proxy's address, and no source gives the same text.
+const ADDRESS_VARIABLES: [&str; 4] =
+    ["http_x_forwarded_for", "proxy_add_x_forwarded_for", "realip_remote_addr", "proxy_protocol_addr"];
+/// The headers that Envoy or nilgate sets or removes before the policy reads them.
+const CHANGED_HEADERS: [&str; 9] = [
+    "x-forwarded-proto",
+    "x-forwarded-client-cert",
+    "x-request-id",
+    "connection",
+    "proxy-connection",
+    "keep-alive",
+    "transfer-encoding",
+    "te",
+    "expect",
+];
+const CHANGED_PREFIXES: [&str; 2] = ["x-envoy-", "x-nilgate-"];
+
 /// The first of these that a request has.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Source(pub Vec<Value>);
@@ -11,24 +28,30 @@ impl Source {
         Self(vec![json!(name)])
     }
 
-    pub fn of_variable(name: &str) -> Option<Self> {
+    /// The error says why there is none.
+    pub fn of_variable(name: &str) -> Result<Self, String> {
+        let lower = name.to_lowercase();
         let after =
             |kind: &str| name.strip_prefix(kind).filter(|it| !it.is_empty() && !it.contains([' ', ',']));
-        let source = match &*name.to_lowercase() {
+        let source = match &*lower {
             "remote_addr" | "binary_remote_addr" => json!("ip"),
             "host" | "http_host" => json!("host"),
             "request_method" => json!("method"),
             "uri" | "document_uri" => json!({"from": "path", "strict": true}),
             // Envoy keeps the path and the query, as they were sent, in this header.
             "request_uri" => json!("header::path"),
-            lower if lower.starts_with("http_x_nilgate_") => return None,
-            _ => (after("http_").map(|header| format!("header:{}", header.to_lowercase().replace('_', "-"))))
-                .or_else(|| after("cookie_").map(|cookie| format!("cookie:{cookie}")))
-                .or_else(|| after("arg_").map(|parameter| format!("query:{parameter}")))
-                .or_else(|| after("jwt_claim_").map(|claim| format!("jwt:{claim}")))?
-                .into(),
+            variable if ADDRESS_VARIABLES.contains(&variable) => {
+                return Err(format!(
+                    "Envoy adds to X-Forwarded-For and finds the client in it, so use `ip` in place of ${name}"
+                ));
+            }
+            _ if let Some(header) = after("http_") => of_header(header)?,
+            _ if let Some(cookie) = after("cookie_") => json!(format!("cookie:{cookie}")),
+            _ if let Some(parameter) = after("arg_") => json!(format!("query:{parameter}")),
+            _ if let Some(claim) = after("jwt_claim_") => json!(format!("jwt:{claim}")),
+            _ => return Err(format!("a policy has no source for ${name}")),
         };
-        Some(Self(vec![source]))
+        Ok(Self(vec![source]))
     }
 
     pub fn is(&self, name: &str) -> bool {
@@ -61,6 +84,14 @@ impl Source {
         source["as"] = json!("lowercase");
         source
     }
+}
+
+fn of_header(variable: &str) -> Result<Value, String> {
+    let name = variable.to_lowercase().replace('_', "-");
+    if CHANGED_HEADERS.contains(&&*name) || CHANGED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+        return Err(format!("Envoy sets or removes the header {name} before a policy reads it"));
+    }
+    Ok(json!(format!("header:{name}")))
 }
 
 fn can_be_missing(choice: &Value) -> bool {

@@ -72,7 +72,7 @@ fn common_gates(routes: &[Route<'_>], catalog: &Catalog<'_>) -> Gates {
     let none = Gates::new();
     let candidates: BTreeSet<_> = routes
         .iter()
-        .filter(|it| it.takes_every_path())
+        .filter(|it| it.takes_every_path() && !it.is_closed())
         .map(Route::gates)
         .chain(catalog.of_servers())
         .collect();

@@ -64,6 +64,13 @@ impl Hosts {
         true
     }
 
+    pub fn takes(&self, host: &str) -> bool {
+        match self {
+            Self::Matching(regex) => regex.finds(host) == Some(true),
+            _ => self.overlaps(&Self::Listed(vec![host.to_owned()].into())),
+        }
+    }
+
     /// In doubt, no.
     pub fn covers(&self, other: &Self) -> bool {
         *self == Self::Any || self == other

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use nilgate_engine::address::Peer;
+
 use super::Directive;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,11 +37,24 @@ impl Socket {
         self.port == wanted.port && (wanted.address == "*" || self.address == wanted.address)
     }
 
+    pub fn shares_port(&self, other: &Self) -> bool {
+        self.port == other.port
+    }
+
+    /// Whether its address keeps the internet out.
+    pub fn is_private(&self) -> bool {
+        self.is_local()
+            || self.address.parse().is_ok_and(|address| Peer { address, forwarded: false }.is_private())
+    }
+
     /// Lower for a socket that is likelier to be the site's front door.
     pub fn rank(&self) -> (bool, bool, bool) {
-        let is_local = ["unix", "localhost"].contains(&&*self.address)
-            || self.address.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-        (is_local, self.port != "443", self.port != "80")
+        (self.is_local(), self.port != "443", self.port != "80")
+    }
+
+    fn is_local(&self) -> bool {
+        ["unix", "localhost"].contains(&&*self.address)
+            || self.address.parse().is_ok_and(|it: IpAddr| it.is_loopback())
     }
 }
 

@@ -13,6 +13,8 @@ pub struct Location<'a> {
     pub scope: Scope<'a>,
     pub selector: Selector,
     pub guard: Guard<'a>,
+    /// What clients meet in place of `guard`, where nginx refuses them all.
+    pub closed: Option<Guard<'a>>,
     pub inner: Vec<Rc<Location<'a>>>,
 }
 
@@ -32,12 +34,30 @@ struct Order<'a> {
 }
 
 impl<'a> Location<'a> {
-    /// `scope` is that of a server or a location.
-    pub fn read(scope: Scope<'a>, catalog: &mut Catalog<'a>) -> anyhow::Result<Rc<Self>> {
+    pub fn of_server(scope: Scope<'a>, catalog: &mut Catalog<'a>) -> anyhow::Result<Rc<Self>> {
+        let mut rewritten = Vec::new();
+        for directive in &scope.block.block {
+            // A redirect under a condition, as to HTTPS, is reported with its `if`.
+            let counts =
+                |step: &&Directive| step.name == "rewrite" && !(directive.name == "if" && step.is_redirect());
+            rewritten.extend(directive.steps().iter().filter(counts).map(Paths::rewritten_by));
+        }
+        Self::read(scope, &rewritten, catalog)
+    }
+
+    /// `rewritten` has the paths that the server may send elsewhere before it chooses a location.
+    fn read(scope: Scope<'a>, rewritten: &[Paths], catalog: &mut Catalog<'a>) -> anyhow::Result<Rc<Self>> {
+        let selector = Selector::of(scope.block);
         let guard = catalog.guard(&scope)?;
-        let inner = scope.block.all("location").map(|block| Self::read(scope.enter(block), catalog));
+        let mut closed = catalog.closed(&scope);
+        if closed.is_some() && selector.paths().is_none_or(|own| rewritten.iter().any(|it| it.overlaps(&own)))
+        {
+            closed = None;
+        }
+        let blocks = scope.block.all("location");
+        let inner = blocks.map(|block| Self::read(scope.enter(block), rewritten, catalog));
         let inner = inner.collect::<anyhow::Result<_>>()?;
-        Ok(Rc::new(Self { selector: Selector::of(scope.block), scope, guard, inner }))
+        Ok(Rc::new(Self { selector, scope, guard, closed, inner }))
     }
 
     /// Itself and all inside it.
@@ -48,6 +68,17 @@ impl<'a> Location<'a> {
     /// Whether only nginx's own redirects lead here.
     pub fn is_internal(&self) -> bool {
         matches!(self.selector, Selector::Named) || !self.scope.all("internal").is_empty()
+    }
+
+    /// Whether clients reach it, and nothing in it answers them or hands them on.
+    pub fn serves_only_files(&self) -> bool {
+        let hands_on = |it: &Directive| match &*it.name {
+            "try_files" => !it.last_arg().starts_with('='),
+            name => it.is_pass() || ["rewrite", "deny"].contains(&name),
+        };
+        !self.is_internal()
+            && self.scope.answer().is_none()
+            && !self.scope.block.block.iter().flat_map(Directive::steps).any(hands_on)
     }
 
     /// For a server. The last takes every path.
@@ -148,6 +179,16 @@ impl<'a> Location<'a> {
 }
 
 impl Selector {
+    /// All that it could take, if no other location did.
+    fn paths(&self) -> Option<Paths> {
+        match self {
+            Self::Exact(path) => Some(Paths::Exact(path.clone())),
+            Self::Prefix { text, .. } => Some(Paths::Under(text.clone(), Vec::new())),
+            Self::Regex(regex) => Some(Paths::Under(String::new(), vec![regex.clone()])),
+            Self::Named => None,
+        }
+    }
+
     fn of(block: &Directive) -> Self {
         if block.name != "location" {
             return Self::Prefix { text: "/".to_owned(), stops_regexes: false };

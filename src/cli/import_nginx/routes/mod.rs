@@ -1,11 +1,13 @@
 //! From servers and locations to a list of routes, of which the first that fits is used.
 
+mod answers;
 mod hosts;
 mod listen;
 mod locations;
 mod paths;
 mod redirects;
 mod servers;
+mod side_doors;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -34,36 +36,51 @@ pub struct Route<'a> {
     location: Rc<Location<'a>>,
 }
 
-/// The last one takes every request.
+pub struct Site<'a> {
+    /// The last one takes every request.
+    pub routes: Vec<Route<'a>>,
+    /// Those of the servers that serve it, and of their locations.
+    pub scopes: Vec<Scope<'a>>,
+}
+
 pub fn of_site<'a>(
     http: &'a Directive,
     listen: Option<&str>,
     catalog: &mut Catalog<'a>,
     report: &Report,
-) -> anyhow::Result<Vec<Route<'a>>> {
+) -> anyhow::Result<Site<'a>> {
     let (scope, wanted) = (Scope::new(http), listen.map(Socket::parse));
+    let is_wanted = |socket: &Socket| wanted.as_ref().is_none_or(|wanted| socket.is_within(wanted));
     // A fragment may be the inside of a server.
     let is_server = http.all("location").next().is_some() || http.all("server").next().is_none();
     let (mut servers, mut reachable) = (Vec::new(), BTreeMap::new());
     for block in is_server.then_some(http).into_iter().chain(http.all("server")) {
         let mut sockets = Socket::all_of(block);
-        sockets.retain(|(socket, _)| wanted.as_ref().is_none_or(|wanted| socket.is_within(wanted)));
+        sockets.retain(|(socket, _)| is_wanted(socket));
         if sockets.is_empty() {
             report.leave_out(block);
             continue;
         }
-        let tree = Location::read(scope.enter(block), catalog)?;
+        for listen in block.all("listen") {
+            if listen.has("proxy_protocol") && is_wanted(&Socket::parse(listen.arg(0))) {
+                let cause = "Envoy answers the PROXY protocol with 400.";
+                report.gap(listen, format!("{cause} Add its `proxy_protocol` listener filter."));
+            }
+        }
+        let tree = Location::of_server(scope.enter(block), catalog)?;
         let all = without_hidden(tree.routes()?);
         Redirects::list(&tree, &all, catalog, report);
         explain_unused(&tree, report);
         let routes = without_needless(readable(without_needless(all.clone(), None), report), None);
-        servers.push(Server { block, sockets, routes, only_answers: only_answers(&tree, &all) });
+        let has_origin = tree.scope.answer().is_none() && block.tree().any(Directive::is_pass);
+        let only_answers = !has_origin && only_answers(&tree, &all);
+        servers.push(Server { block, tree, sockets, routes, has_origin, only_answers });
         reachable.insert(block.id, all);
     }
     ensure!(!servers.is_empty(), "no server listens on {}", listen.unwrap_or_default());
 
+    servers::leave_idle_ports(&mut servers);
     let chosen = servers::by_host(&servers, report)?;
-    servers::explain_unknown_hosts(&chosen, report);
     for route in chosen.iter().filter_map(|(_, server)| reachable.remove(&server.block.id)).flatten() {
         route.credit(report);
     }
@@ -75,12 +92,29 @@ pub fn of_site<'a>(
             );
         }
     }
+    let chosen = side_doors::close(chosen, report);
+    let mut scopes = Vec::new();
+    for server in &servers {
+        let is_chosen = !reachable.contains_key(&server.block.id);
+        if server.only_answers && !is_chosen {
+            report.note(
+                server.block,
+                "This server only redirects or refuses, and is left out: its hosts go where the site's port sends \
+                 them. Envoy does not redirect to HTTPS.",
+            );
+            continue;
+        }
+        answers::explain(server, report);
+        if is_chosen && !server.only_answers {
+            scopes.extend(server.tree.tree().iter().map(|location| location.scope.clone()));
+        }
+    }
     let mut routes = Vec::new();
     for (hosts, server) in servers::merge(chosen) {
         routes.extend(server.routes.iter().map(|route| Route { hosts: hosts.clone(), ..route.clone() }));
         ensure!(routes.len() <= MAX_ROUTES, "the servers need more than {MAX_ROUTES} routes");
     }
-    Ok(routes)
+    Ok(Site { routes, scopes })
 }
 
 /// Leaves out each route whose requests would meet the same gates without it. `otherwise` is for those of no route.
@@ -102,12 +136,15 @@ pub fn without_needless<'a>(routes: Vec<Route<'a>>, otherwise: Option<&Gates>) -
 
 /// A location for certificate checks, with no gate of its own, does not make a server the site.
 fn only_answers(server: &Location<'_>, routes: &[Route<'_>]) -> bool {
-    let rejects_all = server.scope.value("ssl_reject_handshake") == Some("on")
-        && server.scope.block.all("listen").all(|listen| listen.has("ssl") || listen.has("quic"));
-    (rejects_all
-        || routes.iter().any(|route| route.takes_every_path() && route.location.scope.answer().is_some()))
-        && routes.iter().all(|route| route.gates().is_empty() || *route.gates() == server.guard.gates)
-        && !servers::has_origin(server.scope.block)
+    let answers_the_rest =
+        |route: &Route<'_>| route.takes_every_path() && route.location.scope.answer().is_some();
+    let has_own_gates = |route: &Route<'_>| {
+        let gates = &route.location.guard.gates;
+        !route.location.is_internal() && !gates.is_empty() && *gates != server.guard.gates
+    };
+    server.scope.answer().is_some()
+        || ((server.scope.rejects_handshakes() || routes.iter().any(answers_the_rest))
+            && !routes.iter().any(has_own_gates))
 }
 
 fn without_hidden(routes: Vec<Route<'_>>) -> Vec<Route<'_>> {
@@ -140,7 +177,7 @@ fn explain_unused(server: &Location<'_>, report: &Report) {
         let own = location.scope.block.block.iter();
         for gate in own.filter(|it| ["limit_req", "limit_conn", "deny"].contains(&&*it.name)) {
             match location.scope.answer() {
-                Some(answer) if gate.name != "deny" || !answer.is_refusal() => {
+                Some(answer) if gate.name != "deny" || !answer.is_refusal() || location.closed.is_some() => {
                     report.note(
                         gate,
                         format!("nginx never applies this, as `{answer}` comes first; nor does the policy."),
@@ -158,16 +195,30 @@ fn explain_unused(server: &Location<'_>, report: &Report) {
 
 impl Route<'_> {
     pub fn gates(&self) -> &Gates {
-        if self.location.is_internal() { &NO_GATES } else { &self.location.guard.gates }
+        self.guard().map_or(&NO_GATES, |guard| &guard.gates)
+    }
+
+    /// Whether nginx refused all its requests before any gate.
+    pub fn is_closed(&self) -> bool {
+        self.location.closed.is_some()
     }
 
     pub fn takes_every_path(&self) -> bool {
         self.paths == Paths::all()
     }
 
-    fn denies_all(&self) -> bool {
+    fn guard(&self) -> Option<&Guard<'_>> {
+        match &self.location.closed {
+            Some(closed) => Some(closed),
+            None if self.location.is_internal() => None,
+            None => Some(&self.location.guard),
+        }
+    }
+
+    fn refuses_all(&self) -> bool {
         let first = self.location.scope.all("allow").first();
-        !self.gates().is_empty() && first.is_some_and(|rule| rule.name == "deny" && rule.arg(0) == "all")
+        let denies_all = first.is_some_and(|rule| rule.name == "deny" && rule.arg(0) == "all");
+        self.is_closed() || (denies_all && !self.gates().is_empty())
     }
 
     fn covers(&self, other: &Self) -> bool {
@@ -175,8 +226,10 @@ impl Route<'_> {
     }
 
     fn credit(&self, report: &Report) {
-        if !self.location.is_internal() && self.paths.regexes().iter().all(|regex| regex.compiled.is_ok()) {
-            self.location.guard.origins.iter().for_each(|(directive, what)| report.carried(directive, what));
+        if let Some(guard) = self.guard()
+            && self.paths.regexes().iter().all(|regex| regex.compiled.is_ok())
+        {
+            guard.origins.iter().for_each(|(directive, what)| report.carried(directive, what));
         }
     }
 }

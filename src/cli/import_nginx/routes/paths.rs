@@ -5,6 +5,7 @@ use std::rc::Rc;
 use nilgate_engine::path::Reading;
 use serde_json::{Value, json};
 
+use super::Directive;
 use crate::cli::import_nginx::patterns::Regex;
 
 #[derive(Clone, PartialEq)]
@@ -17,6 +18,10 @@ pub enum Paths {
 impl Paths {
     pub fn all() -> Self {
         Self::Under("/".to_owned(), Vec::new())
+    }
+
+    pub fn rewritten_by(rewrite: &Directive) -> Self {
+        Self::Under("/".to_owned(), vec![Regex::from_pcre(rewrite.arg(0), false).into()])
     }
 
     pub fn regexes(&self) -> &[Rc<Regex>] {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::locations::{Location, Selector};
-use super::{Catalog, Directive, Paths, Regex, Report, Route};
+use super::{Catalog, Directive, Paths, Report, Route};
 use crate::cli::import_nginx::gates::Kind;
 
 /// One server.
@@ -84,7 +84,7 @@ impl<'r, 'a> Redirects<'r, 'a> {
             self.second_pass(location, directive, directive.last_arg());
         }
         if let Selector::Prefix { text, .. } = &location.selector
-            && !block.block.iter().any(|directive| directive.name.ends_with("_pass"))
+            && !block.block.iter().any(Directive::is_pass)
         {
             for index in location.scope.all("index") {
                 for name in &index.args {
@@ -95,10 +95,9 @@ impl<'r, 'a> Redirects<'r, 'a> {
     }
 
     fn early_answer(&self, location: &Location<'a>, directive: &Directive) {
-        let answers = |step: &Directive| step.name == "return" || step.is_redirect();
         // One that refuses is listed wherever it stands.
         if directive.name == "if"
-            && directive.block.iter().any(|step| answers(step) && !step.is_refusal())
+            && directive.block.iter().any(|step| step.is_answer() && !step.is_refusal())
             && (self.is_server(location) || !location.guard.gates.is_empty())
         {
             let advice = "To leave them out, give the gates a `when`.";
@@ -113,8 +112,7 @@ impl<'r, 'a> Redirects<'r, 'a> {
             return;
         }
         let sources = match self.is_server(location) {
-            true => self
-                .takers(&Paths::Under("/".to_owned(), vec![Regex::from_pcre(rewrite.arg(0), false).into()])),
+            true => self.takers(&Paths::rewritten_by(rewrite)),
             false => vec![location],
         };
         let differs = |target: &&Location<'_>| sources.iter().any(|it| it.guard.gates != target.guard.gates);

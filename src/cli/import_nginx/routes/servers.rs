@@ -1,19 +1,24 @@
 //! Which server takes each host. nginx chooses by port first; a policy cannot, so one server must stand for all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use anyhow::ensure;
 
 use super::hosts::Precedence;
 use super::listen::Socket;
+use super::locations::Location;
 use super::{Directive, Hosts, MAX_ROUTES, Report, Route};
 
 pub struct Server<'a> {
     pub block: &'a Directive,
+    pub tree: Rc<Location<'a>>,
     /// Each with whether it is marked as the default there.
     pub sockets: Vec<(Socket, bool)>,
     /// For any host, with those that change nothing left out.
     pub routes: Vec<Route<'a>>,
+    /// It hands some requests on, by `proxy_pass` or the like.
+    pub has_origin: bool,
     /// It answers every request with a redirect, an error or a failed handshake, as a default server often does.
     pub only_answers: bool,
 }
@@ -24,6 +29,18 @@ struct Claim<'s, 'a> {
     socket: &'s Socket,
     /// False for a default server that is known by a name as well.
     is_needed: bool,
+}
+
+/// Envoy stands in for the ports that serve the site. What the others refuse or redirect, those may well serve.
+pub fn leave_idle_ports(servers: &mut [Server<'_>]) {
+    let serving = servers.iter().filter(|server| !server.only_answers);
+    let served = BTreeSet::from_iter(serving.flat_map(|it| &it.sockets).map(|(socket, _)| socket.clone()));
+    if served.is_empty() {
+        return;
+    }
+    for server in servers {
+        server.sockets.retain(|(socket, _)| served.iter().any(|it| it.shares_port(socket)));
+    }
 }
 
 /// In the order in which to try them.
@@ -78,33 +95,6 @@ fn winner<'s, 'a>(hosts: &Hosts, claims: &[Claim<'s, 'a>], report: &Report) -> O
         }
     }
     Some(winner.server)
-}
-
-/// Envoy sends every host to the origin, so one that nginx kept from it is a way round the named servers' gates.
-pub fn explain_unknown_hosts(chosen: &[(Hosts, &Server<'_>)], report: &Report) {
-    let Some((_, default)) = chosen.iter().find(|(hosts, _)| *hosts == Hosts::Any) else { return };
-    if has_origin(default.block) || default.routes.iter().all(Route::denies_all) {
-        return;
-    }
-    let Some(met) = default.routes.last().map(Route::gates) else { return };
-    let servers = BTreeMap::from_iter(chosen.iter().map(|(_, server)| (server.block.id, server)));
-    let is_bypassed = servers.values().any(|server| {
-        (default.only_answers || has_origin(server.block))
-            && server.block.id != default.block.id
-            && server.routes.iter().any(|route| !route.gates().is_subset(met))
-    });
-    let cause = "This server kept unknown hosts from the origin. Envoy passes them on";
-    if is_bypassed {
-        let advice = "Take `hosts` out of the routes, or list only your hosts in the `domains` of Envoy's virtual host.";
-        let harm = "and they meet no limit or access rule of the named servers";
-        report.gap(default.block, format!("{cause}, {harm}. {advice}"));
-    } else if default.only_answers {
-        report.note(default.block, format!("{cause}."));
-    }
-}
-
-pub fn has_origin(server: &Directive) -> bool {
-    server.tree().any(|directive| directive.name.ends_with("_pass"))
 }
 
 /// Joins the hosts of servers that act alike, where that changes no request's server.
