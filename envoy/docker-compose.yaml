@@ -26,6 +26,8 @@ x-nilgate: &nilgate
 
 x-envoy: &envoy
   <<: *nilgate
+  # The ports below are on loopback. With a proxy in front of them, name it in NILGATE_FLAGS.
+  entrypoint: [with-secrets, direct-by-default, nilgate]
   command: >-
     run --policy /etc/nilgate/policy.json --upstream ${UPSTREAM:-origin:8080}
     --listen 0.0.0.0:10000 --admin 0.0.0.0:9901 --workers 2
@@ -174,7 +176,7 @@ services:
 networks:
   # No way in or out: only the Envoys and Prometheus reach the limiters and Redis.
   counting: {internal: true}
-  # Grafana reaches Prometheus alone, and not Envoy's admin interface.
+  # Grafana reaches Prometheus alone, and not the Envoys.
   monitoring: {}
 
 volumes:

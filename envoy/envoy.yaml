@@ -23,12 +23,18 @@ static_resources:
           stat_prefix: ingress
           http_protocol_options:
             accept_http_10: true
+            default_host_for_http_10: 127.0.0.1:8080
+            allow_custom_methods: true
+            ignore_http_11_upgrade:
+            - safe_regex:
+                regex: (?i)\C{0,8}|\C{10,}|\C*[^websocket]\C*
           http2_protocol_options:
             max_concurrent_streams: 100
             initial_stream_window_size: 65536
             initial_connection_window_size: 1048576
           common_http_protocol_options:
             idle_timeout: 3600s
+            max_headers_count: 1000
           stream_idle_timeout: 300s
           request_headers_timeout: 30s
           upgrade_configs:
@@ -45,13 +51,24 @@ static_resources:
                 route:
                   cluster: origin_grpc
                   timeout: 0s
+                  retry_policy:
+                    retry_on: refused-stream
               - match:
                   prefix: /
                 route:
                   cluster: origin
                   timeout: 0s
+                  retry_policy:
+                    retry_on: reset
+                    num_retries: 2
+                    retriable_request_headers:
+                    - name: :method
+                      string_match:
+                        safe_regex:
+                          regex: GET|HEAD|OPTIONS|TRACE|PUT|DELETE
           use_remote_address: true
           xff_num_trusted_hops: 0
+          skip_xff_append: false
           early_header_mutation_extensions:
           - name: envoy.http.early_header_mutation.header_mutation
             typed_config:
@@ -67,13 +84,13 @@ static_resources:
               log_format:
                 text_format_source:
                   inline_string: |
-                    %START_TIME% %DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT% %REQ(:METHOD)% %PATH(NQ:PATH):256% %RESPONSE_CODE% %FILTER_STATE(wasm.nilgate:PLAIN)%
+                    %START_TIME% %DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT% %REQ(:METHOD)% %PATH(NQ:PATH):256% %RESPONSE_CODE% %CEL(has(response.code) && response.code >= 400 && response.code_details != 'via_upstream' && !response.code_details.startsWith('nilgate_') ? response.code_details : filter_state['wasm.nilgate'])%
             filter:
               extension_filter:
                 name: envoy.access_loggers.extension_filters.cel
                 typed_config:
                   '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
-                  expression: '''wasm.nilgate'' in filter_state'
+                  expression: '''wasm.nilgate'' in filter_state || has(response.code) && response.code >= 400 && response.code_details != ''via_upstream'' && !response.code_details.startsWith(''nilgate_'')'
           http_filters:
           - name: nilgate
             typed_config:
@@ -157,6 +174,14 @@ static_resources:
         max_requests: 100000
         max_retries: 100000
     per_connection_buffer_limit_bytes: 32768
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        common_http_protocol_options:
+          idle_timeout: 0.5s
+          max_headers_count: 1000
+        explicit_http_config:
+          http_protocol_options: {}
   - name: origin_grpc
     connect_timeout: 5s
     load_assignment:
@@ -200,6 +225,7 @@ layered_runtime:
   - name: nilgate
     static_layer:
       upstream.base_retry_backoff_ms: 1
+      envoy.reloadable_features.http_reject_path_with_fragment: false
   - name: admin
     admin_layer: {}
 overload_manager:

@@ -12,6 +12,7 @@ use tracing::Level;
 use super::operate::ADMIN_TOKEN_VARIABLE;
 use super::policy_file::TOKEN_VARIABLE;
 use super::redis_options::RedisOptions;
+use crate::limiter::log_file::Rotations;
 use crate::limiter::{self, KEY_SECRET_VARIABLE, Settings};
 
 #[derive(clap::Args)]
@@ -25,6 +26,22 @@ pub struct Arguments {
     /// Where to serve HTTP/1.1 and HTTP/2
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8470")]
     listen: SocketAddr,
+    #[command(flatten)]
+    storage: Storage,
+    /// Answer 503 while this many callouts are in progress
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..1 << 24))]
+    max_in_flight: u32,
+    /// After SIGTERM, keep serving for this long while not ready
+    #[arg(long, value_name = "MS", default_value_t = 2000)]
+    drain_ms: u64,
+    /// One thread costs least for each decision
+    #[arg(long, value_name = "N", default_value = "1")]
+    threads: NonZeroUsize,
+}
+
+/// Where a limiter keeps things. `run` takes these flags too.
+#[derive(clap::Args)]
+pub struct Storage {
     #[command(flatten)]
     redis: RedisOptions,
     /// Keep indexes and remembered misses in this Redis, not with the counts. It repeats as --redis does
@@ -42,22 +59,14 @@ pub struct Arguments {
     /// Append bans, anomalies and operators' acts to this file [default: standard output]
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
-    /// Answer 503 while this many callouts are in progress
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..1 << 24))]
-    max_in_flight: u32,
-    /// After SIGTERM, keep serving for this long while not ready
-    #[arg(long, value_name = "MS", default_value_t = 2000)]
-    drain_ms: u64,
-    /// One thread costs least for each decision
-    #[arg(long, value_name = "N", default_value = "1")]
-    threads: NonZeroUsize,
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     super::log_to_stderr(Level::INFO);
     raise_descriptor_limit();
-    let has_index_redis = arguments.index_redis.iter().any(|url| !url.is_empty());
-    let index_redis = arguments.redis.at(arguments.index_redis, arguments.index_sentinel);
+    let storage = arguments.storage;
+    let has_index_redis = storage.index_redis.iter().any(|url| !url.is_empty());
+    let index_redis = storage.redis.at(storage.index_redis, storage.index_sentinel);
     let token = |name| std::env::var(name).ok().filter(|token| !token.is_empty());
     let settings = Settings {
         listen: arguments.listen,
@@ -65,17 +74,25 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
         admin_token: token(ADMIN_TOKEN_VARIABLE),
         publish_token: token("NILGATE_PUBLISH_TOKEN"),
         key_secrets: key_secrets(),
-        audit_log: arguments.audit_log,
+        audit_log: storage.audit_log,
         max_in_flight: arguments.max_in_flight as usize,
         drain: Duration::from_millis(arguments.drain_ms),
         index_redis: has_index_redis.then(|| index_redis.settings()).transpose()?,
-        redis: arguments.redis.settings()?,
+        redis: storage.redis.settings()?,
     };
     let runtime = match arguments.threads.get() {
         1 => Builder::new_current_thread().enable_all().build()?,
         threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
     };
-    let outcome = runtime.block_on(limiter::serve(settings));
+    let outcome = runtime.block_on(async {
+        let mut rotations = Rotations::listen()?;
+        tokio::spawn(async move {
+            loop {
+                rotations.next().await;
+            }
+        });
+        limiter::serve(settings).await
+    });
     // A DNS look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome

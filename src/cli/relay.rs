@@ -1,13 +1,13 @@
 //! Stands between a server and the reader of its log. One that stalls then loses lines, and holds nothing up.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use rustix::stdio::dup2_stderr;
 use tracing_appender::non_blocking::NonBlockingBuilder;
+
+use crate::limiter::log_file::LogFile;
 
 const MAX_WAITING: usize = 16_384;
 /// A longer line waits in pieces.
@@ -21,13 +21,13 @@ pub struct Relay {
 
 /// Replaces the descriptor itself, so that the lines of a command and of its children stay in order.
 pub struct RelayedStderr {
-    real: OwnedFd,
+    real: LogFile,
     _relay: Relay,
 }
 
 impl Relay {
-    pub fn to(target: impl AsFd) -> io::Result<(Self, PipeWriter)> {
-        let target = BufWriter::new(File::from(target.as_fd().try_clone_to_owned()?));
+    pub fn to(target: impl Write + Send + 'static) -> io::Result<(Self, PipeWriter)> {
+        let target = BufWriter::new(target);
         let (mut queue, guard) =
             NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING).finish(target);
         let ((reader, writer), (ended, end)) = (io::pipe()?, mpsc::channel());
@@ -53,8 +53,8 @@ impl Drop for Relay {
 
 impl RelayedStderr {
     pub fn start() -> io::Result<Self> {
-        let real = io::stderr().as_fd().try_clone_to_owned()?;
-        let (relay, pipe) = Relay::to(&real)?;
+        let real = LogFile::behind(io::stderr())?;
+        let (relay, pipe) = Relay::to(real.clone())?;
         dup2_stderr(pipe)?;
         Ok(Self { real, _relay: relay })
     }
@@ -62,6 +62,8 @@ impl RelayedStderr {
 
 impl Drop for RelayedStderr {
     fn drop(&mut self) {
-        let _ = dup2_stderr(&self.real);
+        if let Ok(real) = self.real.descriptor() {
+            let _ = dup2_stderr(real);
+        }
     }
 }

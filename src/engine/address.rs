@@ -13,7 +13,7 @@ use crate::policy::List;
 pub struct Peer {
     /// With `::ffff:` folded to IPv4.
     pub address: IpAddr,
-    /// Envoy took it from X-Forwarded-For, so some proxy is trusted.
+    /// It was taken from X-Forwarded-For, so some proxy is trusted.
     pub forwarded: bool,
 }
 
@@ -125,8 +125,14 @@ pub struct Networks {
 
 impl From<List<Network>> for Networks {
     fn from(list: List<Network>) -> Self {
+        list.iter().map(|Network(net)| *net).collect()
+    }
+}
+
+impl FromIterator<IpNet> for Networks {
+    fn from_iter<I: IntoIterator<Item = IpNet>>(nets: I) -> Self {
         let mut ends: Vec<_> =
-            list.iter().map(|Network(net)| (number(net.network()), number(net.broadcast()))).collect();
+            nets.into_iter().map(|net| (number(net.network()), number(net.broadcast()))).collect();
         ends.sort_unstable();
         let mut networks = Self::default();
         for ((first, starts_v4), (last, ends_v4)) in ends {
@@ -149,7 +155,8 @@ impl Networks {
         self.lists(address) || carried_ipv4(address).is_some_and(|inner| self.lists(inner))
     }
 
-    fn lists(&self, address: IpAddr) -> bool {
+    /// Unlike [`Self::contains`], it does not look inside an IPv6 address.
+    pub(crate) fn lists(&self, address: IpAddr) -> bool {
         let (number, is_v4) = number(address);
         let ranges = if is_v4 { &self.v4 } else { &self.v6 };
         ranges

@@ -29,6 +29,7 @@ pub mod path;
 pub mod pattern;
 pub mod policy;
 pub mod protocol;
+pub mod proxies;
 pub mod reason;
 pub mod routing;
 pub mod ruling;

@@ -109,6 +109,10 @@ pub fn status(map: Map) -> Option<u16> {
     str::from_utf8(&status).ok()?.parse().ok()
 }
 
+pub fn set_header(map: Map, name: &[u8], value: &str) {
+    unsafe { proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
+}
+
 pub fn remove_header(map: Map, name: &[u8]) {
     unsafe { proxy_remove_header_map_value(map, name.as_ptr(), name.len()) };
 }
@@ -120,9 +124,7 @@ pub fn carry_out(map: Map, ruling: &Ruling) -> bool {
     }
     for edit in &ruling.edits {
         match edit {
-            Edit::Set(name, value) => unsafe {
-                proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len());
-            },
+            Edit::Set(name, value) => set_header(map, name.as_bytes(), value),
             Edit::Add(name, value) => unsafe {
                 proxy_add_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len());
             },

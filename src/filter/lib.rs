@@ -8,6 +8,7 @@ mod bodies;
 mod callbacks;
 mod entry;
 mod envoy;
+mod forwarding;
 mod pairs;
 mod root;
 mod shared;

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use nilgate_engine::edge::Output;
 use nilgate_engine::link::CallId;
 use nilgate_engine::policy::Policy;
+use nilgate_engine::proxies::{self, Proxies};
 use rustc_hash::FxHashMap;
 
 use crate::abi::{Buffer, Map};
@@ -43,7 +44,14 @@ impl Root {
         let policy = Policy::parse(&String::from_utf8_lossy(&text), &|name| variables.get(name).cloned());
         let policy =
             policy.inspect_err(|error| envoy::log(&format!("the policy is refused: {error}"))).ok()?;
-        let worker = Rc::new(RefCell::new(Worker::new(policy)));
+        let proxies = match variables.get(proxies::VARIABLE).map(|text| Proxies::parse(text)) {
+            Some(None) => {
+                envoy::log(&format!("{} is neither a number nor a list of ranges", proxies::VARIABLE));
+                return None;
+            }
+            parsed => parsed.flatten(),
+        };
+        let worker = Rc::new(RefCell::new(Worker::new(policy, proxies)));
         // Starts the clock, as a flood may come before the first tick.
         worker.borrow_mut().edge.on_tick(envoy::now_us());
         Some(Self { id, worker, calls: FxHashMap::default(), life: Life::Serving })

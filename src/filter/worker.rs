@@ -6,6 +6,7 @@ use nilgate_engine::address::Peer;
 use nilgate_engine::edge::{BUSY_TICK_MS, Edge, IDLE_TICK_MS, Step, StreamId};
 use nilgate_engine::http::{Body, Headers, Request, RouteHint};
 use nilgate_engine::policy::Policy;
+use nilgate_engine::proxies::Proxies;
 use nilgate_engine::routing::Choice;
 use rustc_hash::FxHashSet;
 
@@ -14,7 +15,7 @@ use crate::bodies::BodyProbe;
 use crate::entry::{self, Entry, Handover};
 use crate::shared::Shared;
 use crate::waker::Waker;
-use crate::{envoy, pairs};
+use crate::{envoy, forwarding, pairs};
 
 pub struct Worker {
     pub edge: Edge,
@@ -23,6 +24,8 @@ pub struct Worker {
     pub probe: BodyProbe,
     pub waker: Waker,
     entry: Entry,
+    /// `None` leaves the client's address and scheme to Envoy.
+    proxies: Option<Proxies>,
     ticks_fast: bool,
 }
 
@@ -36,7 +39,7 @@ pub enum Fate {
 }
 
 impl Worker {
-    pub fn new(policy: Policy) -> Self {
+    pub fn new(policy: Policy, proxies: Option<Proxies>) -> Self {
         envoy::tick_every(IDLE_TICK_MS);
         let mut edge = Edge::new(policy, Rc::new(Shared::default()), &envoy::random());
         edge.name_envoy(&String::from_utf8_lossy(
@@ -48,6 +51,7 @@ impl Worker {
             probe: BodyProbe::default(),
             waker: Waker::default(),
             entry: Entry::new(),
+            proxies,
             ticks_fast: false,
         }
     }
@@ -76,7 +80,7 @@ impl Worker {
             for name in request.headers.remove_reserved() {
                 envoy::remove_header(Map::Request, name);
             }
-            let fate = self.decide(stream, &request, choice, is_shared && !is_for_bodies);
+            let fate = self.decide(stream, request, choice, is_shared && !is_for_bodies);
             if is_shared {
                 (if fate == Fate::Offered { Handover::Offered(stream) } else { Handover::Taken }).set();
             }
@@ -86,7 +90,7 @@ impl Worker {
 
     /// Ends a request's wait for its body.
     pub fn on_request_body(&mut self, stream: StreamId, body: Body<'_>) -> Fate {
-        with_request(|request| self.decide(stream, &Request { body, ..request }, None, false))
+        with_request(|request| self.decide(stream, Request { body, ..request }, None, false))
     }
 
     /// Ends the wait of up to `most` requests whose bodies are given up, or withheld. This changes the host's context.
@@ -125,15 +129,18 @@ impl Worker {
     fn decide(
         &mut self,
         stream: StreamId,
-        request: &Request<'_>,
+        mut request: Request<'_>,
         choice: Option<Choice>,
         can_offer: bool,
     ) -> Fate {
+        if let Some(proxies) = &self.proxies {
+            forwarding::correct(proxies, &mut request);
+        }
         let now_us = envoy::now_us();
         self.edge.compare_clocks(now_us, envoy::steady_us());
         let step = match choice {
-            Some(choice) => self.edge.take_over(stream, request, choice, now_us),
-            None => self.edge.on_request(stream, request, now_us),
+            Some(choice) => self.edge.take_over(stream, &request, choice, now_us),
+            None => self.edge.on_request(stream, &request, now_us),
         };
         let fate = match step {
             Step::Rule(ruling) if envoy::carry_out(Map::Request, &ruling) => Fate::Passes,

@@ -1,6 +1,5 @@
 //! The audit log: one JSON object a line. A slow disk or pipe never holds up a verdict.
 
-use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +9,8 @@ use anyhow::Context;
 use nilgate_engine::audit::Event;
 use tracing::warn;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+
+use super::log_file::LogFile;
 
 /// Lines beyond this are dropped, and counted.
 const MAX_WAITING: usize = 16_384;
@@ -30,7 +31,7 @@ impl AuditLog {
     pub fn open(path: Option<&Path>) -> anyhow::Result<(Self, WorkerGuard)> {
         let target: Box<dyn Write + Send> = match path {
             Some(path) => {
-                let file = OpenOptions::new().create(true).append(true).open(path);
+                let file = LogFile::append_to(path);
                 Box::new(file.with_context(|| format!("opening the audit log {}", path.display()))?)
             }
             None => Box::new(io::stdout()),

@@ -9,6 +9,7 @@ mod fleet;
 mod http;
 pub mod index;
 mod keys;
+pub mod log_file;
 mod lua;
 mod metrics;
 mod publishing;

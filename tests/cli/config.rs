@@ -35,6 +35,7 @@ fn envoy_accepts_every_combination_of_flags() {
         "--limiter 127.0.0.1:7000 --limiter [::1]:7000 --trusted-hops 2 --listen [::1]:8000",
         "--limiter localhost:7000 --limiter 127.0.0.1:7001 --cache-upstream localhost:81 \
          --trusted-proxies 10.1.2.3/8 --trusted-proxies 2001:db8::/32,192.0.2.1",
+        "--listen 0.0.0.0:8000 --trusted-proxies none --admin [::]:8001",
     ] {
         validate(&shell, &shell.nilgate(&format!("{ENVOY} {flags}")).succeeds().stdout);
     }
@@ -62,6 +63,43 @@ fn everything_listens_on_loopback_by_default() {
     for listener in [&config["admin"], &config["static_resources"]["listeners"][0]] {
         assert_eq!(listener["address"]["socket_address"]["address"], "127.0.0.1");
     }
+}
+
+#[test]
+fn a_listener_beyond_loopback_must_be_told_what_is_in_front() {
+    let shell = Shell::with(limited(5).to_string());
+    for listen in ["0.0.0.0:80", "[::]:80", "10.0.0.5:80", "[::ffff:10.0.0.5]:80"] {
+        for line in [ENVOY, "envoy --policy policy.json --snippet"] {
+            shell.nilgate(&format!("{line} --listen {listen}")).fails(1, "--trusted-proxies none");
+        }
+    }
+    let told = |flags: &str| manager(&mut shell.nilgate(&format!("{ENVOY} {flags}")).yaml()).take();
+    let trusting_nobody = told("");
+    for flags in [
+        "--listen 0.0.0.0:80 --trusted-proxies none",
+        "--listen 0.0.0.0:80 --trusted-proxies None",
+        "--listen [::]:80 --trusted-hops 0",
+        "--listen 127.0.0.2:80",
+        "--listen [::1]:80",
+    ] {
+        assert_eq!(told(flags), trusting_nobody, "{flags}");
+    }
+    for flags in ["--trusted-proxies 10.0.0.0/8", "--trusted-hops 1"] {
+        assert_ne!(told(&format!("--listen 0.0.0.0:80 {flags}")), trusting_nobody);
+    }
+    for mixed in ["none,10.0.0.0/8", "10.0.0.0/8 --trusted-proxies none"] {
+        shell.nilgate(&format!("{ENVOY} --trusted-proxies {mixed}")).fails(1, "not both");
+    }
+}
+
+#[test]
+fn trust_that_may_be_a_mistake_is_pointed_out() {
+    let shell = Shell::with(limited(5).to_string());
+    let said =
+        |flags| shell.nilgate(&format!("envoy --policy policy.json --snippet {flags}")).succeeds().stderr;
+    assert!(said("").contains("--trusted-proxies CIDR"));
+    assert!(said("--trusted-proxies 0.0.0.0/0").contains("each can choose its address"));
+    assert_eq!(said("--trusted-proxies none"), "");
 }
 
 #[test]

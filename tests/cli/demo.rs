@@ -49,6 +49,7 @@ async fn every_printed_line_does_what_it_says() {
     let stats = client::get(listen, "/stats").send().await.json();
     assert_eq!([&stats["database_reads"], &stats["cache_only_misses"], &stats["cache_hits"]], [4, 2, 1]);
     logged(&mut demo, " 127.0.0.1 POST /login 429 route=login gate=").await;
-    demo.signal(Signal::INT);
+    // As when its terminal closes.
+    demo.signal(Signal::HUP);
     eventually("the demo exits", async || demo.exit_status().is_some()).await;
 }

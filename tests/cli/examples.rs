@@ -1,6 +1,7 @@
 //! The files in `envoy/` are current, and work.
 
 use std::fs;
+use std::process::Command;
 
 use crate::config::validate;
 use crate::support::envoy::SECRET;
@@ -31,6 +32,16 @@ fn the_example_configuration_is_current() {
         "envoy/envoy.yaml is out of date: run `make examples`"
     );
     validate(&shell, &yaml);
+}
+
+#[test]
+fn compose_trusts_nobody_unless_its_flags_name_a_proxy() {
+    let script = repository().join("envoy/container/direct-by-default");
+    let flags = |given: &str| Outcome::of(Command::new(&script).arg("echo").args(given.split(' '))).stdout;
+    assert_eq!(flags("--max-heap 512"), "--max-heap 512 --trusted-proxies none\n");
+    for given in ["--trusted-proxies 10.0.0.0/8", "--max-heap 512 --trusted-hops=1"] {
+        assert_eq!(flags(given).trim(), given);
+    }
 }
 
 #[test]

@@ -3,10 +3,12 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod check;
+mod closing_origin;
 mod config;
 mod demo;
 mod examples;
 mod explain;
+mod like_nginx;
 mod proxy;
 mod replay;
 mod run;

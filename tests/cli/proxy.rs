@@ -9,9 +9,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::client;
 use crate::support::envoy::{Envoy, manager};
-use crate::support::origin::{self, Origin};
+use crate::support::origin::{self, Origin, Seen};
 use crate::support::process::eventually;
-use crate::support::shell::{limited, logged};
+use crate::support::shell::{limited, limited_by_body, logged};
+use crate::support::site::in_turn;
 
 fn denying() -> Value {
     json!({"version": 1, "deny": ["203.0.113.0/24"]})
@@ -42,7 +43,18 @@ async fn forwarded_addresses_count_only_from_trusted_proxies() {
     }
 
     let elsewhere = builder().trusting_nobody().flag("--trusted-proxies", "10.0.0.0/8").start().await;
-    assert_eq!(elsewhere.get("/").from("203.0.113.9").status().await, 200);
+    for forged in ["203.0.113.9", "203.0.113.9:80", "203.0.113.9:80, 10.1.1.1"] {
+        assert_eq!(elsewhere.get("/").from(forged).status().await, 200);
+    }
+
+    for (envoy, scheme) in [(&trusting, "https"), (&elsewhere, "http")] {
+        for request in
+            [envoy.get("/"), envoy.get("/").from("198.51.100.1"), envoy.post("/").body("a").http2()]
+        {
+            assert_eq!(request.header("x-forwarded-proto", "https").status().await, 200);
+            assert_eq!(origin.last().header("x-forwarded-proto"), Some(scheme));
+        }
+    }
 }
 
 #[tokio::test]
@@ -52,6 +64,20 @@ async fn trusted_hops_count_from_the_end() {
         Envoy::builder(&denying(), origin.address).trusting_nobody().flag("--trusted-hops", 2).start().await;
     assert_eq!(envoy.get("/").from("198.51.100.1, 203.0.113.9, 10.1.1.1").status().await, 403);
     assert_eq!(envoy.get("/").from("203.0.113.9, 198.51.100.1, 10.1.1.1").status().await, 200);
+    assert_eq!(envoy.get("/").from("198.51.100.1:1, 203.0.113.9:2, unix:").status().await, 403);
+    assert_eq!(envoy.get("/").from("203.0.113.9, 198.51.100.1:2, 10.1.1.1:3").status().await, 200);
+}
+
+#[tokio::test]
+async fn a_gate_that_reads_the_body_sees_the_client_behind_a_port() {
+    let origin = Origin::start().await;
+    let mut policy = limited_by_body(1);
+    policy["routes"][0]["limits"][0]["key"] = json!(["ip", "json:/user"]);
+    let envoy = Envoy::start(&policy, &origin).await;
+    let clients = ["198.51.100.1:1", "198.51.100.1:2", "198.51.100.2:3"];
+    let posts = clients.map(|client| envoy.post("/limited").from(client).json(&json!({"user": "a"})));
+    assert_eq!(in_turn(posts).await, [200, 429, 200]);
+    assert_eq!(origin.count(), 2);
 }
 
 #[tokio::test]
@@ -127,6 +153,15 @@ async fn a_websocket_passes_and_counts_once() {
     assert_eq!(upgrade.status().await, 429);
 }
 
+/// Envoy keeps what it may have to send again, but only as much as its buffer holds.
+#[tokio::test]
+async fn a_put_larger_than_the_buffer_passes_whole() {
+    let origin = Origin::start().await;
+    let envoy = Envoy::start(&denying(), &origin).await;
+    assert_eq!(envoy.request("PUT", "/").body(vec![7; 3 << 20]).status().await, 200);
+    assert_eq!(origin.last().body.len(), 3 << 20);
+}
+
 /// Envoy's default would cut it at 15 s. Envoy tells the origin of any timeout that a request has.
 #[tokio::test]
 async fn a_stream_has_no_timeout() {
@@ -146,9 +181,11 @@ async fn a_stream_has_no_timeout() {
 
 #[tokio::test]
 async fn only_refusals_are_logged_and_metrics_have_labels() {
-    let origin = Origin::start().await;
+    let status = |seen: Seen| if seen.uri == "/broken" { StatusCode::BAD_GATEWAY } else { StatusCode::OK };
+    let origin = Origin::with(move |seen| async move { status(seen) }).await;
     let mut envoy = Envoy::builder(&limited(1), origin.address).workers(1).start().await;
     envoy.get("/unlimited").send().await;
+    assert_eq!(envoy.get("/broken").status().await, 502);
     for expected in [200, 429] {
         assert_eq!(envoy.get("/limited?password=hunter2").from("198.51.100.7").status().await, expected);
     }

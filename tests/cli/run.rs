@@ -1,18 +1,22 @@
 //! `nilgate run`.
 
-use std::fs;
+use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::symlink;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::client;
+use crate::support::envoy::{metric, output};
 use crate::support::limiter::Limiter;
 use crate::support::origin::Origin;
-use crate::support::process::{Process, STALLED_READER, TOKEN, eventually, free_address, logging_to};
-use crate::support::redis::Redis;
+use crate::support::process::{
+    ADMIN_TOKEN, Process, STALLED_READER, TOKEN, eventually, free_address, logging_to,
+};
+use crate::support::redis::{PRIMARY_NAME, Redis};
 use crate::support::shell::{Outcome, Shell, children, is_running, limited, limited_by_body, logged};
 
 struct Run {
@@ -46,6 +50,24 @@ impl Run {
         })
         .await;
     }
+}
+
+/// Ends with the test. Unlike a [`Process`], it keeps the output that it was given.
+struct Stopped(Child);
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The files in `folder` that any process has open.
+fn open_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    let descriptors = processes.filter_map(|it| fs::read_dir(it.path().join("fd")).ok()).flatten().flatten();
+    let folder = folder.canonicalize().unwrap();
+    descriptors.filter_map(|it| fs::read_link(it.path()).ok()).filter(move |file| file.starts_with(&folder))
 }
 
 fn line(upstream: SocketAddr, listen: SocketAddr, flags: &str) -> String {
@@ -86,6 +108,111 @@ async fn its_own_limiter_and_another_share_one_redis() {
         Run::start(&shared(3), &format!("--limiter {}", limiter.address), &[("MY_TOKEN", TOKEN)]).await;
     assert_eq!(own.statuses().await, [200, 200]);
     assert_eq!(other.statuses().await, [200, 429]);
+}
+
+#[tokio::test]
+async fn its_limiter_takes_every_redis_flag_and_shows_no_password() {
+    let keys = Shell::with("");
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=redis -keyout key -out cert \
+                   -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    output(Command::new("openssl").args(request.split_whitespace()).current_dir(keys.path("")));
+    let [cert, key] = ["cert", "key"].map(|name| keys.path(name).display().to_string());
+    let tls = |port| {
+        format!("tls-port {port}\ntls-ca-cert-file {cert}\ntls-cert-file {cert}\ntls-key-file {key}\n")
+    };
+    let [port, sentinel_port] = [free_address().port(), free_address().port()];
+    let primary = Redis::start_configured(&tls(port), &["--requirepass", "sesame-1"]).await;
+    let watch = format!(
+        "{}tls-replication yes\nrequirepass sesame-2\nsentinel monitor {PRIMARY_NAME} 127.0.0.1 {port} 1\n\
+         sentinel auth-pass {PRIMARY_NAME} sesame-1\n",
+        tls(sentinel_port)
+    );
+    let _sentinel = Redis::start_configured(&watch, &["--sentinel"]).await;
+
+    let url = format!("rediss://:sesame-1@127.0.0.1:{sentinel_port}");
+    let flags = format!(
+        "--redis {url} --redis {url} --sentinel {PRIMARY_NAME} --sentinel-password sesame-2 --index-redis {url} \
+         --index-sentinel {PRIMARY_NAME} --redis-ca {cert} --redis-cert {cert} --redis-key {key}"
+    );
+    let run = Run::start(&shared(1000), &flags, &[]).await;
+    eventually("verdicts come", async || run.statuses().await == [200]).await;
+    assert!(!primary.keys().await.is_empty());
+
+    let shown = |id: u32| output(Command::new("ps").args(["-ww", "-o", "args=", "-p", &id.to_string()]));
+    let listed: String = children(&run.process).into_iter().map(shown).collect();
+    assert!(listed.contains("--index-sentinel=") && !listed.contains("sesame"), "{listed}");
+}
+
+#[tokio::test]
+async fn redis_may_be_named_by_its_variable_which_other_limiters_override() {
+    let redis = Redis::start().await;
+    let variables = [("NILGATE_REDIS", &*redis.url()), ("MY_TOKEN", TOKEN)];
+    let own = Run::start(&shared(1), "", &variables).await;
+    assert_eq!(own.statuses().await, [200]);
+    let limiter = Limiter::start(&redis.url()).await;
+    let other = Run::start(&shared(1), &format!("--limiter {}", limiter.address), &variables).await;
+    assert_eq!(other.statuses().await, [429]);
+    assert_eq!(children(&other.process).len(), 1, "only Envoy");
+}
+
+#[tokio::test]
+async fn logrotates_signals_make_it_and_its_limiter_reopen_their_logs() {
+    let (redis, origin, listen) = (Redis::start().await, Origin::start().await, free_address());
+    let (shell, limiter) = (Shell::with(shared(1).to_string()), free_address());
+    let flags = format!("--redis {} --limiter-listen {limiter} --audit-log audit", redis.url());
+    let mut command = shell.command(&line(origin.address, listen, &flags));
+    let [out, err] = ["out", "err"].map(|name| File::create(shell.path(name)).unwrap());
+    let run =
+        Stopped(command.env("NILGATE_ADMIN_TOKEN", ADMIN_TOKEN).stdout(out).stderr(err).spawn().unwrap());
+    // It holds the first files open.
+    drop(command);
+    let says = async |log: &str, text: &str| {
+        let has_text = async || fs::read_to_string(shell.path(log)).is_ok_and(|it| it.contains(text));
+        eventually(&format!("{log} says {text:?}"), has_text).await;
+    };
+    says("err", "metrics at").await;
+    assert_eq!(client::get(listen, "/limited").status().await, 200);
+
+    for (round, signal) in [Signal::USR1, Signal::HUP].into_iter().enumerate() {
+        for log in ["out", "err", "audit"] {
+            fs::rename(shell.path(log), shell.path(&format!("{log}.{round}"))).unwrap();
+        }
+        kill_process(Pid::from_child(&run.0), signal).unwrap();
+        let is_rotated = |file: PathBuf| file.to_string_lossy().ends_with(&format!(".{round}"));
+        eventually("the old files are let go", async || !open_in(&shell.path("")).any(is_rotated)).await;
+
+        assert_eq!(client::get(listen, "/limited").status().await, 429);
+        says("out", "GET /limited 429").await;
+        let mut ban = shell.command(&format!("ban 192.0.2.{round} --policy policy.json --limiter {limiter}"));
+        Outcome::of(ban.env("NILGATE_ADMIN_TOKEN", ADMIN_TOKEN)).succeeds();
+        says("audit", &format!("192.0.2.{round}")).await;
+        shell.write("policy.json", shared(1).to_string() + &" ".repeat(round + 1));
+        says("err", "reloaded").await;
+        assert!(!fs::read_to_string(shell.path("err")).unwrap().contains("starting it again"));
+    }
+}
+
+#[tokio::test]
+async fn beyond_loopback_the_admin_port_serves_only_metrics() {
+    let (origin, listen, admin) = (Origin::start().await, free_address(), free_address());
+    let mut policy = limited(1);
+    policy["secrets"] = json!([TOKEN]);
+    let shell = Shell::with(policy.to_string());
+    let flags = format!("--upstream {} --listen {listen} --admin 0.0.0.0:{}", origin.address, admin.port());
+    let mut process = Process::spawn(&mut shell.command(&format!("run --policy policy.json {flags}")));
+    logged(&mut process, "metrics at").await;
+
+    for path in ["/config_dump", "/", "/stats/../config_dump", "/stats/recentlookups", "//config_dump"] {
+        assert_eq!(client::get(admin, path).status().await, 403, "{path}");
+    }
+    for path in ["/quitquitquit", "/drain_listeners", "/stats"] {
+        assert_eq!(client::request(admin, "POST", path).status().await, 403, "{path}");
+    }
+    assert_eq!(client::get(admin, "/ready").status().await, 200);
+    for status in [200, 429] {
+        assert_eq!(client::get(listen, "/limited").status().await, status);
+    }
+    assert_eq!(metric(admin, "nilgate_decisions_total", &[("outcome", "refused")]).await, 1);
 }
 
 #[tokio::test]
@@ -240,6 +367,13 @@ fn it_says_what_is_missing() {
     refuse_to_start(&json!({"version": 1, "secrets": [{"env": "NILGATE_SECRET"}]}), "")
         .fails(1, "export NILGATE_SECRET=");
     refuse_to_start(&json!({"version": 1, "rutes": []}), "").fails(1, "rutes");
+    refuse_to_start(&limited(1), "--audit-log audit").fails(2, "--audit-log needs --redis");
+    refuse_to_start(&limited(1), "--redis redis://127.0.0.1:1 --limiter 127.0.0.1:1")
+        .fails(2, "cannot be used");
+    let beyond_loopback = SocketAddr::from(([0; 4], free_address().port()));
+    Shell::with(limited(1).to_string())
+        .nilgate(&line(free_address(), beyond_loopback, ""))
+        .fails(1, "--trusted-proxies none");
 }
 
 #[test]

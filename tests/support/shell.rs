@@ -42,6 +42,7 @@ impl Shell {
         command
             .env_remove("NILGATE_TOKEN")
             .env_remove("NILGATE_SECRET")
+            .env_remove("NILGATE_REDIS")
             .env("NILGATE_ENVOY", envoy::program());
         command
     }

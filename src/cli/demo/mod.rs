@@ -14,15 +14,16 @@ use anyhow::Context;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::envoy::{Proxy, limits};
+use super::envoy::{Proxy, Trust, limits};
 use super::ids::Target;
 use super::ids::load::Gathered;
 use super::operate::ADMIN_TOKEN_VARIABLE;
 use super::policy_file::PolicyFile;
 use super::redis_options::RedisOptions;
 use super::run::children::{Children, free_address, supervise};
-use super::run::{self, Gateway};
+use super::run::{self, Gateway, LimiterFlags};
 use crate::limiter::now_ms;
 
 pub const EXAMPLE: &str = include_str!("../../../envoy/policy.json");
@@ -64,22 +65,22 @@ pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
         admin,
         limiters: Vec::new(),
         // The drill makes up its clients' addresses.
-        trusted_proxies: vec![IpAddr::from(Ipv4Addr::LOCALHOST).into()],
-        trusted_hops: None,
+        trust: Trust::of_range(IpAddr::from(Ipv4Addr::LOCALHOST).into()),
         max_heap: limits::DEFAULT_MAX_HEAP_MIB,
     };
     tokio::spawn(origin::serve(listener));
 
+    // Unlike `run`, a demo ends with its terminal.
+    let mut hangup = signal(SignalKind::hangup())?;
+
     supervise(async |children| {
-        let redis = vec![start_redis(&redis_server, folder.path(), children).await?];
+        let redis = start_redis(&redis_server, folder.path(), children).await?;
         let policy = policy.unwrap_or(example);
         load_indexes(&policy, &redis).await?;
         let arguments = run::Arguments {
             policy,
             proxy,
-            redis,
-            sentinel: None,
-            index_redis: Vec::new(),
+            limiter_flags: LimiterFlags::for_redis(&redis),
             limiter_listen: None,
             envoy,
             workers: Some(2),
@@ -91,16 +92,17 @@ pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
         tokio::select! {
             outcome = gateway.serve(children) => outcome,
             outcome = attack::play(listen), if attack => outcome.context("the attack failed"),
+            _ = hangup.recv() => Ok(()),
         }
     })
     .await
 }
 
-async fn load_indexes(policy: &Path, redis: &[String]) -> anyhow::Result<()> {
+async fn load_indexes(policy: &Path, redis: &str) -> anyhow::Result<()> {
     let policy = PolicyFile::load(policy)?.policy;
     for name in policy.indexes.keys().filter(|name| policy.index_plan(name).is_some()) {
         let target =
-            Target::open(&policy, Some(name), RedisOptions::default().at(redis.to_vec(), None)).await?;
+            Target::open(&policy, Some(name), RedisOptions::default().at(vec![redis.into()], None)).await?;
         let mut gathered = Gathered::new(&target)?;
         origin::articles(now_ms()).try_for_each(|id| gathered.add(&id.to_string()))?;
         gathered.swap_in(now_ms(), true).await?;

@@ -3,8 +3,10 @@
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::listener::{CACHE_CLUSTER, GRPC_CLUSTER, ORIGIN_CLUSTER, listener};
-use super::{Endpoint, Proxy, cluster, limits};
+use super::admin::admin;
+use super::listener::listener;
+use super::routes::{CACHE_CLUSTER, GRPC_CLUSTER, ORIGIN_CLUSTER};
+use super::{Proxy, cluster, limits};
 use crate::cli::policy_file::PolicyFile;
 
 pub fn bootstrap(
@@ -17,20 +19,28 @@ pub fn bootstrap(
     let mut clusters =
         vec![cluster::origin(ORIGIN_CLUSTER, upstream), cluster::grpc_origin(GRPC_CLUSTER, upstream)];
     clusters.extend(proxy.cache_upstream.iter().map(|cache| cluster::origin(CACHE_CLUSTER, cache)));
+    let mut listeners = vec![listener(proxy, upstream, filters, buffer_bytes)];
+    let admin = admin(proxy.admin);
+    listeners.extend(admin.listener);
+    clusters.extend(admin.cluster);
     if let Some(limiter) = cluster::limiter(proxy, file) {
         let name = &limiter["name"];
         ensure!(
             clusters.iter().all(|other| other["name"] != *name),
-            "limiter.cluster: {name} is the origin's name"
+            "limiter.cluster: {name} is the name of another cluster"
         );
         clusters.push(limiter);
     }
+    let mut runtime = layered_runtime();
+    // The fragment is cut off, as nginx ignores it. By default such a request gets 400.
+    runtime["layers"][0]["static_layer"]["envoy.reloadable_features.http_reject_path_with_fragment"] =
+        json!(false);
     Ok(json!({
         "node": {"id": "nilgate", "cluster": "nilgate"},
-        "admin": {"address": Endpoint::from(proxy.admin).address()},
-        "static_resources": {"listeners": [listener(proxy, filters, buffer_bytes)], "clusters": clusters},
+        "admin": {"address": admin.address},
+        "static_resources": {"listeners": listeners, "clusters": clusters},
         "stats_config": stats_config(),
-        "layered_runtime": layered_runtime(),
+        "layered_runtime": runtime,
         "overload_manager": limits::overload_manager(proxy.max_heap),
     }))
 }

@@ -4,21 +4,24 @@ use std::slice;
 
 use serde_json::{Value, json};
 
-use super::{Endpoint, Proxy, limits, type_url};
+use super::{Endpoint, Proxy, limits, type_url, typed};
 use crate::cli::policy_file::PolicyFile;
 
 /// Envoy's default, 1,024, is within a flood's reach. Past it callouts fail, and innocent clients get 503.
 pub const MAX_IN_FLIGHT: u32 = 100_000;
 const HEALTH_INTERVAL: &str = "0.25s";
+/// Shorter than servers keep an idle connection (gunicorn 2 s, Node and Apache 5 s), so that Envoy closes it first.
+/// A POST that crossed the origin's close could not be sent again.
+const ORIGIN_IDLE_TIMEOUT: &str = "0.5s";
 
 pub fn origin(name: &str, endpoint: &Endpoint) -> Value {
-    let mut cluster = cluster(name, slice::from_ref(endpoint), "5s");
-    cluster["per_connection_buffer_limit_bytes"] = json!(limits::BUFFER_BYTES);
-    cluster
+    let common = json!({"idle_timeout": ORIGIN_IDLE_TIMEOUT, "max_headers_count": limits::MAX_HEADERS});
+    let options = json!({"common_http_protocol_options": common, "explicit_http_config": {"http_protocol_options": {}}});
+    with_protocol(buffered(name, endpoint), options)
 }
 
 pub fn grpc_origin(name: &str, endpoint: &Endpoint) -> Value {
-    over_http2(origin(name, endpoint), limits::http2_options(limits::BUFFER_BYTES))
+    over_http2(buffered(name, endpoint), limits::http2_options(limits::BUFFER_BYTES))
 }
 
 /// `None` when the filter counts by itself, or the limiters' addresses are not known.
@@ -58,27 +61,40 @@ pub fn limiter(proxy: &Proxy, file: &PolicyFile) -> Option<Value> {
     Some(cluster)
 }
 
-fn over_http2(mut cluster: Value, options: Value) -> Value {
-    const OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
-    cluster["typed_extension_protocol_options"] = json!({
-        OPTIONS: {"@type": type_url(OPTIONS), "explicit_http_config": {"http2_protocol_options": options}},
-    });
+fn buffered(name: &str, origin: &Endpoint) -> Value {
+    let mut cluster = cluster(name, slice::from_ref(origin), "5s");
+    cluster["per_connection_buffer_limit_bytes"] = json!(limits::BUFFER_BYTES);
     cluster
 }
 
-fn cluster(name: &str, endpoints: &[Endpoint], connect_timeout: &str) -> Value {
-    let members = endpoints.iter().map(|endpoint| json!({"endpoint": {"address": endpoint.address()}}));
-    let mut cluster = json!({
+fn over_http2(cluster: Value, options: Value) -> Value {
+    with_protocol(cluster, json!({"explicit_http_config": {"http2_protocol_options": options}}))
+}
+
+fn with_protocol(mut cluster: Value, options: Value) -> Value {
+    const OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
+    cluster["typed_extension_protocol_options"] = json!({OPTIONS: typed(OPTIONS, options)});
+    cluster
+}
+
+/// A cluster of these members, each an `Address` message.
+pub fn at(name: &str, addresses: impl IntoIterator<Item = Value>, connect_timeout: &str) -> Value {
+    let members = addresses.into_iter().map(|address| json!({"endpoint": {"address": address}}));
+    json!({
         "name": name,
         "connect_timeout": connect_timeout,
         "load_assignment": {"cluster_name": name, "endpoints": [{"lb_endpoints": Value::from_iter(members)}]},
-        "circuit_breakers": {"thresholds": [{
-            "max_connections": MAX_IN_FLIGHT,
-            "max_pending_requests": MAX_IN_FLIGHT,
-            "max_requests": MAX_IN_FLIGHT,
-            "max_retries": MAX_IN_FLIGHT,
-        }]},
-    });
+    })
+}
+
+fn cluster(name: &str, endpoints: &[Endpoint], connect_timeout: &str) -> Value {
+    let mut cluster = at(name, endpoints.iter().map(Endpoint::address), connect_timeout);
+    cluster["circuit_breakers"] = json!({"thresholds": [{
+        "max_connections": MAX_IN_FLIGHT,
+        "max_pending_requests": MAX_IN_FLIGHT,
+        "max_requests": MAX_IN_FLIGHT,
+        "max_retries": MAX_IN_FLIGHT,
+    }]});
     if endpoints.iter().any(Endpoint::needs_dns) {
         cluster["cluster_type"] = json!({
             "name": "envoy.cluster.dns",

@@ -1,11 +1,18 @@
 //! The filter's entries in `http_filters`.
 
+use nilgate_engine::proxies;
 use serde_json::{Value, json};
 
-use super::type_url;
+use super::{Trust, type_url};
 use crate::cli::policy_file::PolicyFile;
 
 pub const WASM: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
+
+/// The Wasm module, and what it is told besides the policy.
+pub struct Module<'a> {
+    pub path: &'a str,
+    pub trust: &'a Trust,
+}
 
 /// Envoy lets a filter wait for a body only under a flag that makes every large upload fail while it
 /// waits for a verdict. So the routes that read bodies get an entry of their own.
@@ -26,13 +33,13 @@ impl Entry {
     }
 
     /// `None` when the policy has no use for this entry.
-    pub fn config(self, file: &PolicyFile, wasm: &str) -> Option<Value> {
+    pub fn config(self, file: &PolicyFile, module: &Module) -> Option<Value> {
         let mut plugin = json!({
             "name": self.name(),
             // The default leaves a worker answering 503 for good after one trap.
             "failure_policy": "FAIL_RELOAD",
             "reload_config": {"backoff": {"base_interval": "0.01s"}},
-            "vm_config": vm(file, wasm),
+            "vm_config": vm(file, module),
             "configuration": string_value(&on_plain_lines(&file.text)),
         });
         if self == Self::Body {
@@ -44,22 +51,29 @@ impl Entry {
     }
 }
 
-pub fn entries(file: &PolicyFile, wasm: &str) -> Vec<Value> {
+pub fn entries(file: &PolicyFile, module: &Module) -> Vec<Value> {
     let listed =
-        |entry: Entry| Some(json!({"name": entry.name(), "typed_config": entry.config(file, wasm)?}));
+        |entry: Entry| Some(json!({"name": entry.name(), "typed_config": entry.config(file, module)?}));
     Entry::ALL.into_iter().filter_map(listed).collect()
 }
 
-fn vm(file: &PolicyFile, wasm: &str) -> Value {
+fn vm(file: &PolicyFile, module: &Module) -> Value {
     let mut vm = json!({
         "vm_id": "nilgate",
         "runtime": "envoy.wasm.runtime.v8",
-        "code": {"local": {"filename": wasm}},
+        "code": {"local": {"filename": module.path}},
     });
+    let mut environment = Vec::from_iter(file.variables.iter().cloned());
     if !file.variables.is_empty() {
-        vm["environment_variables"] = json!({"host_env_keys": file.variables});
+        vm["environment_variables"]["host_env_keys"] = json!(file.variables);
+    }
+    if let Some(trusted) = module.trust.for_filter() {
+        vm["environment_variables"]["key_values"] = json!({proxies::VARIABLE: trusted});
+        environment.push(trusted);
+    }
+    if !environment.is_empty() {
         // A reload keeps the VM, and with it the old environment, unless this differs.
-        vm["configuration"] = string_value(&Vec::from_iter(file.variables.iter().cloned()).join(" "));
+        vm["configuration"] = string_value(&environment.join(" "));
     }
     vm
 }

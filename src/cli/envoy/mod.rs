@@ -1,24 +1,28 @@
 //! `nilgate envoy`: Envoy's configuration for a policy.
 
+mod access_log;
+mod admin;
 mod bootstrap;
 mod cluster;
 mod endpoint;
 mod filter;
 pub mod limits;
 mod listener;
+mod routes;
 mod snippet;
+mod trust;
 pub mod watched;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use ipnet::IpNet;
-use nilgate_engine::address::network;
 use serde_json::{Value, json};
 
 pub use self::bootstrap::bootstrap;
 pub use self::endpoint::Endpoint;
+pub use self::filter::Module;
+pub use self::trust::Trust;
 use super::policy_file::PolicyFile;
 
 #[derive(clap::Args)]
@@ -49,21 +53,17 @@ pub struct Proxy {
     /// Where tagged clients' reads go in place of the origin
     #[arg(long, value_name = "HOST:PORT")]
     pub cache_upstream: Option<Endpoint>,
-    /// Where clients connect
+    /// Where clients connect; beyond loopback, it needs --trusted-proxies or --trusted-hops
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:10000")]
     pub listen: SocketAddr,
-    /// Envoy's admin interface and metrics; keep it private
+    /// Envoy's admin interface; beyond loopback it serves only metrics and /ready
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9901")]
     pub admin: SocketAddr,
     /// A running `nilgate limiter` (repeats)
     #[arg(long = "limiter", value_name = "HOST:PORT")]
     pub limiters: Vec<Endpoint>,
-    /// Believe X-Forwarded-For from proxies in this range (repeats)
-    #[arg(long, value_name = "CIDR", value_parser = range, value_delimiter = ',')]
-    pub trusted_proxies: Vec<IpNet>,
-    /// Believe this many entries at the end of X-Forwarded-For, whoever sent them
-    #[arg(long, value_name = "N", conflicts_with = "trusted_proxies")]
-    pub trusted_hops: Option<u8>,
+    #[command(flatten)]
+    pub trust: Trust,
     /// Near this much heap, Envoy answers new requests with 503; set it below the memory that Envoy may have
     #[arg(long, value_name = "MIB", default_value_t = limits::DEFAULT_MAX_HEAP_MIB, value_parser = clap::value_parser!(u32).range(64..))]
     pub max_heap: u32,
@@ -71,6 +71,7 @@ pub struct Proxy {
 
 pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { policy, proxy, wasm, snippet, watch_dir } = arguments;
+    proxy.trust.check(proxy.listen)?;
     let mut file = PolicyFile::load(&policy)?;
     if !proxy.limiters.is_empty() {
         file = file.with_limiter()?;
@@ -83,11 +84,19 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     file.print_warnings();
     file.print_unused_indexes();
     file.print_unset_variables();
+    if snippet && !proxy.trust.is_stated() {
+        say!(
+            "note: these parts take the connection's peer for the client. Say what is in front of your listener \
+             with one of:\n{}",
+            trust::CHOICES
+        );
+    }
 
+    let module = Module { path: &wasm, trust: &proxy.trust };
     let filters = match &watch_dir {
-        Some(folder) => watched::publish(folder, &file, &wasm)
+        Some(folder) => watched::publish(folder, &file, &module)
             .with_context(|| format!("cannot write to {}", folder.display()))?,
-        None => filter::entries(&file, &wasm),
+        None => filter::entries(&file, &module),
     };
     super::print(&if snippet {
         snippet::snippet(&proxy, &file, filters)?
@@ -97,8 +106,8 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     })
 }
 
-fn range(text: &str) -> Result<IpNet, &'static str> {
-    network(text).map(|range| range.trunc()).ok_or("expected an address, or a range such as 10.0.0.0/8")
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }
 
 /// The URL that names a message of Envoy's API, for `@type`.
@@ -107,9 +116,13 @@ fn type_url(message: &str) -> String {
 }
 
 /// A named extension whose configuration is that message.
-fn extension(name: &str, message: &str, mut config: Value) -> Value {
+fn extension(name: &str, message: &str, config: Value) -> Value {
+    json!({"name": name, "typed_config": typed(message, config)})
+}
+
+fn typed(message: &str, mut config: Value) -> Value {
     if let Some(fields) = config.as_object_mut() {
         fields.shift_insert(0, "@type".into(), type_url(message).into());
     }
-    json!({"name": name, "typed_config": config})
+    config
 }

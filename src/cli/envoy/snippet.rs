@@ -3,15 +3,16 @@
 use serde_json::{Value, json};
 
 use super::bootstrap::{layered_runtime, stats_config};
-use super::listener::{CACHE_CLUSTER, cache_route, manager_fields};
-use super::{Proxy, cluster};
+use super::listener::manager_fields;
+use super::routes::{CACHE_CLUSTER, cache_route};
+use super::{Proxy, access_log, cluster};
 use crate::cli::policy_file::PolicyFile;
 
 pub fn snippet(proxy: &Proxy, file: &PolicyFile, filters: Vec<Value>) -> anyhow::Result<String> {
     let mut parts = vec![(
-        "In the HTTP connection manager, in place of its use_remote_address and xff_num_trusted_hops.\n\
+        "In the HTTP connection manager, in place of its use_remote_address, xff_num_trusted_hops and skip_xff_append.\n\
          # These http_filters go after CORS and JWT, and before the router.",
-        Value::from(manager_fields(proxy, filters)),
+        Value::from(manager_fields(proxy, access_log::of_decisions(&proxy.trust), filters)),
     )];
     let mut clusters = Vec::from_iter(cluster::limiter(proxy, file));
     if let Some(cache) = &proxy.cache_upstream {

@@ -6,7 +6,7 @@ use std::path::{self, Path};
 
 use serde_json::{Value, json};
 
-use super::filter::{Entry, WASM};
+use super::filter::{Entry, Module, WASM};
 use super::type_url;
 use crate::cli::policy_file::PolicyFile;
 
@@ -14,7 +14,7 @@ use crate::cli::policy_file::PolicyFile;
 const IDLE: &str = "envoy.extensions.filters.http.set_filter_state.v3.Config";
 
 /// Writes the files, and returns the entries for `http_filters` that name them.
-pub fn publish(folder: &Path, file: &PolicyFile, wasm: &str) -> io::Result<Vec<Value>> {
+pub fn publish(folder: &Path, file: &PolicyFile, module: &Module) -> io::Result<Vec<Value>> {
     fs::create_dir_all(folder)?;
     let folder = path::absolute(folder)?;
     let location = |entry: Entry| folder.join(entry.name()).with_extension("json");
@@ -25,7 +25,7 @@ pub fn publish(folder: &Path, file: &PolicyFile, wasm: &str) -> io::Result<Vec<V
         order.reverse();
     }
     for entry in order {
-        let config = entry.config(file, wasm).unwrap_or_else(|| json!({"@type": type_url(IDLE)}));
+        let config = entry.config(file, module).unwrap_or_else(|| json!({"@type": type_url(IDLE)}));
         let resource = json!({
             "@type": type_url("envoy.config.core.v3.TypedExtensionConfig"),
             "name": entry.name(),

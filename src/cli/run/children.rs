@@ -62,6 +62,11 @@ impl Children {
             anyhow!("cannot start {name} ({}): {error}. {advice}", command.as_std().get_program().display())
         })?;
         self.running.push((name, child));
+        self.listening(address).await
+    }
+
+    /// Returns once something listens on `address`, or a child has exited.
+    pub async fn listening(&mut self, address: SocketAddr) -> anyhow::Result<()> {
         let listening = async {
             while TcpStream::connect(address).await.is_err() {
                 sleep(STARTUP_POLL).await;
@@ -85,6 +90,14 @@ impl Children {
         self.revivable.insert(name, command);
     }
 
+    /// Does nothing unless the child of that name runs.
+    pub fn signal(&self, name: &str, signal: Signal) {
+        let named = self.running.iter().find(|(other, _)| *other == name);
+        if let Some(id) = named.and_then(|(_, child)| process_id(child)) {
+            let _ = kill_process(id, signal);
+        }
+    }
+
     /// Waits until one exits for good, which is always a failure.
     pub async fn exit(&mut self) -> anyhow::Error {
         loop {
@@ -106,8 +119,13 @@ impl Children {
     }
 }
 
+/// `None` once it has exited.
+fn process_id(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()? as i32)
+}
+
 async fn stop(child: &mut Child) {
-    let Some(id) = child.id().and_then(|id| Pid::from_raw(id as i32)) else { return };
+    let Some(id) = process_id(child) else { return };
     if kill_process(id, Signal::TERM).is_err() || timeout(GRACE, child.wait()).await.is_err() {
         let _ = child.kill().await;
     }

@@ -7,7 +7,7 @@ use crate::cli::policy_file::{LIMITER_CLUSTER, PolicyFile, TOKEN_VARIABLE};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Counting {
     Embedded,
-    /// `--redis`
+    /// `--redis`, or its variable
     OwnLimiter,
     /// `--limiter`
     OtherLimiters,

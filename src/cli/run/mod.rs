@@ -4,6 +4,7 @@ mod admin;
 mod changes;
 pub mod children;
 mod counting;
+mod limiter_flags;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Context, bail};
+use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -19,13 +21,16 @@ use tokio::process::Command;
 use self::changes::Changes;
 use self::children::{Children, free_address, supervise};
 use self::counting::Counting;
-use super::envoy::{Proxy, bootstrap, limits, watched};
+pub use self::limiter_flags::LimiterFlags;
+use super::envoy::{Module, Proxy, bootstrap, limits, watched};
 use super::limiter::raise_descriptor_limit;
 use super::operate::ADMIN_TOKEN_VARIABLE;
 use super::policy_file::{self, PolicyFile, TOKEN_VARIABLE};
 use super::wasm;
 use crate::limiter::KEY_SECRET_VARIABLE;
+use crate::limiter::log_file::Rotations;
 
+const LIMITER: &str = "the limiter";
 const GET_ENVOY: &str = "Install Envoy 1.36 or later (https://www.envoyproxy.io/docs/envoy/latest/start/install), \
                          or give its path with --envoy";
 
@@ -35,19 +40,13 @@ pub struct Arguments {
     /// The policy, a JSON file; reloaded when it changes
     #[arg(long, value_name = "FILE")]
     pub policy: PathBuf,
+    // Before `proxy`, which takes `--limiter` out of the matches.
+    #[command(flatten)]
+    pub limiter_flags: LimiterFlags,
     #[command(flatten)]
     pub proxy: Proxy,
-    /// Start a limiter that counts in this Redis (repeats, for the nodes of a cluster or for Sentinels)
-    #[arg(long, value_name = "URL", conflicts_with = "limiters")]
-    pub redis: Vec<String>,
-    /// The --redis addresses are Sentinels that watch the primary of this name
-    #[arg(long, value_name = "NAME", requires = "redis")]
-    pub sentinel: Option<String>,
-    /// That limiter keeps indexes and remembered misses in this Redis (repeats)
-    #[arg(long, value_name = "URL", requires = "redis")]
-    pub index_redis: Vec<String>,
-    /// Where that limiter listens, for the console, `inspect`, `ban` and its metrics [default: a free port on loopback]
-    #[arg(long, value_name = "IP:PORT", requires = "redis")]
+    /// Where the limiter that --redis starts listens, for the console, `inspect`, `ban` and its metrics [default: a free port on loopback]
+    #[arg(long, value_name = "IP:PORT", requires = "redis", conflicts_with = "limiters")]
     pub limiter_listen: Option<SocketAddr>,
     /// The Envoy program
     #[arg(long, value_name = "PATH", env = "NILGATE_ENVOY", default_value = "envoy")]
@@ -66,6 +65,7 @@ pub struct Gateway {
     /// Made up for this run, and given to the children beside this process's own environment.
     secrets: BTreeMap<&'static str, String>,
     changes: Changes,
+    rotations: Rotations,
     folder: TempDir,
     /// The size of the listener's buffers, once Envoy runs. No reload changes it.
     buffer_bytes: Option<usize>,
@@ -82,10 +82,14 @@ impl Gateway {
         invent: &[&'static str],
         children: &mut Children,
     ) -> anyhow::Result<Self> {
-        let counting = match (arguments.redis.as_slice(), arguments.proxy.limiters.as_slice()) {
-            ([], []) => Counting::Embedded,
-            ([], _) => Counting::OtherLimiters,
-            _ => Counting::OwnLimiter,
+        let rotations = Rotations::listen()?;
+        arguments.proxy.trust.check(arguments.proxy.listen)?;
+        let counting = if !arguments.proxy.limiters.is_empty() {
+            Counting::OtherLimiters
+        } else if arguments.limiter_flags.has_redis() {
+            Counting::OwnLimiter
+        } else {
+            Counting::Embedded
         };
         let mut secrets = BTreeMap::new();
         let token = (counting == Counting::OwnLimiter).then_some(TOKEN_VARIABLE);
@@ -96,7 +100,8 @@ impl Gateway {
         let text = policy_file::read(&arguments.policy).context(path.clone())?;
         let changes = Changes::since(arguments.policy.clone(), text.clone());
         let folder = TempDir::with_prefix("nilgate-")?;
-        let mut gateway = Self { arguments, counting, secrets, changes, folder, buffer_bytes: None };
+        let mut gateway =
+            Self { arguments, counting, secrets, changes, rotations, folder, buffer_bytes: None };
 
         let (file, filters) = gateway.publish(text).context(path)?;
         wasm::write(&gateway.module())?;
@@ -112,6 +117,7 @@ impl Gateway {
         gateway.buffer_bytes = Some(buffer_bytes);
 
         let Proxy { listen, admin, .. } = gateway.arguments.proxy;
+        children.listening(admin).await?;
         admin::ensure_filter_loaded(admin)?;
         say!("listening on http://{listen}, counting {}", counting.place());
         say!("metrics at http://{admin}/stats/prometheus");
@@ -125,11 +131,15 @@ impl Gateway {
         Ok(gateway)
     }
 
-    /// Reloads the policy whenever it changes, until a child exits.
+    /// Reloads the policy whenever it changes, and reopens the logs when asked, until a child exits.
     pub async fn serve(mut self, children: &mut Children) -> anyhow::Result<()> {
         loop {
             let text = tokio::select! {
                 text = self.changes.next() => text,
+                () = self.rotations.next() => {
+                    children.signal(LIMITER, Signal::USR1);
+                    continue;
+                }
                 error = children.exit() => return Err(error),
             };
             let path = self.arguments.policy.display();
@@ -155,7 +165,9 @@ impl Gateway {
             None => file.print_warnings(),
         }
         file.print_unused_indexes();
-        let filters = watched::publish(self.folder.path(), &file, &self.module().to_string_lossy())?;
+        let path = self.module();
+        let module = Module { path: &path.to_string_lossy(), trust: &self.arguments.proxy.trust };
+        let filters = watched::publish(self.folder.path(), &file, &module)?;
         Ok((file, filters))
     }
 
@@ -205,12 +217,10 @@ impl Gateway {
         // Envoy stops first, so there is nothing to drain.
         command.args(["limiter", "--drain-ms=0", &format!("--listen={address}")]).envs(&self.secrets);
         command.envs(self.key_secret(file).map(|secret| (KEY_SECRET_VARIABLE, secret)));
-        command.args(self.arguments.redis.iter().map(|url| format!("--redis={url}")));
-        command.args(self.arguments.index_redis.iter().map(|url| format!("--index-redis={url}")));
-        command.args(self.arguments.sentinel.iter().map(|name| format!("--sentinel={name}")));
+        self.arguments.limiter_flags.add_to(&mut command);
         self.arguments.proxy.limiters.push(address.into());
-        children.start("the limiter", &mut command, address, "Was nilgate moved while it ran?").await?;
-        children.revive("the limiter", command);
+        children.start(LIMITER, &mut command, address, "Was nilgate moved while it ran?").await?;
+        children.revive(LIMITER, command);
         Ok(())
     }
 
