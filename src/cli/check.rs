@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use indicatif::HumanBytes;
 use nilgate_engine::index::{Plan, Shape};
 
@@ -15,6 +16,7 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     let file = PolicyFile::load(&arguments.file)?;
+    file.require_key_secret().with_context(|| arguments.file.display().to_string())?;
     file.print_warnings();
     file.print_unset_variables();
     let routes = file.policy.routes.len();

@@ -45,6 +45,14 @@ impl PolicyFile {
         self.fields().ok()?.get("key_secret")?["env"].as_str().map(Into::into)
     }
 
+    /// For the commands that put a policy to work. The filter only logs this, so that an upgrade keeps its policy.
+    pub fn require_key_secret(&self) -> anyhow::Result<()> {
+        match self.policy.missing_key_secret() {
+            Some(advice) => bail!(advice),
+            None => Ok(()),
+        }
+    }
+
     pub fn print_warnings(&self) {
         for warning in self.policy.warnings(now_ms()) {
             say!("warning: {warning}");

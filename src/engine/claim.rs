@@ -146,6 +146,13 @@ impl Claim {
         Self { peek: true, is_look: true, ..self }
     }
 
+    /// The claims of a guess. It must fit the limits that clients share, but spends nothing of them, or a flood of
+    /// guesses would lock customers out.
+    pub fn for_guess(claims: &[Self]) -> Vec<Self> {
+        let spare = |claim: Self| if claim.limit.is_personal { claim } else { claim.into_look() };
+        claims.iter().cloned().map(spare).collect()
+    }
+
     /// Puts the refusing group first, and lets a request pay only once where limits share a counter.
     pub fn arrange(claims: &mut [Self]) {
         claims.sort_by_key(|claim| claim.group);

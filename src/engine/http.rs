@@ -121,6 +121,16 @@ impl<'a> Request<'a> {
         self.headers.get(":method").unwrap_or_default()
     }
 
+    pub fn is_read(&self) -> bool {
+        matches!(self.method(), b"GET" | b"HEAD")
+    }
+
+    /// As Envoy tells them, when it turns a refusal into a gRPC status.
+    pub fn is_grpc(&self) -> bool {
+        let rest = self.headers.get("content-type").and_then(|kind| kind.strip_prefix(b"application/grpc"));
+        matches!(rest, Some([] | [b'+', ..]))
+    }
+
     pub fn authority(&self) -> &'a [u8] {
         self.headers.get(":authority").unwrap_or_default()
     }

@@ -37,6 +37,7 @@ pub mod schedule;
 mod screening;
 pub mod source;
 pub mod stats;
+mod status;
 mod store;
 pub mod streak;
 pub mod tag;

@@ -142,18 +142,28 @@ pub fn is_tidy(target: &[u8]) -> bool {
 
 /// Whether a redirect from `target` to `location` leads to the same path, however it is spelled.
 pub fn leads_back(location: &[u8], target: &[u8]) -> bool {
-    let location = String::from_utf8_lossy(without_query(location));
+    let location = String::from_utf8_lossy(within_site(without_query(location)));
     let from = String::from_utf8_lossy(without_query(target));
-    let to = match location.split_once("//") {
-        Some((scheme, rest)) if !scheme.contains('/') => {
-            rest.split_once('/').map_or("", |(_, path)| path).to_owned()
-        }
-        _ if location.starts_with('/') => location.to_string(),
-        _ if location.is_empty() => return true,
-        _ => format!("{}/{location}", from.rsplit_once('/').map_or("", |(folder, _)| folder)),
+    if location.is_empty() {
+        return true;
+    }
+    let to = if location.starts_with('/') {
+        location.to_string()
+    } else {
+        format!("{}/{location}", from.rsplit_once('/').map_or("", |(folder, _)| folder))
     };
     let plain = |path: &str| fold_case(&Reading::most_divided(path.as_bytes()).text()).into_owned();
     plain(&to) == plain(&from)
+}
+
+/// A `Location` less its scheme and host, if it has them.
+pub fn within_site(location: &[u8]) -> &[u8] {
+    let mut parts = location.splitn(4, |byte| *byte == b'/');
+    match [parts.next(), parts.next(), parts.next(), parts.next()] {
+        [Some(_), Some([]), Some(_), Some(rest)] => &location[location.len() - rest.len() - 1..],
+        [Some(_), Some([]), Some(_), None] => b"/",
+        _ => location,
+    }
 }
 
 pub fn query(target: &[u8]) -> &[u8] {

@@ -7,10 +7,14 @@ use serde::Serialize;
 use crate::meter::{Algorithm, Meter};
 use crate::policy::{Action, Gate, Mode};
 use crate::reason::{Problem, Reason};
+use crate::status::{RESOURCE_EXHAUSTED, title_and_grpc_status};
 
 /// Caches that obey these ignore Cache-Control.
 const CDN_HEADERS: [&str; 4] =
     ["cdn-cache-control", "cloudflare-cdn-cache-control", "surrogate-control", "x-accel-expires"];
+
+/// When to try again after a cache miss under a rule, which does not end at any known time.
+const CACHE_RETRY_MS: u64 = 30_000;
 
 /// A gate that caught a request.
 pub struct Finding {
@@ -84,6 +88,14 @@ impl Finding {
         Self { meter: Some(*meter), left: Some(left), ..Self::new(&gate, Problem::new(Reason::Limit, "")) }
     }
 
+    /// The refusal of a miss, where this finding sent the request to the cache. A 404 would be kept by a CDN or a
+    /// crawler, though the thing may exist.
+    pub fn cache_miss(&self) -> Self {
+        let detail = "Only cached content is available to you for now, after too many requests.";
+        let refusal = Self::unreadable(&self.gate, Problem::new(Reason::CacheOnlyMiss, detail));
+        refusal.lasting(self.wait_ms.unwrap_or(CACHE_RETRY_MS))
+    }
+
     #[must_use]
     pub fn lasting(self, wait_ms: u64) -> Self {
         Self { wait_ms: Some(wait_ms), ..self }
@@ -91,6 +103,15 @@ impl Finding {
 
     pub fn enforces(&self, action: Action) -> bool {
         self.gate.mode == Mode::Enforce && self.gate.action == action
+    }
+
+    pub fn sends_to_cache(&self) -> bool {
+        self.enforces(Action::CacheOnly)
+    }
+
+    /// The sentence for the client.
+    pub fn detail(&self) -> &str {
+        self.gate.message.as_deref().unwrap_or(&self.problem.detail)
     }
 
     pub fn stops(&self) -> bool {
@@ -140,7 +161,7 @@ impl Ruling {
             return Self { reply, drops, edits: Vec::new(), note: Some(refusal.note(route)) };
         }
         let mut edits = Vec::new();
-        if findings.iter().any(|finding| finding.enforces(Action::CacheOnly)) {
+        if findings.iter().any(Finding::sends_to_cache) {
             edits.push(Edit::Set("x-nilgate-cache-only", "1".to_owned()));
         }
         let flags: Vec<_> =
@@ -184,7 +205,7 @@ impl Reply {
         headers.extend(quotas.map(|(name, value)| (name, value.into())));
         let (title, grpc_status) = title_and_grpc_status(status);
         let grpc_status = if problem.reason == Reason::Limit { RESOURCE_EXHAUSTED } else { grpc_status };
-        let detail = gate.message.as_deref().unwrap_or(&problem.detail);
+        let detail = refusal.detail();
         let details = ProblemDetails { title, status, detail, reason, gate: &gate.name, retry_after };
         let mut body = Vec::with_capacity(256);
         let _ = serde_json::to_writer(&mut body, &details);
@@ -214,28 +235,4 @@ fn quota(finding: &Finding) -> Option<(String, String)> {
         None => ["\";r=0;t=", wait.format(finding.seconds()?)],
     };
     Some((policy, ["\"", name, state, number].concat()))
-}
-
-const INVALID_ARGUMENT: u8 = 3;
-const DEADLINE_EXCEEDED: u8 = 4;
-const NOT_FOUND: u8 = 5;
-const PERMISSION_DENIED: u8 = 7;
-const RESOURCE_EXHAUSTED: u8 = 8;
-const UNAVAILABLE: u8 = 14;
-const UNAUTHENTICATED: u8 = 16;
-
-fn title_and_grpc_status(status: u16) -> (&'static str, u8) {
-    match status {
-        400 => ("Bad Request", INVALID_ARGUMENT),
-        401 => ("Unauthorized", UNAUTHENTICATED),
-        403 => ("Forbidden", PERMISSION_DENIED),
-        404 => ("Not Found", NOT_FOUND),
-        408 => ("Request Timeout", DEADLINE_EXCEEDED),
-        413 => ("Content Too Large", RESOURCE_EXHAUSTED),
-        414 => ("URI Too Long", INVALID_ARGUMENT),
-        415 => ("Unsupported Media Type", INVALID_ARGUMENT),
-        429 => ("Too Many Requests", RESOURCE_EXHAUSTED),
-        500.. => ("Service Unavailable", UNAVAILABLE),
-        _ => ("Refused", PERMISSION_DENIED),
-    }
 }

@@ -13,7 +13,7 @@ pub struct Tag {
     pub route: Arc<str>,
     pub until_ms: u64,
     pub shadow: bool,
-    /// On an address: covers its clients that have cookies too.
+    /// It is on an address, and covers all its clients.
     pub everyone: bool,
     /// Set if the route is in Envoy's metadata, where other routes' requests cannot look it up.
     pub terms: Option<(Scope, Action)>,

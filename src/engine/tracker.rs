@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::ban::Warden;
 use crate::cookie::Visitor;
 use crate::key::{Key, Random};
-use crate::link::{Reporter, TagNews};
+use crate::link::{Reporter, TagNews, Tagged};
 use crate::meter::Meter;
 use crate::policy::{Mode, Policy, Tagging};
 use crate::protocol::Miss;
@@ -25,17 +25,29 @@ pub struct Tracker {
     pub reporter: Option<Reporter>,
 }
 
-/// A client is followed by its cookie if it has one, and otherwise by its address.
 #[derive(Clone, Copy)]
 pub struct Client {
     pub address: Key,
-    pub visitor: Option<Key>,
+    /// What it is followed by: its cookie if it has one, and otherwise its address and User-Agent.
+    pub own: Key,
+}
+
+/// What is known of a request's client.
+#[derive(Default)]
+pub struct Recognized {
+    pub tags: Vec<Tag>,
+    /// Who bears the tags: the client, or its whole address.
+    pub bearer: Key,
+    /// Set if the request's result will count.
+    pub visit: Option<Visit>,
 }
 
 /// What a request's result needs to be counted.
 pub struct Visit {
     pub tagging: Arc<Tagging>,
     address: Key,
+    /// The address and the User-Agent.
+    agent: Key,
     cookie: Option<Visitor>,
     /// Set where a repeated resource counts once.
     resource: Option<u32>,
@@ -60,21 +72,24 @@ impl Tracker {
         }
     }
 
-    /// The client's tags, and the visit if its result will count.
-    pub fn recognize(&self, reader: &Reader<'_>, warden: &Warden, now_ms: u64) -> (Vec<Tag>, Option<Visit>) {
+    pub fn recognize(&self, reader: &Reader<'_>, warden: &Warden, now_ms: u64) -> Recognized {
         let (policy, request, route) = (reader.policy, reader.request, reader.choice.route.as_deref());
         if !policy.signer.can_sign() {
-            return (Vec::new(), None);
+            return Recognized::default();
         }
         let address = reader.address_key();
+        let user_agent = request.headers.get("user-agent").unwrap_or_default();
+        let agent = policy.hasher.part(b'A', &address.0).part(b'h', user_agent).finish();
         let cookie = policy.signer.visitor(&request.headers, now_ms);
+        let own = cookie.as_ref().map_or(agent, |visitor| visitor.id);
+
         let mut tags = self.marks.tags(address, now_ms);
-        if let Some(visitor) = &cookie {
-            tags.retain(|tag| tag.everyone);
-            tags.extend(self.marks.tags(visitor.id, now_ms).into_iter().chain(visitor.tag.clone()));
-        }
+        tags.retain(|tag| tag.until_ms > now_ms && (tag.everyone || cookie.is_none()));
+        let bearer = if tags.is_empty() { own } else { address };
+        tags.extend(self.marks.tags(own, now_ms));
+        tags.extend(cookie.as_ref().and_then(|visitor| visitor.tag.clone()));
         if !tags.is_empty() && warden.is_pardoned(address, now_ms) {
-            return (Vec::new(), None);
+            return Recognized::default();
         }
         // Otherwise a tag would renew itself for as long as the client kept missing.
         let is_served = |tagging: &Arc<Tagging>| {
@@ -88,22 +103,32 @@ impl Tracker {
         let visit = tagging.map(|tagging| Visit {
             tagging: tagging.clone(),
             address,
+            agent,
             cookie,
             resource: tagging.distinct.then(resource),
             cross_site: request.is_cross_site_subresource(),
             https: request.is_https(),
         });
-        (tags, visit)
+        Recognized { tags, bearer, visit }
     }
 
-    /// The tags that this Envoy holds on an address or a visitor.
-    pub fn tags_on(&self, client: Key, now_ms: u64) -> Vec<Tag> {
-        self.marks.tags(client, now_ms)
+    /// The tags that this Envoy holds on an address, and those that clients there have earned.
+    pub fn tags_at(&self, address: Key, now_ms: u64) -> Vec<Tagged> {
+        let mut all = Vec::new();
+        for client in [address, earned_at(address)] {
+            let tags = self.marks.tags(client, now_ms).into_iter();
+            all.extend(tags.map(|tag| Tagged { client, tag, address: Some(address) }));
+        }
+        all
     }
 
     pub fn hit(&mut self, policy: &Policy, visit: Visit, now_us: u64) -> Tracked {
         let ended = Streak::ended_at(now_us);
-        self.merge(&visit.tagging, visit.client(), &ended, &ended, now_us);
+        self.merge(&visit.tagging, visit.client(), &ended, now_us);
+        // Its first miss came before it had the cookie.
+        if visit.cookie.is_some() {
+            self.merge(&visit.tagging, Client { address: visit.address, own: visit.agent }, &ended, now_us);
+        }
         // Else the cookie would carry the old misses to an Envoy that has not heard of the hit.
         let stale = visit.cookie.as_ref().filter(|_| !visit.streak_in_cookie().misses.is_empty());
         let visitor = stale.map(|visitor| Visitor { streak: (visit.route_id(), ended), ..visitor.clone() });
@@ -124,7 +149,7 @@ impl Tracker {
         let mut carried = visit.streak_in_cookie();
         carried.rewind(now_us);
         carried.merge(&this_miss, 0);
-        let streak = self.merge(tagging, client, &carried, &this_miss, now_us);
+        let streak = self.merge(tagging, client, &carried, now_us);
 
         let mut visitor =
             visit.cookie.clone().unwrap_or_else(|| Visitor { id: self.random.key(), ..Visitor::default() });
@@ -157,7 +182,7 @@ impl Tracker {
                 let is_new = self.tag(policy, &tagging, client, everyone, now_ms).1;
                 return is_new.then_some(tagging);
             }
-            TagNews::Tagged { client, tag } => _ = self.marks.add(client, &tag, now_ms),
+            TagNews::Tagged(tagged) => _ = self.mark(&tagged, now_ms),
             TagNews::Ended(ended) => {
                 self.streaks.end(ended.entry, ended.reset_us, now_ms + ended.within_ms, now_ms)
             }
@@ -165,33 +190,23 @@ impl Tracker {
         None
     }
 
-    /// Returns the client's own streak, or `None` if this completes it.
-    /// A visitor's results go to its address too, so that dropping the cookie sheds nothing.
+    /// Returns the client's streak, or `None` if `news` completes it.
     fn merge(
         &mut self,
         tagging: &Arc<Tagging>,
         client: Client,
-        own_news: &Streak,
-        address_news: &Streak,
+        news: &Streak,
         now_us: u64,
     ) -> Option<Streak> {
-        let mut merge = |key, news: &Streak, is_own: bool| {
-            let completes = is_own && !news.misses.is_empty();
-            let merged = self.streaks.merge(tagging, key, news, completes, now_us);
-            if let Some(reporter) = &mut self.reporter {
-                reporter.streak(tagging, key, completes.then_some(client), &merged);
-            }
-            merged
-        };
-        if client.visitor.is_some() {
-            merge(client.address, address_news, false);
+        let may_complete = !news.misses.is_empty();
+        let merged = self.streaks.merge(tagging, client.own, news, may_complete, now_us);
+        if let Some(reporter) = &mut self.reporter {
+            reporter.streak(tagging, client.own, may_complete.then_some(client), &merged);
         }
-        let merged = merge(client.visitor.unwrap_or(client.address), own_news, true);
-        (!merged.completed).then_some(merged.streak)
+        if merged.completed { None } else { Some(merged.streak) }
     }
 
     fn strike(&mut self, policy: &Policy, tagging: &Arc<Tagging>, client: Client, now_ms: u64) -> bool {
-        let client = Client { visitor: None, ..client };
         if let Some(reporter) = &mut self.reporter {
             reporter.strike(tagging, client);
         }
@@ -200,7 +215,7 @@ impl Tracker {
             && self.tag(policy, tagging, client, true, now_ms).1
     }
 
-    /// Tags a visitor and the cookieless clients at its address, or `everyone` there. Says whether it is new.
+    /// Tags a client, or `everyone` at its address. Says whether it is new.
     fn tag(
         &mut self,
         policy: &Policy,
@@ -209,29 +224,39 @@ impl Tracker {
         everyone: bool,
         now_ms: u64,
     ) -> (Tag, bool) {
-        let (tag, mut is_new) = (Tag::new(policy, tagging, everyone, now_ms), false);
-        for key in client.visitor.into_iter().chain([client.address]) {
-            let added = self.marks.add(key, &tag, now_ms);
-            is_new |= added;
-            if !everyone {
-                self.streaks.end(
-                    key.within(tagging.table_id),
-                    now_ms * 1000,
-                    now_ms + tagging.within_ms,
-                    now_ms,
-                );
-            }
-            if let Some(reporter) = self.reporter.as_mut().filter(|_| added) {
-                reporter.tagged(tagging, key, &tag, now_ms);
-            }
+        let tag = Tag::new(policy, tagging, everyone, now_ms);
+        let tagged = if everyone {
+            Tagged { client: client.address, tag, address: None }
+        } else {
+            let entry = client.own.within(tagging.table_id);
+            self.streaks.end(entry, now_ms * 1000, now_ms + tagging.within_ms, now_ms);
+            Tagged { client: client.own, tag, address: Some(client.address) }
+        };
+        let is_new = self.mark(&tagged, now_ms);
+        if is_new && let Some(reporter) = &mut self.reporter {
+            reporter.tagged(tagging, &tagged, now_ms);
         }
-        (tag, is_new)
+        (tagged.tag, is_new)
     }
+
+    /// Returns whether the tag is new.
+    fn mark(&self, tagged: &Tagged, now_ms: u64) -> bool {
+        let is_new = self.marks.add(tagged.client, &tagged.tag, now_ms);
+        if is_new && let Some(address) = tagged.address {
+            self.marks.extend(earned_at(address), &tagged.tag, now_ms);
+        }
+        is_new
+    }
+}
+
+/// The entry that notes the tags of single clients at an address. Only operators read it, once Redis has lost them.
+fn earned_at(address: Key) -> Key {
+    address.inverse()
 }
 
 impl Visit {
     fn client(&self) -> Client {
-        Client { address: self.address, visitor: self.cookie.as_ref().map(|visitor| visitor.id) }
+        Client { address: self.address, own: self.cookie.as_ref().map_or(self.agent, |visitor| visitor.id) }
     }
 
     fn route_id(&self) -> u32 {

@@ -108,6 +108,10 @@ pub fn misses(namespace: &str, key: Key) -> String {
     format!("{FORMAT}:{namespace}:miss:{key}")
 }
 
+pub fn writer(namespace: &str, address: Key) -> String {
+    format!("{FORMAT}:{namespace}:writer:{address}")
+}
+
 pub fn ledger(namespace: &str, route: &str) -> String {
     format!("{FORMAT}:{namespace}:ledger:{route}")
 }

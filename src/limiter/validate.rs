@@ -105,6 +105,11 @@ pub fn sync(sync: &Sync) -> Checked {
         name("a miss's route", &missing.route).and(missing.id.as_deref().map_or(Ok(()), id))?;
         between("a miss's ttl_ms", missing.ttl_ms, 1, MAX_REMEMBER_MS)?;
     }
+    at_most("things found", sync.found.len(), MAX_SYNC_ITEMS)?;
+    at_most("writers", sync.writers.len(), MAX_SYNC_ITEMS)?;
+    sync.writers
+        .iter()
+        .try_for_each(|writer| between("a writer's ttl_ms", writer.ttl_ms, 1, MAX_WINDOW_MS))?;
     at_most("IDs", sync.ids.len(), MAX_SYNC_ITEMS)?;
     for publication in &sync.ids {
         publication

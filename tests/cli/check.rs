@@ -73,3 +73,22 @@ fn the_binary_carries_the_module() {
     assert!(fs::read(shell.path("out.wasm")).unwrap().starts_with(b"\0asm"));
     shell.nilgate("wasm absent/out.wasm").fails(1, "cannot write absent/out.wasm");
 }
+
+#[test]
+fn phone_numbers_go_to_redis_only_once_key_secret_is_stated() {
+    let mut policy: Value = serde_json::from_str(include_str!("../../envoy/recipes/sms.json")).unwrap();
+    let print = "envoy --policy policy.json --upstream app:80 --limiter limiter:8470";
+    let run = "run --policy policy.json --upstream app:80 --redis redis://127.0.0.1:1";
+    let shell = Shell::with(policy.to_string());
+    shell.nilgate("check policy.json").succeeds();
+    for line in [print, run] {
+        shell.nilgate(line).fails(1, "or \"key_secret\": false");
+    }
+    policy["limiter"] = json!({"cluster": "limiters", "token": {"env": "NILGATE_TOKEN"}});
+    check(policy.to_string()).fails(1, "policy.json: key_secret: routes[0].limits[0]");
+    for key_secret in [json!(false), json!({"env": "NILGATE_KEY_SECRET"})] {
+        policy["key_secret"] = key_secret;
+        check(policy.to_string()).succeeds();
+        Shell::with(policy.to_string()).nilgate(print).succeeds();
+    }
+}

@@ -80,7 +80,11 @@ async fn grpc_gets_resource_exhausted() {
     let call =
         || site.post("/shop.Cart/Add").http2().header("content-type", "application/grpc").body(vec![0; 5]);
     assert_eq!(call().send().await.header("grpc-status"), None);
-    assert_eq!(call().send().await.header("grpc-status"), Some("8"));
+    let refusal = call().send().await;
+    assert_eq!(
+        [refusal.header("grpc-status"), refusal.header("grpc-message")],
+        [Some("8"), Some("Too many requests.")]
+    );
     assert_eq!(site.origin.count(), 1);
 }
 

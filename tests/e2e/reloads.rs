@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::envoy::{Builder, SECRET};
 use crate::support::process::eventually;
-use crate::support::site::{Backend, Site, admitted_at_once, client, per_ip, times};
+use crate::support::site::{Answer, Backend, Site, admitted_at_once, client, per_ip, times};
 use crate::tags::{self, earn_tag, is_tagged};
 
 embedded_and_on_redis!(counts_survive_and_a_new_limit_applies_at_once);
@@ -46,7 +46,7 @@ async fn many_reloads_lose_no_request_count_or_tag() {
         policy
     };
     let site = Site::start_small_with(Backend::Redis, policy(0), Builder::reloadable).await;
-    earn_tag(&site, "192.0.2.1").await;
+    times(3, || site.get("/items/0").from("192.0.2.1").answered(404)).await;
     let reloads = Cell::new(0);
     let reload = async {
         while reloads.replace(reloads.get() + 1) < RELOADS {
@@ -81,8 +81,4 @@ async fn a_cookie_holds_for_as_long_as_its_secret_is_listed() {
     assert!(holds(&old).await && holds(&new).await);
     site.reload(policy(&[NEW])).await;
     assert!(!holds(&old).await && holds(&new).await);
-    assert!(
-        is_tagged(&site, site.get("/").from(&client(1)).header("cookie", &old)).await,
-        "its address is tagged"
-    );
 }

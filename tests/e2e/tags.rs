@@ -1,9 +1,11 @@
 //! Empty results, and the tag that follows three in a row.
 
 use std::io::Write;
+use std::time::Instant;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::support::client::Request;
@@ -13,7 +15,7 @@ use crate::support::site::{Answer, Backend, Site, client, in_turn, times};
 
 on_every_backend!(a_client_that_hops_and_keeps_no_cookie_is_tagged_everywhere);
 embedded_and_on_redis!(
-    three_misses_tag_a_client_with_or_without_its_cookie,
+    three_misses_tag_a_cookie_and_not_its_neighbours,
     an_address_that_mixes_in_hits_is_tagged_whole,
 );
 
@@ -47,7 +49,7 @@ async fn tagged_everywhere(site: &Site, request: impl Fn(&Envoy) -> Request) {
     }
 }
 
-async fn three_misses_tag_a_client_with_or_without_its_cookie(backend: Backend) {
+async fn three_misses_tag_a_cookie_and_not_its_neighbours(backend: Backend) {
     let site = Site::start(backend, policy(json!({"tag": {}}))).await;
     assert_eq!(site.get("/items/1").send().await.cookie("nilgate"), None);
     let cookie = earn_tag(&site, &client(1)).await;
@@ -55,10 +57,10 @@ async fn three_misses_tag_a_client_with_or_without_its_cookie(backend: Backend) 
     for _ in 0..2 {
         assert!(is_tagged(&site, site.get("/elsewhere").from(&client(2)).header("cookie", &cookie)).await);
     }
-    tagged_everywhere(&site, |envoy| envoy.get("/").from(&client(1))).await;
-    tagged_everywhere(&site, |envoy| envoy.get("/").from(&client(1)).header("cookie", "nilgate=forged"))
-        .await;
-    assert!(!is_tagged(&site, site.get("/items/1").from(&client(2))).await);
+    for address in [client(1), client(2)] {
+        assert!(!is_tagged(&site, site.get("/").from(&address)).await);
+        assert!(!is_tagged(&site, site.get("/").from(&address).header("cookie", "nilgate=forged")).await);
+    }
 
     let miss = site.get("/items/0").header("cookie", &cookie).answered(404).send().await;
     assert_eq!((miss.status, miss.header("cache-control")), (503, Some("no-store")));
@@ -73,6 +75,8 @@ async fn a_client_that_hops_and_keeps_no_cookie_is_tagged_everywhere(backend: Ba
     let mut site = Site::start(backend, policy(json!({"tag": {}}))).await;
     assert_eq!(times(3, || site.get("/items/0").answered(404)).await, [404; 3]);
     tagged_everywhere(&site, |envoy| envoy.get("/")).await;
+    tagged_everywhere(&site, |envoy| envoy.get("/").header("cookie", "nilgate=forged")).await;
+    assert!(!is_tagged(&site, site.get("/").header("user-agent", "a neighbour")).await);
     if backend != Backend::Embedded {
         site.envoys = vec![site.envoy().start().await];
         tagged_everywhere(&site, |envoy| envoy.get("/")).await;
@@ -86,6 +90,17 @@ async fn an_address_that_mixes_in_hits_is_tagged_whole(backend: Backend) {
         in_turn([200, 404].repeat(5).into_iter().map(|it| site.get("/items/0").answered(it))).await;
     assert_eq!(statuses, [200, 404].repeat(5));
     tagged_everywhere(&site, |envoy| envoy.get("/").header("cookie", first.cookie("nilgate").unwrap())).await;
+}
+
+#[tokio::test]
+async fn an_origin_that_ignores_the_tag_gets_a_few_of_its_misses() {
+    let site = Site::start(Backend::Embedded, policy(json!({"tag": {}}))).await;
+    let cookie = earn_tag(&site, &client(1)).await;
+    let began = Instant::now();
+    let guess = |n| site.get(&format!("/items/{n}")).header("cookie", &cookie).answered(404).status();
+    assert_eq!(join_all((0..200).map(guess)).await, [503; 200]);
+    let reached = site.origin.count() as u64 - 3;
+    assert!((10..=11 + began.elapsed().as_secs()).contains(&reached), "{reached}");
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@
 
 mod drill;
 mod files;
+mod guesses;
 mod losses;
 mod misses;
 mod publishing;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::client::Request;
 use crate::support::index::{Layout, publish};
 use crate::support::process::eventually;
-use crate::support::site::{Answer, Backend, Site};
+use crate::support::site::{Answer, Backend, Site, client};
 
 /// A miss is kept by host, and each Envoy here has a port of its own.
 pub const HOST: &str = "site.test";
@@ -13,6 +13,8 @@ pub const HOST: &str = "site.test";
 pub fn policy(remember: Value) -> Value {
     let mut policy = Layout::Days.policy(json!({}));
     policy["routes"][0]["empty"]["remember"] = remember;
+    // These only tell the origin how to answer.
+    policy["routes"][0]["empty"]["remember"]["ignore"] = json!(["header:x-status", "header:x-hold"]);
     policy
 }
 
@@ -31,7 +33,9 @@ async fn a_miss_on_one_envoy_is_answered_by_another() {
         })
         .await;
         let seen = site.origin.count();
-        assert!(is_remembered(site.envoys[0].get(&format!("{path}?bust=1")).header("host", HOST)).await);
+        assert!(
+            is_remembered(site.envoys[0].get(&format!("{path}?utm_source=1")).header("host", HOST)).await
+        );
         assert_eq!(site.origin.count(), seen);
         assert_eq!(
             site.get(&path).header("host", HOST).header("cookie", "session=owner").status().await,
@@ -87,4 +91,43 @@ async fn publishing_ends_a_miss_and_a_slow_404_cannot_bring_it_back() {
         ],
         [200, 200]
     );
+}
+
+/// Leaves a miss of `path` on every Envoy, and in Redis.
+async fn miss_everywhere(site: &Site, path: &str) {
+    let get = |envoy: usize| site.envoys[envoy].get(path).header("host", HOST).answered(404);
+    assert_eq!(get(0).status().await, 404);
+    for envoy in [1, 0] {
+        eventually("it is remembered", async || is_remembered(get(envoy)).await).await;
+    }
+}
+
+#[tokio::test]
+async fn a_strangers_miss_hides_nothing_from_an_api_key_or_a_share_link() {
+    let site = Site::start(Backend::Redis, policy(json!({"for": "1h"}))).await;
+    let [keyed, shared] = [1, 2].map(|n| format!("/content/{}", Layout::Days.id(3, n)));
+    let with_key = |key: &str| site.get(&keyed).header("host", HOST).header("x-api-key", key);
+    eventually("the stranger's is remembered", async || {
+        is_remembered(with_key("stranger").answered(404)).await
+    })
+    .await;
+    assert_eq!(with_key("owner").status().await, 200);
+    miss_everywhere(&site, &shared).await;
+    assert_eq!(site.get(&format!("{shared}?token=abc")).header("host", HOST).status().await, 200);
+}
+
+#[tokio::test]
+async fn a_thing_made_through_one_envoy_is_found_through_another() {
+    let site = Site::start(Backend::Cluster, policy(json!({"for": "1h", "local": "60s"}))).await;
+    for (n, credentials) in [(1, ""), (2, "session=1")] {
+        let path = format!("/content/{}", Layout::Days.id(3, n));
+        let get = |envoy: usize| site.envoys[envoy].get(&path).header("host", HOST);
+        miss_everywhere(&site, &path).await;
+        let maker = client(n as usize);
+        assert_eq!(site.envoys[0].post("/graphql").from(&maker).status().await, 200);
+        assert!(is_remembered(get(1)).await);
+        let makers_read = || get(1).from(&maker).header("cookie", credentials);
+        eventually("its maker sees it", async || makers_read().status().await == 200).await;
+        eventually("everybody does", async || get(0).status().await == 200).await;
+    }
 }

@@ -4,7 +4,7 @@ use nilgate_engine::policy::MAX_POLICY_BYTES;
 use serde_json::{Value, json};
 
 use crate::json::merged;
-use crate::sim::{START_MS, parse};
+use crate::sim::{START_MS, Sim, get, parse};
 
 fn error(policy: &str) -> String {
     parse(policy).err().unwrap_or_else(|| panic!("accepted: {policy}")).to_string()
@@ -87,4 +87,56 @@ fn limits_that_a_client_can_dodge_get_a_warning() {
         parse(&policy.to_string()).ok().unwrap().warnings(START_MS).len()
     };
     assert_eq!(["ip", "jwt:sub", "header:x-api-key", "cookie:id"].map(warnings), [0, 0, 1, 1]);
+}
+
+#[test]
+fn the_filter_loads_phone_numbers_with_no_key_secret_and_logs_what_to_add() {
+    let by_phone = json!({"key": [{"from": "query:p", "as": "phone"}], "on_missing": "reject"});
+    let by_email = json!({"distinct": {"from": "query:p", "as": "email"}, "on_missing": "reject"});
+    for (limit, in_redis, key_secret, lines) in [
+        (&by_phone, true, Value::Null, 1),
+        (&by_email, true, Value::Null, 1),
+        (&by_phone, true, json!(false), 0),
+        (&by_phone, true, json!({"env": "KEY"}), 0),
+        (&by_phone, false, Value::Null, 0),
+        (&json!({}), true, Value::Null, 0),
+    ] {
+        let mut policy = with_limit(limit.clone());
+        policy["key_secret"] = key_secret;
+        if in_redis {
+            policy["limiter"] = json!({"cluster": "limiters", "token": {"env": "TOKEN"}});
+        }
+        let log = Sim::new(&policy).memory.log.take();
+        assert_eq!(
+            log.iter().filter(|line| line.starts_with("key_secret: routes[1]")).count(),
+            lines,
+            "{policy}"
+        );
+    }
+    assert!(error(r#"{"key_secret": true}"#).starts_with("key_secret: "));
+}
+
+#[test]
+fn no_key_secret_and_false_make_the_same_keys() {
+    let [unstated, stated] = ["{}", r#"{"key_secret": false}"#].map(|text| parse(text).ok().unwrap());
+    assert_eq!(stated.hasher.finish(), unstated.hasher.finish());
+    assert_eq!(stated.outline().open(&[]).unwrap().1, Ok(()));
+}
+
+#[test]
+fn a_refusal_has_the_phrase_of_its_status() {
+    for (status, title) in [(410, "Gone"), (451, "Unavailable For Legal Reasons"), (502, "Bad Gateway")] {
+        let rule = json!({"name": "a", "when": {"from": "ip", "present": true}, "status": status});
+        let reply = Sim::new(&json!({"rules": [rule]})).exchange(&get("/"), 200).0.reply.unwrap();
+        assert_eq!(serde_json::from_slice::<Value>(&reply.body).unwrap()["title"], title);
+    }
+}
+
+#[test]
+fn a_limit_that_would_recover_slowly_from_load_gets_a_warning() {
+    let warnings = |window: &str| {
+        let policy = with_limit(json!({"limit": 100, "window": window, "adaptive": {"by": "load"}}));
+        parse(&policy.to_string()).ok().unwrap().warnings(START_MS).len()
+    };
+    assert_eq!(["1s", "10s", "1m"].map(warnings), [0, 0, 1]);
 }

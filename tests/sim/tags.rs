@@ -79,6 +79,28 @@ fn a_neighbour_with_a_cookie_of_its_own_is_not_tagged() {
 }
 
 #[test]
+fn a_browser_that_follows_three_dead_links_tags_only_its_cookie() {
+    let mut sim = Sim::new(&policy(json!({})));
+    let mut cookie = miss(&mut sim, &get("/items/0")).unwrap();
+    for _ in 0..2 {
+        cookie = miss(&mut sim, &with(&cookie)).unwrap();
+    }
+    miss(&mut sim, &get("/items/0"));
+    assert!(is_tagged(&mut sim, &with(&cookie)) && !is_tagged(&mut sim, &get("/")));
+}
+
+#[test]
+fn a_client_with_no_cookie_is_followed_by_its_address_and_user_agent() {
+    let mut sim = Sim::new(&policy(json!({})));
+    let [script, phone] = ["curl", "Safari"].map(|name| get("/items/0").header("user-agent", name));
+    for call in [&script, &phone, &script, &phone, &script] {
+        miss(&mut sim, call);
+    }
+    assert!(is_tagged(&mut sim, &script));
+    assert!(!is_tagged(&mut sim, &phone) && !is_tagged(&mut sim, &script.from(1)));
+}
+
+#[test]
 fn another_sites_page_cannot_tag_its_visitors() {
     let mut sim = Sim::new(&policy(json!({})));
     let image = get("/items/0").header("sec-fetch-site", "cross-site").header("sec-fetch-dest", "image");

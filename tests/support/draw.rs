@@ -67,7 +67,8 @@ pub fn batch(namespace: &str, settlements: &[(Draw, Change)], questions: &[Vec<D
 
 impl Draw {
     pub fn new(name: &str, meter: Meter, client: u32) -> Self {
-        let charge = Charge { counter: 0, key: key(client), cost: 1, item: 0, group: 0, peek: false };
+        let charge =
+            Charge { counter: 0, key: key(client), cost: 1, item: 0, group: 0, peek: false, personal: false };
         Self { counter: Arc::new(Counter { name: name.into(), meter }), charge }
     }
 

@@ -150,6 +150,7 @@ pub fn with_limiter(mut policy: Value) -> Value {
     policy["limiter"]["cluster"] = json!("nilgate_limiter");
     policy["limiter"]["token"] = json!({"env": "NILGATE_TOKEN"});
     policy["limiter"].as_object_mut().unwrap().entry("timeout").or_insert(json!("20s"));
+    policy.as_object_mut().unwrap().entry("key_secret").or_insert(json!(false));
     policy
 }
 

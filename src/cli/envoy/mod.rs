@@ -81,6 +81,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
         "the policy has a `limiter` section: say where the limiter is with --limiter HOST:PORT, \
          or remove the section to count inside Envoy"
     );
+    file.require_key_secret()?;
     file.print_warnings();
     file.print_unused_indexes();
     file.print_unset_variables();

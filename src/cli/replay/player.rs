@@ -127,9 +127,9 @@ impl<'a> Player<'a> {
                 released.extend(self.delayed.remove_entry(&stream));
             }
         }
-        // A delayed request is always let through, so `passed` ends the decisions on each.
+        // One of these two ends the decisions on each delayed request.
         self.memory.take_decisions(|decisions, labels| {
-            let each = decisions.split_inclusive(|it| labels[*it].outcome == "passed");
+            let each = decisions.split_inclusive(|it| matches!(labels[*it].outcome, "passed" | "refused"));
             each.zip(&released).for_each(|(decisions, (_, call))| self.journal.note(call, decisions));
         });
         released.into_iter().for_each(|(stream, call)| self.forward(stream, call));

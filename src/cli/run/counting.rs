@@ -17,7 +17,9 @@ impl Counting {
     /// Envoy's clusters are fixed at the start, so every later policy must be fitted to them too.
     pub fn fit(self, file: PolicyFile) -> anyhow::Result<PolicyFile> {
         if self != Self::Embedded {
-            return file.with_limiter()?.edit(|fields| {
+            let file = file.with_limiter()?;
+            file.require_key_secret()?;
+            return file.edit(|fields| {
                 fields["limiter"]["cluster"] = json!(LIMITER_CLUSTER);
                 if self == Self::OwnLimiter {
                     fields["limiter"]["token"] = json!({"env": TOKEN_VARIABLE});

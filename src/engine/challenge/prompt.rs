@@ -5,7 +5,7 @@ use std::sync::Arc;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
-use super::sender::{self, Sender};
+use super::sender::Sender;
 use super::{Holder, PASS_HEADER, page, way_back};
 use crate::cookie::Signer;
 use crate::key::{Key, Random};
@@ -41,7 +41,7 @@ impl Prompt {
             holder: Holder::new(challenge, reader),
             wants_page: first_accepted.is_some_and(|kind| kind.eq_ignore_ascii_case(HTML)),
             language: page::language(request),
-            is_read: sender::is_read(request),
+            is_read: request.is_read(),
             sender: Sender::of(request),
             target: if returns { request.target().to_vec() } else { Vec::new() },
         }

@@ -19,7 +19,7 @@ impl Sender {
         let headers = &request.headers;
         match headers.get("sec-fetch-site") {
             Some(b"same-origin") => return Self::Own,
-            Some(b"none") if is_read(request) => return Self::User,
+            Some(b"none") if request.is_read() => return Self::User,
             Some(_) => return Self::Foreign,
             None => {}
         }
@@ -41,11 +41,6 @@ impl Sender {
             Self::Foreign => "foreign",
         }
     }
-}
-
-/// Whether `request` can be repeated from its URL alone.
-pub fn is_read(request: &Request<'_>) -> bool {
-    matches!(request.method(), b"GET" | b"HEAD")
 }
 
 /// Whether `url` has the host and port that `request` went to, and is no less secure.

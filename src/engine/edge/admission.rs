@@ -9,7 +9,7 @@ use super::{Edge, Output, StreamId};
 use crate::adaptive::Sign;
 use crate::claim::Claim;
 use crate::link::LateCharge;
-use crate::policy::{Count, LONGEST_DELAY, Mode, OnFailure};
+use crate::policy::{Action, Count, LONGEST_DELAY, Mode, OnFailure};
 use crate::protocol::Verdict;
 use crate::reason::{Problem, Reason};
 use crate::ruling::{Finding, Ruling};
@@ -47,6 +47,12 @@ impl Edge {
     }
 
     fn count(&mut self, stream: StreamId, exchange: &mut Exchange, mut claims: Vec<Claim>, now_us: u64) {
+        if let (None, Some(search)) = (&self.uplink, &mut exchange.search) {
+            search.on_verdict(None, &mut exchange.findings);
+            if search.is_guess() {
+                claims = Claim::for_guess(&claims);
+            }
+        }
         let known = self.recall(&claims, now_us / 1000);
         let Some(uplink) = &mut self.uplink else { return self.decide_here(exchange, &claims, now_us) };
         uplink.has_traffic = true;
@@ -82,25 +88,25 @@ impl Edge {
 
     /// Ends the wait of a request that [`Self::awaits_verdict`].
     pub(super) fn on_verdict(&mut self, stream: StreamId, verdict: &Verdict, now_us: u64) {
-        let Some((mut exchange, claims)) = self.stop_asking(stream) else { return };
-        let certain_refusal = exchange.certain_refusal.take();
-        let is_missing = self.hear_existence(&mut exchange, Some(verdict), now_us / 1000);
-        if !is_missing {
-            let with_pass = match certain_refusal {
-                Some(refusal) if Claim::admitted(&claims, verdict) => {
-                    if let Some(reporter) = &mut self.tracker.reporter {
-                        reporter.holds_lost_count = true;
-                    }
-                    exchange.apply(&claims, &refusal, &[], false, now_us)
+        let Some((mut exchange, mut claims)) = self.stop_asking(stream) else { return };
+        self.hear_existence(&mut exchange, Some(verdict), now_us / 1000);
+        if exchange.is_guess() {
+            claims = Claim::for_guess(&claims).into();
+        }
+        let with_pass = match exchange.certain_refusal.take() {
+            Some(refusal) if Claim::admitted(&claims, verdict) => {
+                if let Some(reporter) = &mut self.tracker.reporter {
+                    reporter.holds_lost_count = true;
                 }
-                _ => {
-                    let local_ms = self.counters.record(&claims, verdict, now_us / 1000);
-                    exchange.apply(&claims, verdict, &local_ms, true, now_us)
-                }
-            };
-            if let Some(claims) = with_pass {
-                self.count(stream, &mut exchange, claims, now_us);
+                exchange.apply(&claims, &refusal, &[], false, now_us)
             }
+            _ => {
+                let local_ms = self.counters.record(&claims, verdict, now_us / 1000);
+                exchange.apply(&claims, verdict, &local_ms, true, now_us)
+            }
+        };
+        if let Some(claims) = with_pass {
+            self.count(stream, &mut exchange, claims, now_us);
         }
         let ruling = self.conclude(stream, exchange, now_us);
         self.outputs.extend(ruling.map(|ruling| Output::Rule(stream, ruling)));
@@ -129,8 +135,31 @@ impl Edge {
         Some((exchange, claims))
     }
 
+    /// Rules on a request whose limits have been counted, unless it must wait.
+    pub(super) fn release(
+        &mut self,
+        stream: StreamId,
+        exchange: &mut Exchange,
+        now_us: u64,
+    ) -> Option<Ruling> {
+        if !matches!(exchange.phase, Phase::Screened) {
+            return None;
+        }
+        if !exchange.is_refused() {
+            if exchange.is_guess() {
+                self.answer_guess(exchange, now_us);
+            } else {
+                self.take_turn(stream, exchange, now_us);
+            }
+        }
+        match exchange.phase {
+            Phase::Screened => Some(self.rule(stream, exchange, now_us)),
+            _ => None,
+        }
+    }
+
     /// Rules on what the gates found, and counts and logs that.
-    pub(super) fn rule(&mut self, stream: StreamId, exchange: &mut Exchange, now_us: u64) -> Ruling {
+    fn rule(&mut self, stream: StreamId, exchange: &mut Exchange, now_us: u64) -> Ruling {
         let now_ms = now_us / 1000;
         self.bodies.release(stream);
         // No answer will show what these would have counted as, and an attack must not look smaller than it is.
@@ -155,21 +184,33 @@ impl Edge {
             herald.see(stream, exchange.address, label, refusal, now_us);
         }
         let mut ruling = Ruling::from_findings(label, &exchange.findings);
-        if let (Some(prompt), Some(refusal), Some(reply)) = (&exchange.prompt, refusal, &mut ruling.reply) {
-            prompt.complete(refusal, reply, &self.policy.signer, &mut self.random, now_ms);
+        if let (Some(refusal), Some(reply)) = (refusal, &mut ruling.reply) {
+            reply.headers.extend(exchange.set_cookie.take().map(|cookie| ("set-cookie", cookie.into())));
+            // Envoy makes the body the call's message. That of a challenge must hold its task.
+            if exchange.is_grpc && refusal.gate.action != Action::Challenge {
+                reply.body = refusal.detail().into();
+            }
+            if let Some(prompt) = &exchange.prompt {
+                prompt.complete(refusal, reply, &self.policy.signer, &mut self.random, now_ms);
+            }
         }
         if let Some(note) = &ruling.note {
             let kind = if refusal.is_some() { "refused" } else { "noted" };
             self.monitor.log(kind, format_args!("address={} {note}", exchange.address), now_ms);
         }
         exchange.forwarded_us = now_us;
-        exchange.phase = if refusal.is_some() { Phase::Answered } else { Phase::Forwarded };
+        if refusal.is_some() {
+            exchange.phase = Phase::Answered;
+        } else {
+            exchange.phase = Phase::Forwarded;
+            // Now, so that the other Envoys have heard by the time that the client has its answer.
+            self.note_writer(exchange, now_ms);
+        }
         ruling
     }
 
     fn conclude(&mut self, stream: StreamId, mut exchange: Box<Exchange>, now_us: u64) -> Option<Ruling> {
-        let ruling =
-            matches!(exchange.phase, Phase::Screened).then(|| self.rule(stream, &mut exchange, now_us));
+        let ruling = self.release(stream, &mut exchange, now_us);
         if let Phase::Delayed { .. } = exchange.phase {
             self.monitor.decision(&exchange.label, &self.none, "delayed");
         }
@@ -197,7 +238,11 @@ impl Edge {
             (Some(limiter), Silence::Failure) => limiter.on_failure,
             _ => OnFailure::Local,
         };
-        self.fall_back(exchange, claims, on_failure, now_us);
+        if exchange.is_guess() {
+            self.fall_back(exchange, &Claim::for_guess(claims), on_failure, now_us);
+        } else {
+            self.fall_back(exchange, claims, on_failure, now_us);
+        }
     }
 
     /// A client that is known to be over a limit is refused under every `on_failure`.
@@ -244,7 +289,7 @@ impl Exchange {
     ) -> Option<Vec<Claim>> {
         let screened = self.findings.len();
         self.note(claims, verdict);
-        if self.findings.iter().any(Finding::stops) {
+        if self.is_refused() {
             self.withdraw_waiver();
             return self.offer_pass(screened);
         }
@@ -268,7 +313,8 @@ impl Exchange {
             self.exceeded.drain(..).map(|(_, claim)| claim).filter(|it| it.limit.gate.challenges());
         self.waiver = Some(Waiver { wait_ms, exceeded: exceeded.collect() });
         self.findings.truncate(first);
-        Some(std::mem::take(&mut self.claims_with_pass))
+        let claims = std::mem::take(&mut self.claims_with_pass);
+        Some(if self.is_guess() { Claim::for_guess(&claims) } else { claims })
     }
 
     /// A client whose pass is no good is as one with none: it waits no longer, and its refusal is a strike.

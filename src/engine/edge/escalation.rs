@@ -91,10 +91,10 @@ impl Edge {
     }
 
     fn republish_tags(&mut self, address: Key, now_ms: u64) {
-        let tags = self.tracker.tags_on(address, now_ms);
+        let tags = self.tracker.tags_at(address, now_ms);
         let Some(reporter) = &mut self.tracker.reporter else { return };
-        for tag in tags {
-            reporter.recalled_tag(address, tag);
+        for tagged in tags {
+            reporter.recalled_tag(&tagged);
         }
     }
 

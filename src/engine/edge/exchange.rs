@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::throttling::Ticket;
 use crate::ban::Suspect;
 use crate::challenge::{Holder, Prompt};
 use crate::claim::Claim;
-use crate::existence::Search;
+use crate::existence::{Search, Write};
 use crate::link::LateCharge;
-use crate::policy::{Action, Count, Empty, Mode, Route};
+use crate::policy::{Count, Empty, Mode, Route};
 use crate::protocol::Verdict;
 use crate::ruling::Finding;
 use crate::screening::Screening;
@@ -33,8 +34,12 @@ pub struct Exchange {
     /// One for each challenge whose pass the origin may grant.
     pub holders: Vec<Holder>,
     pub search: Option<Box<Search>>,
-    /// The response may name new IDs.
-    pub may_publish: bool,
+    /// Set if the request may make something, and the response name new IDs.
+    pub write: Option<Box<Write>>,
+    pub ticket: Option<Ticket>,
+    /// For a refusal that stands for an empty result.
+    pub set_cookie: Option<String>,
+    pub is_grpc: bool,
     /// The origin's status was below 400, so what is not an empty result exists.
     pub succeeded: bool,
     pub forwarded_us: u64,
@@ -57,7 +62,7 @@ pub struct Waiver {
 pub enum Phase {
     Screened,
     Asking(Rc<[Claim]>),
-    /// Admitted by a leaky bucket.
+    /// Admitted by a leaky bucket, or waiting for its turn in the throttle.
     Delayed {
         until_us: u64,
     },
@@ -99,7 +104,10 @@ impl Exchange {
             waiver: None,
             holders,
             search: None,
-            may_publish: false,
+            write: None,
+            ticket: None,
+            set_cookie: None,
+            is_grpc: false,
             succeeded: false,
             forwarded_us: 0,
             target: Vec::new(),
@@ -120,7 +128,15 @@ impl Exchange {
     }
 
     pub fn cache_only(&self) -> Option<&Finding> {
-        self.findings.iter().find(|finding| finding.enforces(Action::CacheOnly))
+        self.findings.iter().find(|finding| finding.sends_to_cache())
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.findings.iter().any(Finding::stops)
+    }
+
+    pub fn is_guess(&self) -> bool {
+        self.search.as_ref().is_some_and(|search| search.is_guess())
     }
 
     pub fn schedule_renewal(&mut self, now_us: u64) {
@@ -136,8 +152,9 @@ impl Exchange {
     pub fn is_over(&self) -> bool {
         match self.phase {
             Phase::Forwarded => {
-                let edits =
-                    self.may_publish || !self.holders.is_empty() || self.findings.iter().any(Finding::warns);
+                let edits = self.write.is_some()
+                    || !self.holders.is_empty()
+                    || self.findings.iter().any(Finding::warns);
                 self.holds.is_empty()
                     && !edits
                     && self.search.is_none()

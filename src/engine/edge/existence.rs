@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::Edge;
 use super::exchange::Exchange;
-use crate::existence::{Witness, varies_unseen};
+use crate::existence::{Doubt, Witness};
 use crate::http::Response;
 use crate::id::{canonical, is_plausible};
-use crate::policy::Index;
-use crate::protocol::{Existence, Missing, Publication, Verdict};
+use crate::key::Key;
+use crate::policy::{Index, Remember};
+use crate::protocol::{Existence, Missing, Publication, Verdict, Writer};
 use crate::ruling::Edit;
 
 /// Holds `ID` or `INDEX=ID`, or several with commas between.
@@ -19,21 +20,14 @@ const MAX_PUBLISHED: usize = 256;
 const SLOWEST_MISS_MS: u64 = 10_000;
 
 impl Edge {
-    /// Returns whether the request is refused for asking for something that does not exist.
-    pub(super) fn hear_existence(
-        &mut self,
-        exchange: &mut Exchange,
-        verdict: Option<&Verdict>,
-        now_ms: u64,
-    ) -> bool {
-        let Some(search) = exchange.search.as_mut().filter(|search| search.has_questions()) else {
-            return false;
-        };
-        let is_refused = search.on_verdict(verdict, &mut exchange.findings);
+    /// Takes in what the limiter says of the thing that the request asks for, or does without.
+    pub(super) fn hear_existence(&mut self, exchange: &mut Exchange, verdict: Option<&Verdict>, now_ms: u64) {
+        let Some(search) = exchange.search.as_mut().filter(|search| search.has_questions()) else { return };
+        search.on_verdict(verdict, &mut exchange.findings);
         for (witness, answer) in &search.answers {
             let outcome = match (witness, answer) {
                 (Witness::Index(_), Existence::Unknown) => "unknown",
-                (Witness::Index(_), Existence::Present) if is_refused && !search.was_remembered() => {
+                (Witness::Index(_), Existence::Present) if search.is_guess() && !search.was_remembered() => {
                     "overruled"
                 }
                 _ => continue,
@@ -43,10 +37,25 @@ impl Edge {
             }
         }
         let left_ms = verdict.map_or(0, |verdict| verdict.remembered_ms);
-        if let Some((subject, remember)) = search.subject.zip(search.remember()).filter(|_| left_ms > 0) {
-            self.memory.miss(&subject, remember.local_ms.min(left_ms), now_ms);
+        if let (Some(subject), Some(remember)) = (search.subject, search.remember())
+            && left_ms > 0
+            && !search.is_missing_here()
+        {
+            self.memory.miss(search.key, subject.as_sent, remember.local_ms.min(left_ms), now_ms);
         }
-        is_refused
+    }
+
+    /// Notes that the request's client may have made something, so that no remembered miss hides it from them.
+    pub(super) fn note_writer(&mut self, exchange: &Exchange, now_ms: u64) {
+        let Some(write) = &exchange.write else { return };
+        // A route in Envoy's metadata is not among the policy's.
+        let on_route = exchange.route.as_ref().and_then(|route| route.remember()).map(Remember::longest_ms);
+        let Some(longest_ms) = self.policy.longest_miss_ms.max(on_route) else { return };
+        if let Some(ttl_ms) = self.memory.wrote(write.writer, longest_ms, now_ms)
+            && let Some(reporter) = &mut self.tracker.reporter
+        {
+            reporter.wrote(Writer { address: write.writer, ttl_ms });
+        }
     }
 
     /// Takes in, and takes out, the headers that the origin addresses to nilgate.
@@ -59,10 +68,11 @@ impl Edge {
         let route = exchange.route.as_deref();
         if let Some(remember) = route.and_then(|route| route.remember()) {
             self.memory.hear_load(&exchange.label, remember, response);
-            if let Some(search) = exchange.search.as_mut().filter(|_| varies_unseen(remember, response)) {
-                search.subject = None;
-            }
         }
+        if let Some(search) = &mut exchange.search {
+            search.on_response(response);
+        }
+        self.hear_write(exchange, response, now_ms);
         let items = response.headers.all(PUBLISH_HEADER).flat_map(|line| line.split(|byte| *byte == b','));
         for (position, item) in items.enumerate() {
             let own = route.map_or(&[][..], |route| route.indexes());
@@ -86,7 +96,7 @@ impl Edge {
         for (witness, answer) in &search.answers {
             let Some(gate) = search.gate(*witness) else { continue };
             match answer {
-                Existence::Present if is_empty => {
+                Existence::Present if is_empty && *witness != Witness::Memory => {
                     self.monitor.decision(&exchange.label, &gate.name, "false_positive")
                 }
                 Existence::Absent if !is_empty && exchange.succeeded => {
@@ -101,14 +111,53 @@ impl Edge {
                 _ => {}
             }
         }
+        if !is_empty {
+            match search.doubt() {
+                Doubt::Likely if exchange.succeeded => self.end_misses(search.key, now_ms),
+                Doubt::Possible if exchange.succeeded => self.report_found(search.key, search.is_writer),
+                _ => {}
+            }
+            return;
+        }
         let stale_ms = exchange.forwarded_us / 1000 + SLOWEST_MISS_MS;
-        let is_news = is_empty && search.is_get && !search.was_remembered() && now_ms < stale_ms;
-        let Some((subject, remember)) = search.subject.zip(remember).filter(|_| is_news) else { return };
-        self.memory.miss(&subject, remember.local_ms.min(lasts_ms), now_ms);
+        if let (Some(variant), Some(remember)) = (search.variant, remember)
+            && search.is_get
+            && !search.was_remembered()
+            && now_ms < stale_ms
+        {
+            self.memory.miss(search.key, variant, remember.local_ms.min(lasts_ms), now_ms);
+            if let Some(reporter) = &mut self.tracker.reporter {
+                let id = search.id.as_deref().map(|id| canonical(id).into());
+                let route = exchange.label.clone();
+                reporter.missing(Missing { key: search.key, variant, ttl_ms: lasts_ms, route, id }, stale_ms);
+            }
+        }
+    }
+
+    /// Ends the misses of what a write has made.
+    fn hear_write(&mut self, exchange: &Exchange, response: &Response<'_>, now_ms: u64) {
+        let Some(write) = &exchange.write else { return };
+        // Again, as the write may have been slow.
+        self.note_writer(exchange, now_ms);
+        for key in write.made(self.policy.hasher, response) {
+            self.end_misses(key, now_ms);
+        }
+        if let (Some(id), Some(route)) = (&write.id, &exchange.route)
+            && response.status() == 201
+            && !route.indexes().is_empty()
+        {
+            self.publish(id, route.indexes(), now_ms);
+        }
+    }
+
+    fn end_misses(&mut self, key: Key, now_ms: u64) {
+        self.memory.found(key, now_ms);
+        self.report_found(key, true);
+    }
+
+    fn report_found(&mut self, key: Key, is_urgent: bool) {
         if let Some(reporter) = &mut self.tracker.reporter {
-            let id = search.id.as_deref().map(|id| canonical(id).into());
-            let (key, variant, route) = (subject.key, subject.as_sent, exchange.label.clone());
-            reporter.missing(Missing { key, variant, ttl_ms: lasts_ms, route, id }, stale_ms);
+            reporter.found(key, is_urgent);
         }
     }
 

@@ -3,24 +3,25 @@
 use super::exchange::Exchange;
 use super::{Edge, Step, StreamId};
 use crate::challenge::{Holder, way_back};
-use crate::existence::Search;
+use crate::existence::{Search, Write};
 use crate::host::Signal;
 use crate::http::{Body, Request, RouteHint};
 use crate::monitor::Monitor;
 use crate::policy::{Action, Mode};
 use crate::protocol::Verdict;
 use crate::routing::{Choice, Trouble};
-use crate::ruling::{Finding, Ruling};
+use crate::ruling::Ruling;
 use crate::screening::{Screen, Screening};
 use crate::source::Reader;
-use crate::tracker::Visit;
+use crate::tracker::Recognized;
 
 /// All that is read from a request.
 struct Screened {
     choice: Choice,
     screening: Screening,
-    visit: Option<Visit>,
+    client: Recognized,
     search: Option<Box<Search>>,
+    write: Option<Box<Write>>,
     holders: Vec<Holder>,
 }
 
@@ -92,22 +93,23 @@ impl Edge {
             None => self.router.route(&self.policy, request, earlier),
         };
         log_bad_metadata(&reader.choice, &self.monitor);
-        let (tags, visit) = self.tracker.recognize(&reader, &self.warden, now_ms);
+        let client = self.tracker.recognize(&reader, &self.warden, now_ms);
         let mut screening = match shut_out {
             Some(screening) => screening,
-            None => Screen::new(&reader, &mut self.warden, now_ms).run(&tags, &mut self.random),
+            None => Screen::new(&reader, &mut self.warden, now_ms).run(&client.tags, &mut self.random),
         };
         let label = reader.choice.route.as_ref().map_or(&self.none, |route| &route.name.0);
         for claim in screening.claims.iter_mut().chain(&mut screening.claims_with_pass) {
             self.watcher.resize(claim, label, &self.monitor, now_ms);
         }
         let mut search = None;
+        let mut write = None;
         if !screening.needs_body {
-            search =
-                Search::begin(&reader, screening.id.take(), &mut screening.findings, &self.memory, now_ms);
+            write = Write::of(&reader, screening.id.as_ref());
+            search = Search::begin(&reader, screening.id.take(), &screening.findings, &self.memory, now_ms);
         }
         let holders = self.policy.granted.iter().map(|challenge| Holder::new(challenge, &reader)).collect();
-        Screened { choice: reader.choice.clone(), screening, visit, search, holders }
+        Screened { choice: reader.choice.clone(), screening, client, search, write, holders }
     }
 
     /// Starts the request's exchange. With a `refusal`, nothing is counted or asked.
@@ -119,7 +121,7 @@ impl Edge {
         refusal: Option<Verdict>,
         now_us: u64,
     ) -> Step {
-        let Screened { choice, mut screening, visit, search, holders } = screened;
+        let Screened { choice, mut screening, client, search, write, holders } = screened;
         self.note_faults(request, &choice, now_us);
         let label = choice.route.as_ref().map_or(&self.none, |route| &route.name.0).clone();
         for (gate, instead) in &screening.missing {
@@ -128,17 +130,21 @@ impl Edge {
         let allowed_in = |mode| {
             screening.findings.iter().any(|it| (it.gate.action, it.gate.mode) == (Action::Allow, mode))
         };
-        let visit = visit.filter(|visit| !allowed_in(Mode::Enforce) && !allowed_in(visit.tagging.gate.mode));
+        let visit =
+            client.visit.filter(|visit| !allowed_in(Mode::Enforce) && !allowed_in(visit.tagging.gate.mode));
         let mut claims = std::mem::take(&mut screening.claims);
         let mut exchange =
             Exchange::new(choice.route, label, request.peer.address, screening, visit, holders);
-        exchange.may_publish = self.policy.hears_of_ids && !matches!(request.method(), b"GET" | b"HEAD");
+        exchange.write = write;
+        exchange.is_grpc = request.is_grpc();
         exchange.search = search;
         if claims.iter().chain(&exchange.claims_with_pass).any(|claim| claim.may_reset) {
             exchange.target = request.target().to_vec();
         }
-        if exchange.search.is_some() && exchange.findings.iter().any(Finding::stops) {
-            (claims, exchange.search) = (Vec::new(), None);
+        self.issue_ticket(&mut exchange, client.bearer, now_us);
+        if exchange.is_refused() {
+            claims.clear();
+            exchange.search = None;
         }
         self.admit(stream, exchange, claims, refusal, now_us).map_or(Step::Wait, Step::Rule)
     }

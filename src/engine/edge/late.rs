@@ -10,12 +10,12 @@ use crate::claim::Claim;
 use crate::link::{Inquiry, LateCharge};
 use crate::policy::OnFailure;
 use crate::protocol::{Change, Verdict};
-use crate::ruling::Finding;
 
 impl Edge {
     pub(super) fn on_late_verdict(&mut self, inquiry: &Inquiry, verdict: &Verdict, now_ms: u64) {
         let (Some(uplink), Some(limiter)) = (&mut self.uplink, &self.policy.limiter) else { return };
-        let claims = &inquiry.claims;
+        let claims =
+            &if verdict.is_guess { Claim::for_guess(&inquiry.claims) } else { inquiry.claims.to_vec() };
         // Under `allow` this Envoy has no count of its own that would refuse the client's next request.
         if limiter.on_failure == OnFailure::Allow && !Claim::admitted(claims, verdict) {
             self.counters.record(claims, verdict, now_ms);
@@ -39,7 +39,7 @@ impl Edge {
 impl Exchange {
     /// Marks the late charges that a request which was ruled on without its verdict should pay.
     pub(super) fn want_late_charges(&mut self, claims: &[Claim], late: &[Rc<Cell<LateCharge>>]) {
-        if self.findings.iter().any(Finding::stops) {
+        if self.is_refused() {
             return;
         }
         for (claim, charge) in claims.iter().zip(late) {

@@ -6,18 +6,20 @@ mod clock;
 mod escalation;
 mod exchange;
 mod existence;
+mod guess;
 mod intake;
 mod known;
 mod late;
 mod outcome;
 mod statistics;
+mod throttling;
 mod uplink;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::bodies::Bodies;
 use self::exchange::{Exchange, Phase};
@@ -33,7 +35,7 @@ use crate::policy::Policy;
 use crate::routing::Router;
 use crate::ruling::Ruling;
 use crate::stats::Herald;
-use crate::store::{Counters, Store};
+use crate::store::{Counters, Store, Throttle};
 use crate::tracker::Tracker;
 
 /// How often [`Edge::poll`] is due while a request waits, and otherwise.
@@ -64,6 +66,8 @@ pub struct Edge {
     bodies: Bodies,
     counters: Counters,
     tracker: Tracker,
+    throttle: Throttle,
+    awaiting_turns: FxHashSet<StreamId>,
     warden: Warden,
     watcher: Watcher,
     memory: Memory,
@@ -89,6 +93,9 @@ impl Edge {
         let uplink = Uplink::new(&policy, &store);
         let herald = (uplink.is_some() && policy.keeps_statistics)
             .then(|| Herald::new(&policy, &store, Random::new(&random.key().0)));
+        if let Some(advice) = policy.missing_key_secret() {
+            host.signal(Signal::Log(&advice));
+        }
         host.signal(Signal::HeldBytes { change: 0 });
         host.signal(Signal::Outage(uplink.as_ref().is_some_and(|uplink| uplink.breaker.is_open())));
         Self {
@@ -96,6 +103,8 @@ impl Edge {
             bodies: Bodies::default(),
             counters: Counters::new(&store),
             tracker: Tracker::new(&store, &policy, Random::new(&random.key().0)),
+            throttle: Throttle::new(&store),
+            awaiting_turns: FxHashSet::default(),
             warden: Warden::new(&store, &policy.namespace),
             watcher: Watcher::new(&store, &policy.namespace, random.key()),
             memory: Memory::new(&store, &policy.namespace),
@@ -157,8 +166,9 @@ impl Edge {
         let Some(mut exchange) = self.take(stream) else { return };
         self.renew_slots(&mut exchange, now_us);
         if matches!(exchange.phase, Phase::Delayed { until_us } if until_us <= now_us) {
-            let ruling = self.rule(stream, &mut exchange, now_us);
-            self.outputs.push_back(Output::Rule(stream, ruling));
+            exchange.phase = Phase::Screened;
+            let ruling = self.release(stream, &mut exchange, now_us);
+            self.outputs.extend(ruling.map(|ruling| Output::Rule(stream, ruling)));
         }
         self.keep(stream, exchange);
     }

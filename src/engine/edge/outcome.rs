@@ -7,11 +7,7 @@ use crate::challenge::{GRANT_HEADER, Holder};
 use crate::http::Response;
 use crate::policy::{Count, Empty, Mode, Status, Tagging};
 use crate::protocol::Change;
-use crate::reason::{Problem, Reason};
 use crate::ruling::{Edit, Finding, Ruling};
-
-/// For a rule, which does not end at any known time.
-const CACHE_RETRY_MS: u64 = 30_000;
 
 impl Edge {
     /// Whether [`Self::on_end`] has anything to do.
@@ -55,11 +51,18 @@ impl Edge {
         let is_result = response.from_origin && status.0 < 500;
         let is_empty = is_result && exchange.empty().is_some_and(|empty| empty.fits_headers(response));
         let mut ruling = Ruling::default();
+        let hangs_on_body =
+            is_result && !is_empty && exchange.empty().is_some_and(|empty| empty.could_fit_body(response));
         if let Some(cause) = exchange.cache_only() {
             let missed = is_empty || (is_result && status.0 == 404);
             ruling = if missed { self.refuse_cache_miss(&exchange, cause) } else { Ruling::private() };
+            if hangs_on_body && !missed {
+                exchange.phase = Phase::Watching(Vec::new());
+            } else {
+                self.end_turn(&mut exchange, missed || was_aborted, now_ms);
+            }
         } else if is_result && exchange.judges_result() {
-            if !is_empty && exchange.empty().is_some_and(|empty| empty.could_fit_body(response)) {
+            if hangs_on_body {
                 exchange.phase = Phase::Watching(Vec::new());
             } else if let Some(cookie) = self.count_result(&mut exchange, is_empty, now_us) {
                 ruling = Ruling::private();
@@ -106,8 +109,11 @@ impl Edge {
             if is_last || !is_small {
                 let body = std::mem::take(body);
                 let is_empty = is_small && exchange.empty().is_some_and(|empty| empty.fits_body(&body));
-                // The headers have left, so there is no cookie.
-                self.count_result(&mut exchange, is_empty, now_us);
+                self.end_turn(&mut exchange, is_empty, now_us / 1000);
+                if exchange.judges_result() {
+                    // The headers have left, so there is no cookie.
+                    self.count_result(&mut exchange, is_empty, now_us);
+                }
                 exchange.phase = Phase::Answered;
             }
         }
@@ -118,8 +124,10 @@ impl Edge {
     pub fn on_end(&mut self, stream: StreamId, now_us: u64) {
         self.on_timed(stream, None, now_us);
         self.bodies.release(stream);
-        let Some(exchange) = self.take(stream) else { return };
-        // A client that leaves once the origin has its guess keeps the charge.
+        let Some(mut exchange) = self.take(stream) else { return };
+        self.awaiting_turns.remove(&stream);
+        // A client that leaves once the origin has its guess keeps the charge, and loses the turn.
+        self.end_turn(&mut exchange, true, now_us / 1000);
         let never_forwarded = matches!(exchange.phase, Phase::Delayed { .. });
         for hold in &exchange.holds {
             if matches!(exchange.phase, Phase::Forwarded) {
@@ -148,12 +156,24 @@ impl Edge {
         self.monitor.decision(&tagging.route, &tagging.gate.name, outcome);
     }
 
-    /// Returns the cookie to set.
+    /// Takes in a result of the origin's. Returns the cookie to set.
     fn count_result(&mut self, exchange: &mut Exchange, is_empty: bool, now_us: u64) -> Option<String> {
         self.judge_existence(exchange, is_empty, now_us / 1000);
         if is_empty {
             self.monitor.decision(&exchange.label, &exchange.empty()?.gate.name, "empty");
             self.watcher.count(&exchange.label, Sign::EmptyResults, now_us / 1000);
+        }
+        self.charge_result(exchange, is_empty, now_us)
+    }
+
+    /// Counts a result against its client. Returns the cookie to set.
+    pub(super) fn charge_result(
+        &mut self,
+        exchange: &mut Exchange,
+        is_empty: bool,
+        now_us: u64,
+    ) -> Option<String> {
+        if is_empty {
             for hold in exchange.holds.iter().filter(|it| matches!(it.claim.limit.count, Count::EmptyResults))
             {
                 if !hold.claim.is_covered {
@@ -174,12 +194,9 @@ impl Edge {
         tracked.set_cookie
     }
 
-    /// A 404 would be kept by a CDN or a crawler, though the thing may exist.
     fn refuse_cache_miss(&mut self, exchange: &Exchange, cause: &Finding) -> Ruling {
-        let detail = "Only cached content is available to you for now, after too many requests.";
-        let finding = Finding::unreadable(&cause.gate, Problem::new(Reason::CacheOnlyMiss, detail));
         self.monitor.decision(&exchange.label, &cause.gate.name, "cache_only_miss");
-        Ruling::from_findings(&exchange.label, &[finding.lasting(cause.wait_ms.unwrap_or(CACHE_RETRY_MS))])
+        Ruling::from_findings(&exchange.label, &[cause.cache_miss()])
     }
 
     pub(super) fn refund(&mut self, hold: &Hold, now_ms: u64) {

@@ -1,4 +1,4 @@
-//! One Envoy's memory of misses and of IDs just published, and how long each route remembers.
+//! One Envoy's memory of misses, of things just made and of their makers, and how long each route remembers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +19,8 @@ const SHARE_EVERY_MS: u64 = 250;
 const CONTROLLER_LIFE_MS: u64 = 600_000;
 /// No one answer counts as more than this many times the target.
 const MOST_LOAD: f64 = 3.0;
+/// A client that keeps writing is noted, and reported, once in this time.
+const WRITER_RENEWAL_MS: u64 = 5000;
 
 pub struct Memory {
     memos: Table<Memo>,
@@ -34,13 +36,22 @@ enum Memo {
     Published,
     /// Variants, each with its end.
     Misses(Vec<(Key, u64)>),
+    /// The origin has just shown a thing that had misses.
+    Found,
+    /// On an address that has sent a write.
+    Writer {
+        until_ms: u64,
+    },
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Recollection {
     Nothing,
     Published,
+    Found,
     Missing,
+    /// It has misses, but none that speaks for this request.
+    MissingForOthers,
 }
 
 /// One worker's view of a route's controller.
@@ -67,25 +78,54 @@ impl Memory {
         };
         match self.memos.get(key.within(self.namespace), now_ms) {
             Memo::Published => Recollection::Published,
+            Memo::Found => Recollection::Found,
             Memo::Misses(misses) if misses.iter().any(speaks) => Recollection::Missing,
-            _ => Recollection::Nothing,
+            Memo::Misses(_) => Recollection::MissingForOthers,
+            Memo::Nothing | Memo::Writer { .. } => Recollection::Nothing,
         }
     }
 
-    pub fn miss(&self, subject: &Subject, lasts_ms: u64, now_ms: u64) {
-        self.memos.update(subject.key.within(self.namespace), now_ms, |memo| {
+    pub fn miss(&self, key: Key, variant: Key, lasts_ms: u64, now_ms: u64) {
+        self.memos.update(key.within(self.namespace), now_ms, |memo| {
             let mut misses = match std::mem::take(memo) {
-                Memo::Published => return (None, ()),
+                Memo::Published | Memo::Found | Memo::Writer { .. } => return (None, ()),
                 Memo::Misses(misses) => misses,
                 Memo::Nothing => Vec::new(),
             };
-            misses.retain(|(variant, until_ms)| *until_ms > now_ms && *variant != subject.as_sent);
+            misses.retain(|(known, until_ms)| *until_ms > now_ms && *known != variant);
             misses.truncate(MAX_MISS_VARIANTS - 1);
-            misses.push((subject.as_sent, now_ms + lasts_ms));
+            misses.push((variant, now_ms + lasts_ms));
             let keep = misses.iter().map(|(_, until_ms)| Keep { worth: 0, until_ms: *until_ms }).max();
             *memo = Memo::Misses(misses);
             (keep, ())
         });
+    }
+
+    /// Ends a thing's misses, and keeps a slower answer from bringing them back.
+    pub fn found(&self, key: Key, now_ms: u64) {
+        self.memos.update(key.within(self.namespace), now_ms, |memo| {
+            if matches!(memo, Memo::Published) {
+                return (None, ());
+            }
+            *memo = Memo::Found;
+            (Some(Keep { worth: 1, until_ms: now_ms + TOMBSTONE_MS }), ())
+        });
+    }
+
+    /// Notes a write from `address`, for at least `lasts_ms`. Returns for how long, unless that was known.
+    pub fn wrote(&self, address: Key, lasts_ms: u64, now_ms: u64) -> Option<u64> {
+        self.memos.update(address.within(self.namespace), now_ms, |memo| {
+            if matches!(memo, Memo::Writer { until_ms } if *until_ms >= now_ms + lasts_ms) {
+                return (None, None);
+            }
+            let until_ms = now_ms + lasts_ms + WRITER_RENEWAL_MS;
+            *memo = Memo::Writer { until_ms };
+            (Some(Keep { worth: 1, until_ms }), Some(until_ms - now_ms))
+        })
+    }
+
+    pub fn is_writer(&self, address: Key, now_ms: u64) -> bool {
+        matches!(self.memos.get(address.within(self.namespace), now_ms), Memo::Writer { .. })
     }
 
     pub fn published(&self, id: &str, now_ms: u64) {

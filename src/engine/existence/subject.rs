@@ -1,9 +1,11 @@
 //! Which requests one miss speaks for.
 //!
-//! A miss is kept under the request exactly as it was sent, and a request also asks about its own plain form. So a
-//! plain miss answers every spelling, but an odd spelling that the origin refuses can hide nothing from others.
+//! Each header and parameter that is not known to be harmless separates requests. A request asks about two variants:
+//! itself as it was sent, and its plain form. So a plain miss answers every spelling and every browser, but an odd
+//! request that the origin refuses can hide nothing from others.
 
-use crate::http::Response;
+use super::harmless::{NEGOTIATING_HEADERS, is_harmless_header, is_harmless_parameter};
+use crate::http::{Body, Response};
 use crate::id::canonical;
 use crate::key::{Key, KeyHasher};
 use crate::path;
@@ -11,27 +13,57 @@ use crate::policy::{Mode, Remember, Route};
 use crate::source::{Reader, Source};
 
 const JWT_METADATA: [&str; 3] = ["metadata", "filter_metadata", "envoy.filters.http.jwt_authn"];
-/// These are credentials already, or frameworks name them on every response.
-const USUAL_VARY: [&str; 5] = ["", "authorization", "cookie", "origin", "user-agent"];
 
 #[derive(Clone, Copy)]
 pub struct Subject {
-    /// Of the ID alone where there is one, so that publishing it ends all its misses.
-    pub key: Key,
+    /// With the ID's own spelling, and the headers that origins negotiate by.
     pub as_sent: Key,
     pub plain: Key,
+    is_spelled_plainly: bool,
 }
 
-/// Unkeyed, as a limiter must make it with no policy.
+/// The key of all the misses of one ID, so that publishing it ends them. Unkeyed, as a limiter has no policy.
 pub fn id_key(id: &str) -> Key {
     KeyHasher::unkeyed().part(b'i', canonical(id).as_bytes()).finish()
 }
 
+/// The key of all the misses of one URL, on a route with no ID. `target` is as [`tidy_target`] leaves it.
+pub fn url_key(hasher: KeyHasher, authority: &[u8], target: &[u8]) -> Key {
+    hasher.part(b'o', authority).part(b'u', target).finish()
+}
+
+/// The path and query, less the parameters that are harmless or that the policy ignores.
+pub fn tidy_target(target: &[u8], ignored: &[Box<[u8]>]) -> Vec<u8> {
+    let mut tidy = path::without_query(target).to_vec();
+    let mut separator = b'?';
+    for pair in path::query(target).split(|byte| *byte == b'&') {
+        let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
+        let is_ignored =
+            is_harmless_parameter(name) || ignored.iter().any(|it| it.eq_ignore_ascii_case(name));
+        // Some origins take `;` for the start of another parameter.
+        if pair.is_empty() || (is_ignored && !pair.contains(&b';')) {
+            continue;
+        }
+        tidy.push(separator);
+        tidy.extend_from_slice(pair);
+        separator = b'&';
+    }
+    // Some origins take a fragment for a part of the URL.
+    tidy.extend(target.iter().skip_while(|byte| **byte != b'#'));
+    tidy
+}
+
 impl Subject {
-    /// `None` if the origin might give this request an answer of its own.
-    pub fn of(reader: &Reader<'_>, route: &Route, remember: &Remember, id: Option<&str>) -> Option<Self> {
+    /// For a GET or a HEAD of the tidy `target`. `None` if the origin might give it an answer of its own.
+    pub fn of(
+        reader: &Reader<'_>,
+        route: &Route,
+        remember: &Remember,
+        target: &[u8],
+        id: &str,
+    ) -> Option<Self> {
         let request = reader.request;
-        if !matches!(request.method(), b"GET" | b"HEAD") || has_credentials(reader, remember) {
+        if request.body != Body::Whole(&[]) || has_credentials(reader, remember) {
             return None;
         }
         let manner = [u8::from(remember.gate.mode == Mode::Shadow), u8::from(request.is_https())];
@@ -40,25 +72,60 @@ impl Subject {
             .hasher
             .part(b'r', route.name.as_bytes())
             .part(b'o', request.authority())
-            .part(0, &manner);
+            .part(b'v', &manner);
         for source in &remember.vary {
             let copies = reader.copies(source).ok()?;
             hasher = copies.iter().fold(hasher.part(0, &[]), |hasher, value| value.extend(hasher));
         }
-        let variant = |target: &[u8], id: &str| hasher.part(b'u', target).part(b'i', id.as_bytes()).finish();
-        let as_sent = variant(request.target(), id.unwrap_or_default());
-        let Some(id) = id else { return Some(Self { key: as_sent, as_sent, plain: as_sent }) };
-        let plain = variant(plain_target(request.target(), id).as_bytes(), &canonical(id));
-        Some(Self { key: id_key(id), as_sent, plain })
+        let mut separating = request.headers.0.clone();
+        separating.retain(|(name, value)| separates(remember, name, value));
+        separating.sort_by_key(|(name, _)| *name);
+        for (name, value) in separating {
+            hasher = hasher.part(b'n', name).part(b'h', value);
+        }
+
+        let plain_id = canonical(id);
+        let is_spelled_plainly = *plain_id == *id;
+        let plain = if is_spelled_plainly {
+            hasher.part(b'u', target)
+        } else {
+            hasher.part(b'u', String::from_utf8_lossy(target).replace(id, &plain_id).as_bytes())
+        };
+        let mut as_sent = hasher.part(b'U', target).part(b'i', id.as_bytes());
+        for name in NEGOTIATING_HEADERS {
+            as_sent = request.headers.all(name).fold(as_sent.part(0, &[]), |it, value| it.part(b'h', value));
+        }
+        Some(Self {
+            as_sent: as_sent.finish(),
+            plain: plain.part(b'i', plain_id.as_bytes()).finish(),
+            is_spelled_plainly,
+        })
+    }
+
+    /// The variant that `response` speaks for. `None` if its `Vary` names a header that neither variant holds.
+    pub fn variant_for(&self, remember: &Remember, response: &Response<'_>) -> Option<Key> {
+        let mut is_plain = self.is_spelled_plainly;
+        for name in response.headers.all("vary").flat_map(|line| line.split(|byte| *byte == b',')) {
+            let name = String::from_utf8_lossy(name.trim_ascii()).to_ascii_lowercase();
+            let mut listed = remember.vary.iter().chain(remember.credentials.iter().flatten());
+            if name == "accept-encoding" || name == "cookie" || listed.any(|it| is(it, "header", Some(&name)))
+            {
+                continue;
+            }
+            if NEGOTIATING_HEADERS.contains(&name.as_str()) {
+                is_plain = false;
+            } else if name == "*" || !separates(remember, name.as_bytes(), b"") {
+                return None;
+            }
+        }
+        Some(if is_plain { self.plain } else { self.as_sent })
     }
 }
 
-/// With the ID in canonical form, and no parameter but its own.
-fn plain_target(target: &[u8], id: &str) -> String {
-    let (whole, query) = (String::from_utf8_lossy(target), String::from_utf8_lossy(path::query(target)));
-    let path = whole.split(['?', '#']).next().unwrap_or_default();
-    let own = query.split('&').find(|pair| !path.contains(id) && pair.ends_with(id));
-    own.map_or_else(|| path.to_owned(), |own| [path, "?", own].concat()).replace(id, &canonical(id))
+/// Whether a header is a part of every variant. Cookies are left to [`has_credentials`].
+fn separates(remember: &Remember, name: &[u8], value: &[u8]) -> bool {
+    let is_ignored = remember.ignored_headers.iter().any(|ignored| **ignored == *name);
+    !(name.starts_with(b":") || name == b"cookie" || is_ignored || is_harmless_header(name, value))
 }
 
 fn has_credentials(reader: &Reader<'_>, remember: &Remember) -> bool {
@@ -90,18 +157,6 @@ fn has_credentials(reader: &Reader<'_>, remember: &Remember) -> bool {
     }
     let is_covered = |source: &Source| remember.vary.iter().any(|it| it.to_string() == source.to_string());
     listed.unwrap_or_default().iter().any(|source| has(source) && !is_covered(source))
-}
-
-/// Whether the origin says that its answer depends on a header that may tell users apart, and that the policy omits.
-pub fn varies_unseen(remember: &Remember, response: &Response<'_>) -> bool {
-    let known = || remember.vary.iter().chain(remember.credentials.iter().flatten());
-    let mut names = response.headers.all("vary").flat_map(|line| line.split(|byte| *byte == b','));
-    names.any(|name| {
-        let name = String::from_utf8_lossy(name.trim_ascii()).to_ascii_lowercase();
-        let is_usual =
-            name.starts_with("accept") || name.starts_with("access-control-") || USUAL_VARY.contains(&&*name);
-        !is_usual && !known().any(|source| is(source, "header", Some(&name)))
-    })
 }
 
 fn is_ours(cookie: &str) -> bool {

@@ -13,7 +13,7 @@ pub(crate) use self::batcher::{Batcher, Inquiry, LateCharge};
 pub(crate) use self::breaker::Breaker;
 pub(crate) use self::feed::MarkFeed;
 pub(crate) use self::flood::Flood;
-pub(crate) use self::news::{News, TagNews};
+pub(crate) use self::news::{News, TagNews, Tagged};
 pub(crate) use self::refusals::{Refusal, Standing, Trust};
 pub(crate) use self::reporter::Reporter;
 use crate::store::{Store, cell_name};

@@ -41,10 +41,7 @@ pub enum TagNews {
         client: Client,
         everyone: bool,
     },
-    Tagged {
-        client: Key,
-        tag: Tag,
-    },
+    Tagged(Tagged),
     Ended(Ended),
 }
 
@@ -53,6 +50,9 @@ pub enum TagNews {
 pub struct Tagged {
     pub client: Key,
     pub tag: Tag,
+    /// Where the tag was earned, unless that is `client` itself. Operators find it by this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<Key>,
 }
 
 /// The body of a mark in [`Feed::Resets`].
@@ -68,11 +68,9 @@ impl News {
         let ttl_ms = *ttl_ms;
         Some(match feed {
             Feed::Tags => {
-                let Tagged { client, tag } = serde_json::from_str(body).ok()?;
-                Self::Tracked(TagNews::Tagged {
-                    client,
-                    tag: Tag { until_ms: now_ms.saturating_add(ttl_ms), ..tag },
-                })
+                let mut tagged: Tagged = serde_json::from_str(body).ok()?;
+                tagged.tag.until_ms = now_ms.saturating_add(ttl_ms);
+                Self::Tracked(TagNews::Tagged(tagged))
             }
             Feed::Resets => Self::Tracked(TagNews::Ended(serde_json::from_str(body).ok()?)),
             Feed::Bans => Self::Banned { notice: serde_json::from_str(body).ok()?, ttl_ms },

@@ -1,6 +1,6 @@
 //! Reports what this worker saw alone, and brings back what other Envoys saw. No request waits for it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -13,10 +13,11 @@ use crate::ban::{Notice, OPERATORS_GATE, Order, Sentence, Suspect};
 use crate::key::Key;
 use crate::meter::MAX_WINDOW_MS;
 use crate::policy::Tagging;
-use crate::protocol::{Feed, MAX_SYNC_ITEMS, Mark, Missing, Publication, StreakReport, Strike, Sync, Synced};
+use crate::protocol::{
+    Feed, MAX_SYNC_ITEMS, Mark, Missing, Publication, StreakReport, Strike, Sync, Synced, Writer,
+};
 use crate::store::Merged;
 use crate::streak::Streak;
-use crate::tag::Tag;
 use crate::tracker::Client;
 
 /// Of each kind of report.
@@ -35,6 +36,8 @@ pub struct Reporter {
     /// Each with the time after which it is not worth sending.
     missing: VecDeque<(Missing, u64)>,
     ids: VecDeque<(Publication, u64)>,
+    found: BTreeSet<Key>,
+    writers: VecDeque<Writer>,
     /// Something is queued that could change a verdict elsewhere. Most hits cannot.
     urgent: bool,
     dropped: bool,
@@ -107,8 +110,8 @@ impl Reporter {
         }
     }
 
-    pub fn recalled_tag(&mut self, client: Key, tag: Tag) {
-        self.publish(Feed::Tags, tag.until_ms, &Tagged { client, tag });
+    pub fn recalled_tag(&mut self, tagged: &Tagged) {
+        self.publish(Feed::Tags, tagged.tag.until_ms, tagged);
     }
 
     pub fn audit(&mut self, event: Event) {
@@ -131,11 +134,25 @@ impl Reporter {
         }
     }
 
+    pub fn found(&mut self, key: Key, is_urgent: bool) {
+        if self.has_room(self.found.len()) {
+            self.found.insert(key);
+            self.urgent |= is_urgent;
+        }
+    }
+
+    pub fn wrote(&mut self, writer: Writer) {
+        if self.has_room(self.writers.len()) {
+            self.writers.push_back(writer);
+            self.urgent = true;
+        }
+    }
+
     /// The misses that earned a tag are used up, on the other Envoys too.
-    pub fn tagged(&mut self, tagging: &Tagging, client: Key, tag: &Tag, now_ms: u64) {
-        self.publish(Feed::Tags, tag.until_ms, &Tagged { client, tag: tag.clone() });
-        if !tag.everyone {
-            self.publish_end(tagging, client, now_ms * 1000, now_ms);
+    pub fn tagged(&mut self, tagging: &Tagging, tagged: &Tagged, now_ms: u64) {
+        self.publish(Feed::Tags, tagged.tag.until_ms, tagged);
+        if !tagged.tag.everyone {
+            self.publish_end(tagging, tagged.client, now_ms * 1000, now_ms);
         }
     }
 
@@ -187,6 +204,8 @@ impl Reporter {
                 first(&mut self.marks)
             },
         };
+        let found = std::iter::from_fn(|| self.found.pop_first()).take(MAX_SYNC_ITEMS).collect();
+        let writers = first(&mut self.writers);
         self.urgent = !self.is_empty();
         // The limiter refuses a whole sync for one mark that lives too long.
         let mark = |it: &PendingMark| Mark {
@@ -200,6 +219,8 @@ impl Reporter {
             events: sent.events.clone(),
             reports,
             missing,
+            found,
+            writers,
             ids: sent.ids.iter().map(|(publication, _)| publication.clone()).collect(),
             publish: sent.marks.iter().map(mark).collect(),
             holds_lost_count: std::mem::take(&mut self.holds_lost_count),
@@ -242,7 +263,8 @@ impl Reporter {
     }
 
     fn has_only_marks(&self) -> bool {
-        self.streaks.len() + self.strikes.len() + self.events.len() + self.missing.len() + self.ids.len() == 0
+        let about_clients = self.streaks.len() + self.strikes.len() + self.events.len() + self.writers.len();
+        about_clients + self.missing.len() + self.ids.len() + self.found.len() == 0
     }
 
     fn add_strike(&mut self, striker: Striker) {

@@ -118,7 +118,8 @@ impl Case<'_> {
             });
         let tags = record.tags(customer.desk()).filter_map(|(tag, left_ms)| {
             let gate = tag.gate(self.policy, self.policy.route(&tag.route).map(|route| &**route), 0)?;
-            let detail = "tagged after empty results".to_owned();
+            let whom = if tag.everyone { "every client" } else { "a client" };
+            let detail = format!("{whom} at the address is tagged after empty results");
             Some(Finding::new("tag", &tag.route, &gate, detail, true, Some(record.now_ms + left_ms)))
         });
         bans.chain(tags).collect()
@@ -128,8 +129,15 @@ impl Case<'_> {
         let meters = self.meters(probes)?;
         let mut batch: Batch = self.batch();
         for (counter, ((probe, key), meter)) in (0..).zip(probes.iter().zip(&meters)) {
-            let charge =
-                Charge { counter, key: *key, cost: probe.least_cost(), item: 0, group: 0, peek: true };
+            let charge = Charge {
+                counter,
+                key: *key,
+                cost: probe.least_cost(),
+                item: 0,
+                group: 0,
+                peek: true,
+                personal: false,
+            };
             batch.counters.push(Arc::new(Counter { name: probe.limit.counter.name.clone(), meter: *meter }));
             batch.questions.push(Question { patience_ms: PATIENCE_MS, charges: vec![charge] });
         }

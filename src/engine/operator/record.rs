@@ -39,7 +39,7 @@ impl Record {
                         record.latest.insert(notice.entry, (notice, ttl_ms));
                     }
                 }
-                News::Tracked(TagNews::Tagged { client, tag }) => record.add_tag(client, tag),
+                News::Tracked(TagNews::Tagged(it)) => record.add_tag(it.address.unwrap_or(it.client), it.tag),
                 _ => {}
             }
         }

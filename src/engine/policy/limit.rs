@@ -123,6 +123,8 @@ pub struct Limit {
     pub ban: Option<Arc<Banning>>,
     pub adaptive: Option<Adaptive>,
     pub is_top_level: bool,
+    /// Each count is one client's alone.
+    pub is_personal: bool,
     pub when_reads_body: bool,
     /// In its key, its cost or its condition.
     pub reads_body: bool,
@@ -152,6 +154,7 @@ impl LimitDocument {
         }
         let gate = Gate { name: self.name.0, mode, action, status, message }.checked_as_penalty(setting)?;
         let limit = Limit {
+            is_personal: self.key.iter().any(Source::is_personal),
             key: self.key.0.into_iter().map(Source::into_key_part).collect(),
             on_missing: self.on_missing.unwrap_or(OnMissing::Reject),
             cost: self.cost.unwrap_or(Cost::Fixed(1)),
@@ -291,6 +294,7 @@ impl Limit {
             ban: None,
             adaptive: None,
             is_top_level: false,
+            is_personal: true,
             when_reads_body: false,
             reads_body: false,
         }

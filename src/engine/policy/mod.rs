@@ -44,6 +44,7 @@ pub use self::outline::{MAX_OUTLINE_BYTES, Outline, Unopened};
 pub use self::remember::{Control, Remember};
 pub use self::route::Route;
 use self::route::RouteDocument;
+use self::shapes::OrFalse;
 pub use self::shapes::{Either, List};
 use self::values::Secret;
 pub use self::values::{Env, Moment, Name, Span, Status};
@@ -78,8 +79,8 @@ struct PolicyDocument {
     /// The first signs cookies and all verify them, so that they can rotate.
     #[serde(default)]
     secrets: Vec<Secret>,
-    /// Keys the hashes of client keys. Changing it starts every count afresh.
-    key_secret: Option<Secret>,
+    /// Keys the hashes of client keys; `false` for none. Changing it starts every count afresh.
+    key_secret: Option<OrFalse<Secret>>,
     /// Without it, each Envoy counts by itself.
     limiter: Option<LimiterDocument>,
     /// Addresses that meet no gate.
@@ -149,6 +150,8 @@ pub struct Policy {
     pub routes: Vec<Arc<Route>>,
     /// Whether the origin may publish IDs in its responses.
     pub hears_of_ids: bool,
+    /// The longest that any route remembers a miss; `None` if none does.
+    pub longest_miss_ms: Option<u64>,
     pub site_bans: Vec<Arc<Banning>>,
     pub challenge: Arc<Challenge>,
     /// Those with a `url`, whose passes the origin grants. The top level's is last.
@@ -161,6 +164,7 @@ pub struct Policy {
     pub(crate) routes_by_regex: bool,
     pub(crate) keeps_statistics: bool,
     reads_body: bool,
+    states_key_secret: bool,
     by_name: BTreeMap<Arc<str>, Arc<Route>>,
     text: Box<str>,
 }
@@ -193,8 +197,10 @@ impl Policy {
         let indexes = document.indexes.compile(setting).within("indexes")?;
         let setting = Setting { indexes: &indexes, ..setting };
         let secrets = each("secrets", document.secrets, |secret| secret.reveal(env))?;
-        let key_secret =
-            document.key_secret.map(|secret| secret.reveal(env)).transpose().within("key_secret")?;
+        let key_secret = match &document.key_secret {
+            Some(OrFalse(Some(secret))) => secret.reveal(env).within("key_secret")?,
+            _ => String::new(),
+        };
         let lists = [document.allow, document.deny].map(Option::unwrap_or_default);
         let gates = Gates::compile(setting, lists, document.rules, document.limits)?;
         let routes = each("routes", document.routes, |route| route.compile(setting).map(Arc::new))?;
@@ -221,9 +227,15 @@ impl Policy {
             granted,
             mode,
             hears_of_ids: !indexes.is_empty() || routes.iter().any(|route| route.remember().is_some()),
+            longest_miss_ms: routes
+                .iter()
+                .filter_map(|route| route.remember())
+                .map(Remember::longest_ms)
+                .max(),
             indexes,
             signer: Signer::new(&namespace, &secrets),
-            hasher: KeyHasher::new(key_secret.unwrap_or_default().as_bytes()),
+            hasher: KeyHasher::new(key_secret.as_bytes()),
+            states_key_secret: document.key_secret.is_some(),
             limiter: document.limiter.map(|limiter| limiter.compile(env)).transpose().within("limiter")?,
             gates,
             by_name: routes.iter().map(|route| (route.name.0.clone(), route.clone())).collect(),

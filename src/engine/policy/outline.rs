@@ -102,7 +102,7 @@ fn objects<'a>(
 }
 
 fn replace(fields: &mut Map<String, Value>, name: &str, stand_in: Value) {
-    if let Some(value) = fields.get_mut(name).filter(|value| !value.is_null()) {
+    if let Some(value) = fields.get_mut(name).filter(|value| !value.is_null() && !value.is_boolean()) {
         *value = stand_in;
     }
 }

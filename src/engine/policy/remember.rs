@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::error::{Checked, Within, between, require};
+use super::error::{Checked, Within, between, fault, require};
 use super::gate::{Gate, Mode, Setting};
 use super::gates::each;
 use super::shapes::List;
@@ -21,7 +21,7 @@ pub struct RememberDocument {
     /// In Redis; 30s by default.
     #[serde(rename = "for")]
     lasts: Option<Span>,
-    /// In each Envoy; 5s by default.
+    /// In each Envoy, for when no limiter answers; 5s by default.
     local: Option<Span>,
     /// Moves `for` with the empty-result rate and the database's load.
     adaptive: Option<ControlDocument>,
@@ -29,6 +29,8 @@ pub struct RememberDocument {
     vary: Option<List<Source>>,
     /// What tells users apart, besides Authorization; any cookie but nilgate's by default.
     credentials: Option<List<Source>>,
+    /// Headers and parameters of the site's own that never change the answer, as "header:N" or "query:N".
+    ignore: Option<List<String>>,
     mode: Option<Mode>,
     /// The status of the answer; by default the first of `empty.status` from 400 on, or 404.
     status: Option<Status>,
@@ -59,6 +61,9 @@ pub struct Remember {
     pub vary: Vec<Source>,
     /// `None` for any cookie but ours.
     pub credentials: Option<Vec<Source>>,
+    /// In lower case.
+    pub ignored_headers: Vec<Box<[u8]>>,
+    pub ignored_parameters: Vec<Box<[u8]>>,
 }
 
 pub struct Control {
@@ -74,11 +79,24 @@ impl RememberDocument {
         let (lasts, local) =
             (self.lasts.unwrap_or(Span::seconds(30)), self.local.unwrap_or(Span::seconds(5)));
         lasts.up_to(LONGEST, "for")?;
-        require(
-            local <= Span::seconds(60),
-            "local",
-            "must be at most 60s, as publishing an ID cannot end it",
-        )?;
+        require(local <= Span::seconds(60), "local", "must be at most 60s")?;
+        let ignore = self.ignore.unwrap_or_default();
+        require(ignore.len() <= MAX_SOURCES, "ignore", format_args!("more than {MAX_SOURCES}"))?;
+        let mut ignored_headers = Vec::new();
+        let mut ignored_parameters = Vec::new();
+        for (index, source) in ignore.iter().enumerate() {
+            let source = source.to_ascii_lowercase();
+            match source.split_once(':').map(|(kind, name)| (kind.trim(), name.trim().as_bytes())) {
+                Some(("header", name @ [_, ..])) => ignored_headers.push(name.into()),
+                Some(("query", name @ [_, ..])) => ignored_parameters.push(name.into()),
+                _ => {
+                    return Err(fault(
+                        &format!("ignore[{index}]"),
+                        "write \"header:NAME\" or \"query:NAME\"",
+                    ));
+                }
+            }
+        }
         let sources = |field: &str, list: List<Source>| {
             require(list.len() <= MAX_SOURCES, field, format_args!("more than {MAX_SOURCES}"))?;
             each(field, list.0, |source| {
@@ -95,7 +113,16 @@ impl RememberDocument {
             control: self.adaptive.map(ControlDocument::compile).transpose().within("adaptive")?,
             vary: sources("vary", self.vary.unwrap_or_default())?,
             credentials: self.credentials.map(|list| sources("credentials", list)).transpose()?,
+            ignored_headers,
+            ignored_parameters,
         })
+    }
+}
+
+impl Remember {
+    /// The longest that a miss can be remembered.
+    pub fn longest_ms(&self) -> u64 {
+        self.lasts_ms.max(self.control.as_ref().map_or(0, |control| control.max_ms))
     }
 }
 

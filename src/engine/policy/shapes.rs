@@ -19,6 +19,9 @@ pub enum Either<S, L> {
 #[derive(Clone, Debug)]
 pub struct List<T>(pub Vec<T>);
 
+/// A value, or `false` for none.
+pub struct OrFalse<T>(pub Option<T>);
+
 /// Decides the shape from the first token, and hands the value on whole.
 trait Shaped<'de>: Sized {
     const EXPECTED: &'static str;
@@ -26,6 +29,29 @@ trait Shaped<'de>: Sized {
     fn object<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error>;
     fn array<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
         Err(de::Error::invalid_type(de::Unexpected::Seq, &Self::EXPECTED))
+    }
+    fn boolean<E: de::Error>(value: bool) -> Result<Self, E> {
+        Err(E::invalid_type(de::Unexpected::Bool(value), &Self::EXPECTED))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Shaped<'de> for OrFalse<T> {
+    const EXPECTED: &'static str = "a string, an object or `false`";
+
+    fn scalar<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        T::deserialize(value).map(|value| Self(Some(value)))
+    }
+
+    fn object<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        Self::scalar(value)
+    }
+
+    fn boolean<E: de::Error>(value: bool) -> Result<Self, E> {
+        if value {
+            Err(E::invalid_value(de::Unexpected::Bool(value), &Self::EXPECTED))
+        } else {
+            Ok(Self(None))
+        }
     }
 }
 
@@ -66,6 +92,10 @@ impl<'de, T: Shaped<'de>> Visitor<'de> for ByShape<T> {
         f.write_str(T::EXPECTED)
     }
 
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<T, E> {
+        T::boolean(value)
+    }
+
     fn visit_str<E: de::Error>(self, value: &str) -> Result<T, E> {
         T::scalar(value.into_deserializer())
     }
@@ -90,6 +120,12 @@ impl<'de, S: Deserialize<'de>, L: Deserialize<'de>> Deserialize<'de> for Either<
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ByShape(PhantomData))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OrFalse<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(ByShape(PhantomData))
     }
@@ -121,5 +157,20 @@ impl<T: schemars::JsonSchema> schemars::JsonSchema for List<T> {
 
     fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
         Either::<T, Vec<T>>::json_schema(generator)
+    }
+}
+
+#[cfg(feature = "schema")]
+impl<T: schemars::JsonSchema> schemars::JsonSchema for OrFalse<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        format!("{}_or_false", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"anyOf": [generator.subschema_for::<T>(), {"const": false}]})
     }
 }

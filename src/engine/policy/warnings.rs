@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use super::{Count, Limit, Mode, OnMissing, Policy, Route};
 use crate::id::Format;
+use crate::source::Source;
 
 /// An ID layout that ends sooner than this gets a warning.
 const NOTICE_MS: i128 = 2 * 366 * 86_400_000;
+/// A limit that follows the load recovers from a tenth in 58 windows: with this one, ten minutes.
+const LONGEST_LOAD_WINDOW_MS: u64 = 10_000;
 
 impl Policy {
     pub fn warnings(&self, now_ms: u64) -> Vec<String> {
@@ -43,11 +46,38 @@ impl Policy {
             if limit.is_top_level && !self.routes.is_empty() && self.routes.iter().all(is_lacking) {
                 warnings.push(format!("{path}: it reads a capture that no route's `match` has"));
             }
+            if limit.follows_load()
+                && !limit.holds_slots()
+                && limit.meter().window_ms > LONGEST_LOAD_WINDOW_MS
+            {
+                let advice = "write the same rate with a `window` of 1s";
+                warnings.push(format!(
+                    "{path}.window: by `load` it takes dozens of windows to recover; {advice}"
+                ));
+            }
             if matches!(limit.count, Count::EmptyResults) && !knows_empty {
                 warnings.push(format!("{path}.count: no route has `empty`, so nothing is counted"));
             }
         }
         warnings
+    }
+
+    /// What to add, if the policy sends phone numbers or e-mail addresses to Redis and says nothing of `key_secret`.
+    pub fn missing_key_secret(&self) -> Option<String> {
+        if self.states_key_secret || self.limiter.is_none() {
+            return None;
+        }
+        let has_contact = |limit: &Limit| {
+            let ban_key = limit.ban.iter().flat_map(|ban| &ban.key);
+            limit.key.iter().chain(&limit.distinct).chain(ban_key).any(Source::is_contact)
+        };
+        let (path, _) =
+            self.limits().find(|(_, limit)| limit.gate.mode != Mode::Off && has_contact(limit))?;
+        Some(format!(
+            "key_secret: {path} counts phone numbers or e-mail addresses in Redis, and whoever reads Redis or the \
+             audit log could recover them. Add \"key_secret\": {{\"env\": \"NILGATE_KEY_SECRET\"}}, which starts \
+             every count and ban afresh, or \"key_secret\": false to keep the hashes unkeyed"
+        ))
     }
 
     fn hidden(&self, index: usize) -> Option<String> {

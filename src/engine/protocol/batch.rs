@@ -53,7 +53,7 @@ pub struct Look {
     /// An index into [`Batch::questions`].
     #[serde(rename = "q")]
     pub question: u16,
-    /// If it is absent, the question's charges are not made.
+    /// If it is absent, the request is a guess, which spends only its [`Charge::personal`] charges.
     #[serde(rename = "r")]
     pub refuses: bool,
     #[serde(rename = "a")]
@@ -70,8 +70,18 @@ pub enum About {
         #[serde(default, skip_serializing_if = "is_default")]
         checks_fresh: bool,
     },
-    /// Absent if either variant is a remembered [`Missing`], and otherwise unknown.
-    Miss { key: Key, variants: [Key; 2] },
+    /// Absent if a remembered [`Missing`] speaks for the request, present if the thing has only other misses,
+    /// and otherwise unknown.
+    Miss {
+        key: Key,
+        variants: [Key; 2],
+        /// No miss speaks for a [`Writer`].
+        #[serde(default, skip_serializing_if = "is_default")]
+        address: Option<Key>,
+        /// The Envoy has such a miss, which Redis may have yet to hear of. It holds unless the thing was found since.
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_known: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +130,9 @@ pub struct Charge {
     /// Must fit like any other, but spends nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub peek: bool,
+    /// The count is this client's alone. Only a question with looks says so.
+    #[serde(rename = "p", default, skip_serializing_if = "is_default")]
+    pub personal: bool,
 }
 
 /// A change to a counter that follows from how a request ended. Nobody waits for it.
@@ -181,6 +194,9 @@ pub struct Verdict {
     /// How much longer the miss that a look found is remembered.
     #[serde(skip_serializing_if = "is_default")]
     pub remembered_ms: u64,
+    /// A look refused the request, so only its [`Charge::personal`] charges can have been spent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_guess: bool,
 }
 
 impl Verdict {

@@ -33,6 +33,11 @@ pub struct Sync {
     pub missing: Vec<Missing>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ids: Vec<Publication>,
+    /// The keys of things that the origin has shown to exist, which ends their misses.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub found: Vec<Key>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub writers: Vec<Writer>,
     /// For the console. A filter that makes bulletins sends `tallies` only beside one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bulletin: Option<Bulletin>,
@@ -63,6 +68,13 @@ pub struct Missing {
     /// For the ledger.
     pub route: Arc<str>,
     pub id: Option<Arc<str>>,
+}
+
+/// An address that has sent a write. It may have made anything, so for `ttl_ms` no remembered miss answers it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Writer {
+    pub address: Key,
+    pub ttl_ms: u64,
 }
 
 /// An ID that exists. With no index, it only ends the ID's misses.

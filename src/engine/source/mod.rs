@@ -33,6 +33,9 @@ use crate::policy::{Checked, Either, Route, fault};
 /// Of a cookie, a JSON field, or a value that `as` respells. No client has a use for more.
 const MAX_COPIES: usize = 16;
 
+/// The widest range of IPv6 that one subscriber is given.
+const SITE_PREFIX: u8 = 48;
+
 const ADDRESS: u8 = b'a';
 const COOKIE: u8 = b'c';
 const METHOD: u8 = b'm';
@@ -163,6 +166,16 @@ impl Source {
         self.places().all(|place| matches!(place, Place::Ip { .. } | Place::Claim(_)))
     }
 
+    /// Whether it stands for one client, and not for something that many share, such as a range or a tenant.
+    pub fn is_personal(&self) -> bool {
+        self.choices.iter().all(|choice| choice.place.is_personal())
+    }
+
+    /// Whether its values are few enough to be found from their hashes by trying them all, and name a person.
+    pub fn is_contact(&self) -> bool {
+        self.choices.iter().any(Choice::is_contact)
+    }
+
     /// Whether a request to another route would not have it.
     pub fn belongs_to_a_route(&self) -> bool {
         self.reads_body() || self.places().any(|place| matches!(place, Place::Capture(_)))
@@ -212,6 +225,19 @@ fn capture(place: &Place, route: Option<&Route>) -> Option<bool> {
 }
 
 impl Place {
+    fn is_personal(&self) -> bool {
+        match self {
+            Self::Ip { v4_prefix, v6_prefix } => {
+                v4_prefix.is_none_or(|bits| bits == 32) && v6_prefix.is_none_or(|bits| bits >= SITE_PREFIX)
+            }
+            Self::Header(name) | Self::Query(name) | Self::Form(name) => names_a_client(name),
+            Self::Json(pointer) => pointer.last().is_some_and(|name| names_a_client(name)),
+            Self::Cookie(_) | Self::Claim(_) => true,
+            Self::Joined(parts) => parts.iter().any(|part| part.place.is_personal()),
+            _ => false,
+        }
+    }
+
     /// Hashed into keys, so these letters never change.
     fn kind(&self) -> u8 {
         match self {
@@ -231,7 +257,23 @@ impl Place {
     }
 }
 
+/// Only its name tells `x-api-key` from `x-tenant`. In doubt it is shared, as guesses must not lock customers out.
+fn names_a_client(name: &str) -> bool {
+    const WORDS: [&str; 9] =
+        ["account", "auth", "client", "customer", "device", "key", "session", "token", "user"];
+    let is_about_software = name.contains("agent") || name.contains("version");
+    !name.starts_with(':') && !is_about_software && WORDS.iter().any(|word| name.contains(word))
+}
+
 impl Choice {
+    fn is_contact(&self) -> bool {
+        match (&self.place, self.spelling) {
+            (_, Some(Spelling::Phone(_) | Spelling::Email)) => true,
+            (Place::Joined(parts), _) => parts.iter().any(Self::is_contact),
+            _ => false,
+        }
+    }
+
     fn group_by_subscriber(&mut self) {
         match &mut self.place {
             Place::Ip { v6_prefix, .. } => _ = v6_prefix.get_or_insert(Grouping::CLIENT.v6_prefix),

@@ -24,12 +24,21 @@ impl Marks {
 
     /// Returns false, and changes nothing, if the client has such a tag already.
     pub fn add(&self, client: Key, tag: &Tag, now_ms: u64) -> bool {
+        self.add_unless_held(client, tag, now_ms, now_ms)
+    }
+
+    /// Adds the tag, or makes one like it last as long.
+    pub fn extend(&self, client: Key, tag: &Tag, now_ms: u64) {
+        self.add_unless_held(client, tag, tag.until_ms, now_ms);
+    }
+
+    fn add_unless_held(&self, client: Key, tag: &Tag, held_ms: u64, now_ms: u64) -> bool {
         let owner = KeyHasher::unkeyed().part(0, tag.route.as_bytes()).finish();
         self.table.update_in(owner, client.within(self.namespace), now_ms, |tags| {
-            tags.retain(|known| known.until_ms > now_ms);
-            if tags.iter().any(|known| known.is_like(tag)) {
+            if tags.iter().any(|known| known.is_like(tag) && known.until_ms > held_ms) {
                 return (None, false);
             }
+            tags.retain(|known| known.until_ms > now_ms && !known.is_like(tag));
             tags.push(tag.clone());
             tags.sort_unstable_by_key(|tag| std::cmp::Reverse(tag.until_ms));
             tags.truncate(MAX_TAGS_A_CLIENT);

@@ -6,6 +6,7 @@ mod marks;
 mod shares;
 mod streaks;
 mod table;
+mod throttle;
 
 use std::rc::Rc;
 
@@ -17,6 +18,7 @@ pub use self::counters::Counters;
 pub use self::marks::Marks;
 pub use self::streaks::{Merged, Streaks};
 pub use self::table::{Keep, Table};
+pub use self::throttle::{Throttle, Turn};
 use crate::host::{Host, Signal};
 use crate::key::Key;
 

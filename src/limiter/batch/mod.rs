@@ -50,12 +50,14 @@ pub async fn decide(
     let catalog = catalog.clone();
     tokio::spawn(async move {
         let patience = patience(&batch, store.is_cluster());
-        // First, as a request for what does not exist spends nothing; and in half the time, to leave limits theirs.
+        // First, as a guess spends nothing that clients share; and in half the time, to leave limits theirs.
         let answers = catalog.look(&batch.namespace, &looks, arrived + patience / 2).await;
-        for (look, _) in
-            looks.iter().zip(&answers).filter(|(it, answer)| it.refuses && answer.0 == Existence::Absent)
-        {
-            batch.questions[usize::from(look.question)].charges.clear();
+        for (look, (existence, _)) in looks.iter().zip(&answers) {
+            if look.refuses && *existence == Existence::Absent {
+                for charge in &mut batch.questions[usize::from(look.question)].charges {
+                    charge.peek |= !charge.personal;
+                }
+            }
         }
         let deadline = arrived + patience;
         let plan = Plan::new(&store, &batch, arrived);
@@ -64,6 +66,7 @@ pub async fn decide(
         for (look, (existence, remembered_ms)) in looks.iter().zip(answers) {
             let Some(verdict) = &mut verdicts.verdicts[usize::from(look.question)] else { continue };
             verdict.found.push(existence);
+            verdict.is_guess |= look.refuses && existence == Existence::Absent;
             verdict.remembered_ms += remembered_ms;
         }
         // Waiting for the refunds, while there is time, lets the client's next request see them.

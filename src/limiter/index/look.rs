@@ -6,6 +6,7 @@ use nilgate_engine::index::{HEADER_BYTES, Manifest, Spot};
 use nilgate_engine::protocol::{About, Existence, Look};
 use tokio::time::Instant;
 
+use super::misses::read_recall;
 use super::{Catalog, IndexName, MAX_INDEXES, parse};
 use crate::limiter::lua::index::{Operation, Reply};
 use crate::limiter::{keys, lock, now_ms};
@@ -13,7 +14,7 @@ use crate::limiter::{keys, lock, now_ms};
 /// With how much longer a miss is remembered.
 pub type Answer = (Existence, u64);
 
-const UNKNOWN: Answer = (Existence::Unknown, 0);
+pub const UNKNOWN: Answer = (Existence::Unknown, 0);
 
 struct Assumed {
     index: IndexName,
@@ -23,7 +24,7 @@ struct Assumed {
 
 enum Asked {
     Nothing,
-    Memory,
+    Memory { is_known: bool },
     Part { assumed: usize, spot: Spot, can_be_absent: bool },
 }
 
@@ -32,10 +33,12 @@ impl Catalog {
         if looks.is_empty() {
             return Vec::new();
         }
-        match self.try_looks(namespace, looks, deadline).await {
+        let mut answers = match self.try_looks(namespace, looks, deadline).await {
             (_, true) => self.try_looks(namespace, looks, deadline).await.0,
             (answers, false) => answers,
-        }
+        };
+        self.spare_writers(namespace, looks, &mut answers, deadline).await;
+        answers
     }
 
     /// Also says whether a manifest has changed, so that another try may know more.
@@ -47,13 +50,13 @@ impl Catalog {
     ) -> (Vec<Answer>, bool) {
         let (mut assumed, mut operations, now_ms) = (Vec::<Assumed>::new(), Vec::new(), now_ms());
         let ask = |look: &Look| match &look.about {
-            About::Miss { key, variants: [one, other] } => {
+            About::Miss { key, variants: [one, other], is_known, .. } => {
                 operations.push(Operation::new(
                     "recall",
                     keys::misses(namespace, *key),
                     (&one.0[..], &other.0[..]),
                 ));
-                Asked::Memory
+                Asked::Memory { is_known: *is_known }
             }
             About::Index { name, id, checks_fresh } => {
                 let at = assumed.iter().position(|it| it.index.name == *name).unwrap_or_else(|| {
@@ -89,9 +92,7 @@ impl Catalog {
         let mut replies = replies.into_iter();
         let mut answer = |asked: Asked| match asked {
             Asked::Nothing => None,
-            Asked::Memory => {
-                replies.next()?.read().ok().filter(|ms| *ms > 0).map(|ms| (Existence::Absent, ms))
-            }
+            Asked::Memory { is_known } => Some(read_recall(replies.next()?, is_known)),
             Asked::Part { assumed: at, spot, can_be_absent } => {
                 let block = replies.next()?.read::<Option<Vec<u8>>>().ok()?.filter(|_| confirmed[at])?;
                 match assumed[at].manifest.live.as_ref()?.plan.shape.holds(&block, spot.seed) {

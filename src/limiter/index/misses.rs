@@ -1,19 +1,63 @@
-//! Takes in the misses and the new IDs that filters report.
+//! Remembered misses, and what filters report that ends them: new IDs, things found, and clients that write.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use nilgate_engine::protocol::{MAX_MISS_VARIANTS, Missing, Sync};
+use nilgate_engine::protocol::{
+    About, Existence, Look, MAX_MISS_VARIANTS, Missing, Sync, TOMBSTONE_MS, Writer,
+};
 use tokio::time::{Instant, timeout_at};
 
+use super::look::{Answer, UNKNOWN};
 use super::{Catalog, IndexName, Stream};
 use crate::limiter::keys;
-use crate::limiter::lua::index::Operation;
+use crate::limiter::lua::index::{Operation, Reply};
 
 /// While the ledger is away, the oldest beyond this are lost.
 const MAX_UNLEDGERED: u32 = 100_000;
 
+/// What `recall` answers, besides the milliseconds for which a miss speaks.
+const BURIED: i64 = -1;
+const MISSED_BY_OTHERS: i64 = -2;
+
+/// `is_known` says that the Envoy which asks has the miss.
+pub fn read_recall(reply: Reply, is_known: bool) -> Answer {
+    match reply.read::<i64>() {
+        Ok(left_ms @ 1..) => (Existence::Absent, left_ms.unsigned_abs()),
+        Ok(BURIED) => UNKNOWN,
+        _ if is_known => (Existence::Absent, 0),
+        Ok(MISSED_BY_OTHERS) => (Existence::Present, 0),
+        _ => UNKNOWN,
+    }
+}
+
 impl Catalog {
+    /// Takes back each remembered miss whose client has sent a write of late.
+    pub(super) async fn spare_writers(
+        &self,
+        namespace: &str,
+        looks: &[Look],
+        answers: &mut [Answer],
+        deadline: Instant,
+    ) {
+        let mut operations = Vec::new();
+        let mut misses = Vec::new();
+        for (look, answer) in looks.iter().zip(answers) {
+            if let (About::Miss { address: Some(address), .. }, Existence::Absent) = (&look.about, answer.0) {
+                operations.push(Operation::bare("GET", keys::writer(namespace, *address)));
+                misses.push(answer);
+            }
+        }
+        if operations.is_empty() {
+            return;
+        }
+        for (answer, reply) in misses.into_iter().zip(self.store.perform(operations, deadline).await) {
+            if matches!(reply.read::<Option<String>>(), Ok(Some(_))) {
+                *answer = (Existence::Present, 0);
+            }
+        }
+    }
+
     /// Returns whether every ID was stored.
     pub async fn hear(&self, sync: &Sync, deadline: Instant) -> bool {
         let (is_stored, _) =
@@ -35,6 +79,12 @@ impl Catalog {
                 let arguments = ("NOMKSTREAM", "MAXLEN", "~", MAX_UNLEDGERED, "*", "id", id);
                 Operation::new("XADD", keys::ledger(&sync.namespace, route), arguments)
             }));
+        }
+        for key in &sync.found {
+            operations.push(Operation::new("forget", keys::misses(&sync.namespace, *key), TOMBSTONE_MS));
+        }
+        for Writer { address, ttl_ms } in &sync.writers {
+            operations.push(Operation::new("bury", keys::writer(&sync.namespace, *address), ttl_ms));
         }
         self.store.perform(operations, deadline).await;
     }

@@ -103,12 +103,22 @@ function operations.bury(key, life)
   return call('SET', key, TOMBSTONE, 'PX', life)
 end
 
--- A key of misses holds variants, each with its end.
+local BURIED, MISSED_BY_OTHERS = -1, -2
+
+-- Ends a thing's misses, if it has any.
+function operations.forget(key, life)
+  return call('SET', key, TOMBSTONE, 'PX', life, 'XX')
+end
+
+-- A key of misses holds variants, each with its end. `index/misses.rs` reads the reply.
 function operations.recall(key, one, other)
-  local misses, left = call('GET', key) or '', 0
+  local misses = call('GET', key)
+  if not misses then return 0 end
+  if misses == TOMBSTONE then return BURIED end
+  local left = MISSED_BY_OTHERS
   for at = 1, #misses - MISS_BYTES + 1, MISS_BYTES do
     local variant, ends = read(MISS, misses, at)
-    if variant == one or variant == other then left = max(left, ends - now) end
+    if (variant == one or variant == other) and ends > now then left = max(left, ends - now) end
   end
   return left
 end

@@ -102,7 +102,8 @@ mod tests {
 
     #[test]
     fn no_two_buckets_share_a_hash() {
-        let tables = ["counters", "streaks", "marks", "bans", "misses", "series", "governors", "controllers"];
+        let tables =
+            ["counters", "streaks", "marks", "bans", "misses", "series", "governors", "controllers", "turns"];
         let names = tables.iter().flat_map(|table| (0..16_384).map(move |at| format!("ng1.{table}.{at}")));
         assert_eq!(BTreeSet::from_iter(names.map(|name| hash(&name))).len(), tables.len() * 16_384);
     }

@@ -1,0 +1,74 @@
+//! Spares the origin most of a tagged client's misses, whether or not it honours the cache-only header.
+
+use super::exchange::{Exchange, Phase};
+use super::{Edge, StreamId};
+use crate::key::{Key, KeyHasher};
+use crate::reason::Reason;
+use crate::ruling::Finding;
+use crate::store::Turn;
+
+/// Requests that may wait for a turn in one worker.
+const MAX_WAITING: usize = 256;
+const LONGEST_WAIT_US: u64 = 5_000_000;
+const RETRY_US: u64 = 10_000;
+/// How soon a client that has no turn gets one.
+const NEXT_TURN_MS: u64 = 1000;
+
+/// A tagged client's request, and its place in the throttle.
+pub struct Ticket {
+    /// Of the tag's bearer and the route, so that misses on one route do not shut the others.
+    key: Key,
+    gives_up_us: u64,
+    has_turn: bool,
+}
+
+impl Edge {
+    /// Gives a ticket to a request that a tag sends to the cache, or refuses it if its client's turns are spent.
+    pub(super) fn issue_ticket(&self, exchange: &mut Exchange, bearer: Key, now_us: u64) {
+        if exchange.cache_only_tag().is_none() || exchange.is_refused() {
+            return;
+        }
+        let route = KeyHasher::unkeyed().part(0, self.policy.namespace.as_bytes());
+        let key = bearer.within(route.part(0, exchange.label.as_bytes()).finish());
+        if self.throttle.is_spent(key, now_us / 1000) {
+            exchange.refuse_turn();
+        } else {
+            exchange.ticket = Some(Ticket { key, gives_up_us: now_us + LONGEST_WAIT_US, has_turn: false });
+        }
+    }
+
+    /// Lets a request that has passed its gates go on, delays it, or refuses it.
+    pub(super) fn take_turn(&mut self, stream: StreamId, exchange: &mut Exchange, now_us: u64) {
+        let Some(ticket) = &mut exchange.ticket else { return };
+        self.awaiting_turns.remove(&stream);
+        let may_wait = now_us < ticket.gives_up_us && self.awaiting_turns.len() < MAX_WAITING;
+        match self.throttle.take(ticket.key, now_us / 1000) {
+            Turn::Taken => ticket.has_turn = true,
+            Turn::Busy if may_wait => {
+                self.awaiting_turns.insert(stream);
+                exchange.phase = Phase::Delayed { until_us: now_us + RETRY_US };
+            }
+            Turn::Busy | Turn::Spent => {
+                exchange.refuse_turn();
+                self.settle_as_miss(exchange, now_us);
+            }
+        }
+    }
+
+    pub(super) fn end_turn(&mut self, exchange: &mut Exchange, missed: bool, now_ms: u64) {
+        if let Some(ticket) = exchange.ticket.take_if(|ticket| ticket.has_turn) {
+            self.throttle.end(ticket.key, missed, now_ms);
+        }
+    }
+}
+
+impl Exchange {
+    fn cache_only_tag(&self) -> Option<&Finding> {
+        self.findings.iter().find(|it| it.problem.reason == Reason::Tagged && it.sends_to_cache())
+    }
+
+    fn refuse_turn(&mut self) {
+        let refusal = self.cache_only_tag().map(|tag| tag.cache_miss().lasting(NEXT_TURN_MS));
+        self.findings.extend(refusal);
+    }
+}
