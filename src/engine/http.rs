@@ -81,11 +81,16 @@ impl<'a> Headers<'a> {
 
     /// Every copy of a cookie, on every Cookie line.
     pub fn cookies(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.cookies_where(move |key| key == name.as_bytes())
+    }
+
+    /// Every cookie whose name `fits`.
+    pub fn cookies_where(&self, fits: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = &'a [u8]> {
         self.all("cookie").flat_map(|line| line.split(|byte| *byte == b';')).filter_map(move |pair| {
             let (key, value) = pair.split_at(pair.iter().position(|byte| *byte == b'=')?);
             let value = value[1..].trim_ascii();
             let unquoted = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
-            (key.trim_ascii() == name.as_bytes()).then_some(unquoted.unwrap_or(value))
+            fits(key.trim_ascii()).then_some(unquoted.unwrap_or(value))
         })
     }
 }

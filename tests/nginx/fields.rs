@@ -20,6 +20,7 @@ fn a_bad_match_names_its_field() {
 fn a_joined_source_is_checked_as_its_parts_are() {
     for (source, cause) in [
         (json!({"from": "ip", "strict": true}), "only for `path`"),
+        (json!({"from": "header:a", "ignore_case": true}), "only for a `cookie:`"),
         (json!({"join": ["ip"]}), "2 to 16"),
         (json!({"join": ["ip", {"join": ["ip", "host"]}]}), "2 to 16"),
         (json!({"join": ["ip", "path:id"]}), "has no `{id}`"),

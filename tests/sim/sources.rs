@@ -70,6 +70,16 @@ fn parts_of_a_key_never_run_together_or_pose_as_an_address() {
 }
 
 #[test]
+fn a_cookies_name_has_one_case_unless_the_source_ignores_it() {
+    let sending = |client, cookies| get("/").from(client).header("cookie", cookies);
+    let any_case = json!([{"from": "cookie:sid", "ignore_case": true}]);
+    assert!(!share_a_key(&json!(["cookie:sid"]), sending(1, "sid=a"), sending(2, "SID=a")));
+    assert!(share_a_key(&any_case, sending(1, "sid=a"), sending(2, "SID=a")));
+    assert!(share_a_key(&any_case, sending(1, "sid=a"), sending(2, "sid=b; Sid=a")));
+    assert!(!share_a_key(&any_case, sending(1, "sid=a"), sending(2, "sid=A")));
+}
+
+#[test]
 fn addresses_group_by_prefix() {
     let key = json!([{"from": "ip", "v4_prefix": 24}]);
     assert_eq!(

@@ -44,6 +44,9 @@ pub(super) struct SourceDocument {
     /// For `path`: reads it as nginx does, where case, `;` and a trailing slash all count.
     #[serde(default)]
     strict: bool,
+    /// For `cookie:NAME`: matches the name in any case, as nginx does.
+    #[serde(default)]
+    ignore_case: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -96,6 +99,12 @@ impl TryFrom<Either<String, SourceDocument>> for Source {
                 _ => return Err("`strict` is only for `path`".to_owned()),
             }
         }
+        if options.ignore_case {
+            match choices.as_mut_slice() {
+                [Choice { place: Place::Cookie { ignores_case, .. }, .. }] => *ignores_case = true,
+                _ => return Err("`ignore_case` is only for a `cookie:`".to_owned()),
+            }
+        }
         let mut prefixes_unused = options.v4_prefix.or(options.v6_prefix).is_some();
         for choice in &mut choices {
             if let Place::Ip { v4_prefix, v6_prefix } = &mut choice.place {
@@ -144,7 +153,7 @@ impl Choice {
                 name if name.contains([' ', ',']) => return Err(format!("`{name}` is not a header's name")),
                 name => Place::Header(name),
             },
-            ("cookie", Some(name)) => Place::Cookie(name.to_owned()),
+            ("cookie", Some(name)) => Place::Cookie { name: name.to_owned(), ignores_case: false },
             ("query", Some(name)) => Place::Query(lower(name)),
             ("form", Some(name)) => Place::Form(lower(name)),
             ("path", Some(name)) => match name.parse::<usize>() {

@@ -77,7 +77,10 @@ enum Place {
         strict: bool,
     },
     Header(String),
-    Cookie(String),
+    Cookie {
+        name: String,
+        ignores_case: bool,
+    },
     /// Names of parameters and fields are in lower case, and match in any.
     Query(String),
     Capture(String),
@@ -232,7 +235,7 @@ impl Place {
             }
             Self::Header(name) | Self::Query(name) | Self::Form(name) => names_a_client(name),
             Self::Json(pointer) => pointer.last().is_some_and(|name| names_a_client(name)),
-            Self::Cookie(_) | Self::Claim(_) => true,
+            Self::Cookie { .. } | Self::Claim(_) => true,
             Self::Joined(parts) => parts.iter().any(|part| part.place.is_personal()),
             _ => false,
         }
@@ -247,7 +250,7 @@ impl Place {
             Self::Method => METHOD,
             Self::Path { .. } => b'u',
             Self::Header(_) => b'h',
-            Self::Cookie(_) => COOKIE,
+            Self::Cookie { .. } => COOKIE,
             Self::Query(_) | Self::Capture(_) | Self::Segment(_) | Self::Json(_) | Self::Form(_) => PARAMETER,
             Self::Claim(_) => b'j',
             Self::Ja4 => b't',

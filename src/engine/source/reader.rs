@@ -214,8 +214,15 @@ impl<'a> Reader<'a> {
             Place::Path { strict: false } => one(fold_case(&path().text()).into_owned()),
             Place::Path { strict: true } => one(Reading::as_nginx(request.target()).text_as_sent()),
             Place::Header(name) => header::values(headers, name, kind)?,
-            Place::Cookie(name) => {
-                let copies = headers.cookies(name).take(MAX_COPIES + 1);
+            Place::Cookie { name, ignores_case } => {
+                let fits = |key: &[u8]| {
+                    if *ignores_case {
+                        key.eq_ignore_ascii_case(name.as_bytes())
+                    } else {
+                        key == name.as_bytes()
+                    }
+                };
+                let copies = headers.cookies_where(fits).take(MAX_COPIES + 1);
                 let values = Vec::from_iter(copies.map(|value| Value::new(kind, percent_decode(value))));
                 if values.len() > MAX_COPIES {
                     return Err(too_many_copies(&format!("cookie:{name}")));

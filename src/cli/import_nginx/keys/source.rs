@@ -46,7 +46,9 @@ impl Source {
                 ));
             }
             _ if let Some(header) = after("http_") => of_header(header)?,
-            _ if let Some(cookie) = after("cookie_") => json!(format!("cookie:{cookie}")),
+            _ if let Some(cookie) = after("cookie_") => {
+                json!({"from": format!("cookie:{cookie}"), "ignore_case": true})
+            }
             _ if let Some(parameter) = after("arg_") => json!(format!("query:{parameter}")),
             _ if let Some(claim) = after("jwt_claim_") => json!(format!("jwt:{claim}")),
             _ => return Err(format!("a policy has no source for ${name}")),
@@ -97,6 +99,6 @@ fn of_header(variable: &str) -> Result<Value, String> {
 fn can_be_missing(choice: &Value) -> bool {
     match choice["join"].as_array() {
         Some(parts) => parts.iter().all(can_be_missing),
-        None => choice.as_str().is_some_and(|name| name.contains(':')),
+        None => choice.get("from").unwrap_or(choice).as_str().is_some_and(|name| name.contains(':')),
     }
 }
