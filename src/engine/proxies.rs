@@ -37,14 +37,21 @@ impl Proxies {
 
     /// The client that `forwarded_for` names, if it is believed. Envoy has appended `peer` to it.
     pub fn client(&self, peer: IpAddr, forwarded_for: &[u8]) -> Option<Peer> {
+        let mut entries = entries(forwarded_for).peekable();
+        // For a peer on loopback Envoy appends its own address, and for a Unix socket nothing.
+        entries.next_if(|last| peer.is_loopback() || *last == Some(peer));
+        self.client_among(peer, entries)
+    }
+
+    /// The client among the `entries` that `peer` sent, last first, if they are believed.
+    pub fn client_among(
+        &self,
+        peer: IpAddr,
+        mut entries: impl Iterator<Item = Option<IpAddr>>,
+    ) -> Option<Peer> {
         if !self.trusts(peer) {
             return None;
         }
-        let entries = forwarded_for.rsplit(|byte| b", \t".contains(byte)).filter(|entry| !entry.is_empty());
-        let mut entries = entries.map(address).peekable();
-        // For a peer on loopback Envoy appends its own address, and for a Unix socket nothing.
-        entries.next_if(|last| peer.is_loopback() || *last == Some(peer));
-
         let address = match self {
             Self::Hops(hops) => entries.nth(usize::from(*hops) - 1)??,
             Self::Within(networks) => {
@@ -59,6 +66,11 @@ impl Proxies {
         };
         Some(Peer { address, forwarded: true })
     }
+}
+
+/// The entries of an X-Forwarded-For, last first. One that is no address is `None`.
+pub fn entries(forwarded_for: &[u8]) -> impl Iterator<Item = Option<IpAddr>> {
+    forwarded_for.rsplit(|byte| b", \t".contains(byte)).filter(|entry| !entry.is_empty()).map(address)
 }
 
 /// One entry of X-Forwarded-For: an address, with or without a port or brackets.

@@ -15,7 +15,7 @@ pub const CHOICES: &str = "  --trusted-proxies none   if clients connect directl
 
 /// A listener beyond loopback needs one of these, as no default is safe: believing X-Forwarded-For lets a client
 /// choose its address, and ignoring it gives all clients their proxy's.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Trust {
     /// Believe X-Forwarded-For from proxies in this range (repeats), or `none` if clients connect directly
     #[arg(long, value_name = "CIDR", value_parser = proxies, value_delimiter = ',')]

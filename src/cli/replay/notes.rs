@@ -22,7 +22,7 @@ pub fn on_logs(logs: &[Input], facts: &Facts, options: &Options, policy: &Policy
                 .into(),
         ),
         (
-            options.trust.is_given() && !has_forwarded_for,
+            options.proxies().is_some() && !has_forwarded_for,
             "The log has no X-Forwarded-For, so trusting proxies changes nothing.".into(),
         ),
     ])

@@ -4,6 +4,7 @@ use nilgate_engine::address::Peer;
 use nilgate_engine::http::{Body, Headers, Request, RouteHint};
 
 use super::Options;
+use super::client::client;
 use super::field::{Slot, Values};
 use super::time::{Clock, duration_us};
 use crate::cli::explain::offline::split_url;
@@ -43,7 +44,7 @@ impl Entry {
         ];
         let own = own.into_iter().filter_map(|(name, value)| Some((name, value?)));
         let headers = own.chain(values.headers.iter().map(|(name, value)| (*name, &**value)));
-        let peer = options.trust.client(values.get(Slot::Address), values.header("x-forwarded-for"));
+        let peer = client(options.proxies(), values.get(Slot::Address), values.header("x-forwarded-for"));
         Ok(Self {
             start_us,
             took_us,

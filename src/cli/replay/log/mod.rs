@@ -13,10 +13,11 @@ mod time;
 
 use std::collections::VecDeque;
 use std::io::Read;
+use std::sync::OnceLock;
 
 use anyhow::{Context, bail};
+use nilgate_engine::proxies::Proxies;
 
-use self::client::Trust;
 pub use self::entry::Entry;
 use self::entry::{BAD_TIME, Cause};
 pub use self::facts::{Fact, Facts};
@@ -26,6 +27,7 @@ use self::lines::{Line, Lines, MAX_LINE_BYTES};
 use self::skips::Example;
 pub use self::skips::Skips;
 use self::time::Clock;
+use crate::cli::envoy::Trust;
 
 /// A format is chosen by this many lines. There are more tries, as a server's own messages may come first.
 const SAMPLE_LINES: usize = 100;
@@ -42,7 +44,16 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
     #[command(flatten)]
-    pub trust: Trust,
+    trust: Trust,
+    #[arg(skip)]
+    proxies: OnceLock<Option<Proxies>>,
+}
+
+impl Options {
+    /// `None` when nobody is trusted.
+    pub fn proxies(&self) -> Option<&Proxies> {
+        self.proxies.get_or_init(|| Proxies::parse(&self.trust.for_filter()?)).as_ref()
+    }
 }
 
 pub struct Log {
