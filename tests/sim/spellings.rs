@@ -88,6 +88,7 @@ fn a_request_that_overrides_its_method_meets_the_gates_of_both() {
         get("/post?%5Fmethod=DELETE"),
         call("POST", format!("/post?{}.method=DELETE", "a&".repeat(5000))),
         post().body(FORM, "a=1&_method=delete"),
+        call("post", "/post").body(FORM, "_method=delete"),
         post().body(FORM, "{=1&_method=DELETE"),
         post().body("application/x-www-form-urlencoded; charset=latin1", "_method=DELETE"),
         post().body("application/json", r#"{"_method": "DELETE"}"#),

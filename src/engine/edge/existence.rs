@@ -8,7 +8,7 @@ use crate::existence::{Doubt, Witness};
 use crate::http::Response;
 use crate::id::{canonical, is_plausible};
 use crate::key::Key;
-use crate::policy::{Index, Remember};
+use crate::policy::Index;
 use crate::protocol::{Existence, Missing, Publication, Verdict, Writer};
 use crate::ruling::Edit;
 
@@ -48,10 +48,7 @@ impl Edge {
     /// Notes that the request's client may have made something, so that no remembered miss hides it from them.
     pub(super) fn note_writer(&mut self, exchange: &Exchange, now_ms: u64) {
         let Some(write) = &exchange.write else { return };
-        // A route in Envoy's metadata is not among the policy's.
-        let on_route = exchange.route.as_ref().and_then(|route| route.remember()).map(Remember::longest_ms);
-        let Some(longest_ms) = self.policy.longest_miss_ms.max(on_route) else { return };
-        if let Some(ttl_ms) = self.memory.wrote(write.writer, longest_ms, now_ms)
+        if let Some(ttl_ms) = self.memory.wrote(write.writer, now_ms)
             && let Some(reporter) = &mut self.tracker.reporter
         {
             reporter.wrote(Writer { address: write.writer, ttl_ms });

@@ -105,7 +105,12 @@ impl Edge {
         let mut search = None;
         let mut write = None;
         if !screening.needs_body {
-            write = Write::of(&reader, screening.id.as_ref());
+            if let Some(route) = &reader.choice.route {
+                self.memory.add_route(route);
+            }
+            if self.memory.is_used() || !self.policy.indexes.is_empty() {
+                write = Write::of(&reader, screening.id.as_ref());
+            }
             search = Search::begin(&reader, screening.id.take(), &screening.findings, &self.memory, now_ms);
         }
         let holders = self.policy.granted.iter().map(|challenge| Holder::new(challenge, &reader)).collect();

@@ -107,7 +107,7 @@ impl Edge {
             awaiting_turns: FxHashSet::default(),
             warden: Warden::new(&store, &policy.namespace),
             watcher: Watcher::new(&store, &policy.namespace, random.key()),
-            memory: Memory::new(&store, &policy.namespace),
+            memory: Memory::new(&store, &policy),
             monitor: Monitor::new(host, herald.is_some()),
             herald,
             uplink,

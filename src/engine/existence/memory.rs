@@ -9,7 +9,7 @@ use super::controller::{Controller, Results};
 use super::subject::{Subject, id_key};
 use crate::http::Response;
 use crate::key::{Key, KeyHasher};
-use crate::policy::Remember;
+use crate::policy::{Policy, Remember, Route};
 use crate::protocol::{MAX_MISS_VARIANTS, TOMBSTONE_MS};
 use crate::store::{Keep, Store, Table};
 
@@ -27,6 +27,8 @@ pub struct Memory {
     controllers: Table<Controller>,
     dials: BTreeMap<Arc<str>, Dial>,
     namespace: Key,
+    /// The longest that any route remembers a miss; `None` if none does.
+    longest_ms: Option<u64>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -63,13 +65,27 @@ struct Dial {
 }
 
 impl Memory {
-    pub fn new(store: &Store, namespace: &str) -> Self {
-        Self {
+    pub fn new(store: &Store, policy: &Policy) -> Self {
+        let mut memory = Self {
             memos: Table::new(store, "misses", "miss_evicted"),
             controllers: Table::new(store, "controllers", "series_evicted"),
             dials: BTreeMap::new(),
-            namespace: KeyHasher::new(namespace.as_bytes()).finish(),
+            namespace: KeyHasher::new(policy.namespace.as_bytes()).finish(),
+            longest_ms: None,
+        };
+        for route in &policy.routes {
+            memory.add_route(route);
         }
+        memory
+    }
+
+    /// Notes how long a route remembers. One in Envoy's metadata is known only from its requests.
+    pub fn add_route(&mut self, route: &Route) {
+        self.longest_ms = self.longest_ms.max(route.remember().map(Remember::longest_ms));
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.longest_ms.is_some()
     }
 
     pub fn recall(&self, key: Key, subject: Option<&Subject>, now_ms: u64) -> Recollection {
@@ -112,8 +128,9 @@ impl Memory {
         });
     }
 
-    /// Notes a write from `address`, for at least `lasts_ms`. Returns for how long, unless that was known.
-    pub fn wrote(&self, address: Key, lasts_ms: u64, now_ms: u64) -> Option<u64> {
+    /// Notes a write from `address`, for as long as any miss may last. Returns for how long, unless that was known.
+    pub fn wrote(&self, address: Key, now_ms: u64) -> Option<u64> {
+        let lasts_ms = self.longest_ms?;
         self.memos.update(address.within(self.namespace), now_ms, |memo| {
             if matches!(memo, Memo::Writer { until_ms } if *until_ms >= now_ms + lasts_ms) {
                 return (None, None);

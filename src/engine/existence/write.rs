@@ -20,10 +20,10 @@ pub struct Write {
 }
 
 impl Write {
-    /// `None` if the request only reads, or the policy has no use for new things.
+    /// `None` if the request only reads.
     pub fn of(reader: &Reader<'_>, id: Option<&Arc<str>>) -> Option<Box<Self>> {
         let request = reader.request;
-        if !reader.policy.hears_of_ids || request.is_read() || request.is_preflight() {
+        if request.is_read() || request.is_preflight() {
             return None;
         }
         let is_put = request.method() == b"PUT";

@@ -148,10 +148,6 @@ pub struct Policy {
     pub gates: Gates,
     pub indexes: Indexes,
     pub routes: Vec<Arc<Route>>,
-    /// Whether the origin may publish IDs in its responses.
-    pub hears_of_ids: bool,
-    /// The longest that any route remembers a miss; `None` if none does.
-    pub longest_miss_ms: Option<u64>,
     pub site_bans: Vec<Arc<Banning>>,
     pub challenge: Arc<Challenge>,
     /// Those with a `url`, whose passes the origin grants. The top level's is last.
@@ -226,12 +222,6 @@ impl Policy {
             challenge,
             granted,
             mode,
-            hears_of_ids: !indexes.is_empty() || routes.iter().any(|route| route.remember().is_some()),
-            longest_miss_ms: routes
-                .iter()
-                .filter_map(|route| route.remember())
-                .map(Remember::longest_ms)
-                .max(),
             indexes,
             signer: Signer::new(&namespace, &secrets),
             hasher: KeyHasher::new(key_secret.as_bytes()),

@@ -131,5 +131,5 @@ fn may_name_a_method(request: &Request<'_>) -> bool {
         Body::Whole(body) => !body.is_empty(),
         _ => false,
     };
-    is_at_hand && request.method() == b"POST"
+    is_at_hand && request.method().eq_ignore_ascii_case(b"POST")
 }
