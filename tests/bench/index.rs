@@ -103,7 +103,7 @@ async fn drill(layout: Layout, fresh: &str) -> Value {
     let real = Vec::from_iter(
         (0..20).flat_map(|days_ago| (0..MILLION / 20).map(move |n| layout.id(days_ago, n * 2))),
     );
-    let known = Arc::new(HashSet::<u64>::from_iter(real.iter().copied()));
+    let known = Arc::new(HashSet::<u64>::from_iter(real.iter().copied().chain(layout.witnesses())));
     let find = async move |Path(id): Path<u64>| {
         if known.contains(&id) { StatusCode::OK } else { StatusCode::NOT_FOUND }
     };

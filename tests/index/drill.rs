@@ -18,7 +18,8 @@ use crate::support::site::with_limiter;
 async fn its_figures_are_the_origins_own() {
     for (layout, fresh) in [(Layout::Days, "check"), (Layout::Snowflake, "pass")] {
         let real = [layout.ids(0..50), Vec::from_iter((0..50).map(|n| layout.id(0, n)))].concat();
-        let paths = Arc::new(BTreeSet::from_iter(real.iter().map(|id| format!("/content/{id}"))));
+        let exported = real.iter().copied().chain(layout.witnesses());
+        let paths = Arc::new(BTreeSet::from_iter(exported.map(|id| format!("/content/{id}"))));
         let known = paths.clone();
         let origin = Origin::with(move |seen| {
             std::future::ready(if known.contains(seen.uri.path()) {
@@ -34,7 +35,7 @@ async fn its_figures_are_the_origins_own() {
             Envoy::builder(&with_limiter(policy), origin.address).limiter(limiter.address).start().await;
         desk.write(&real);
         let midnight_ms = crate::support::site::unix_ms() / 86_400_000 * 86_400_000;
-        desk.run(&format!("ids load ids.txt --as-of {midnight_ms}")).succeeds();
+        desk.run(&format!("ids load ids.txt --lag 1ms --as-of {midnight_ms}")).succeeds();
 
         let flags = format!(
             "--target http://{} --baseline {} --rate 200 --duration 3s --json",

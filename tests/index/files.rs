@@ -24,7 +24,8 @@ fn fill(template: &str) -> String {
 async fn every_usual_export_loads_as_a_plain_list_does() {
     let redis = Redis::start().await;
     let desk = Desk::new(&Layout::Days.policy(json!({})), &redis.url());
-    desk.load(&[fill("A\nB\nC")]);
+    desk.shell.write("export", fill("A\nB\nC\n"));
+    desk.run("ids load export").succeeds();
     let expected = contents(&redis).await;
     let utf16 = Vec::from_iter(
         fill("\u{feff}id\tt\r\nA\tx\r\nB\tx\r\nC\tx").encode_utf16().flat_map(u16::to_le_bytes),
@@ -71,7 +72,7 @@ async fn a_doubtful_file_is_refused_by_its_line_and_changes_nothing() {
         ("\u{1f}\u{8b}\0\0", "not a text file"),
         ("id\n", "there is no ID to load"),
         ("1\n2\n", "2 older than `max_age`"),
-        ("A\nB\n", "only 2 IDs, where the last load had 12000"),
+        ("A\nB\n", "only 2 IDs, where the last load had 12003"),
         (&long_row, "line 2: a row is longer than 16 MiB"),
     ] {
         desk.shell.write("export", fill(text));
@@ -84,9 +85,9 @@ async fn a_doubtful_file_is_refused_by_its_line_and_changes_nothing() {
 }
 
 #[tokio::test]
-async fn an_old_export_into_an_empty_redis_gets_a_warning() {
+async fn an_old_export_into_an_empty_redis_gets_a_warning_if_fresh_ids_are_checked() {
     let redis = Redis::start().await;
-    let desk = Desk::new(&Layout::Days.policy(json!({})), &redis.url());
+    let desk = Desk::new(&Layout::Days.policy(json!({"fresh": "check"})), &redis.url());
     desk.write(&Layout::Days.ids(0..1));
     let warns =
         || desk.run("ids load ids.txt --as-of 2020-01-01").succeeds().stderr.contains("Redis may lack");

@@ -11,3 +11,4 @@ mod publishing;
 mod sql;
 #[path = "../support/mod.rs"]
 mod support;
+mod watermarks;

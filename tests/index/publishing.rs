@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::client;
 use crate::support::envoy::Envoy;
-use crate::support::index::{Desk, Layout, publish, refused, start, start_small};
+use crate::support::index::{Desk, Layout, publish, refused, start, start_small, tweet};
 use crate::support::limiter::Limiter;
 use crate::support::origin::Origin;
 use crate::support::process::{ADMIN_TOKEN, TOKEN, eventually};
@@ -23,7 +23,7 @@ async fn only_what_is_proved_absent_is_refused() {
         assert_eq!(site.decisions("index", "unknown").await, 200);
         assert_eq!(desk.status()["state"], "not_loaded");
 
-        assert!(desk.load(&real).stdout.starts_with("loaded 200 IDs"));
+        assert!(desk.load(&real).stdout.starts_with("loaded 203 IDs"));
         assert_eq!([refused(&site, &real).await, refused(&site, &guesses).await], [0, 200]);
         assert_eq!(refused(&site, &[layout.id(25, 1)]).await, 1, "a day with no ID");
         assert_eq!(site.get(&format!("/content/{:020}", real[0])).status().await, 200);
@@ -43,11 +43,10 @@ async fn only_what_is_proved_absent_is_refused() {
 
 #[tokio::test]
 async fn todays_ids_wait_for_the_watermark_unless_fresh_ones_are_checked() {
-    let issued = |at_ms: u64| (at_ms - 1_288_834_974_657) << 22;
     let (site, desk) = start_small(Backend::Redis, Layout::Snowflake.policy(json!({}))).await;
     desk.load(&Layout::Snowflake.ids(0..1));
     let now_ms = unix_ms();
-    let (real, guess, later) = (issued(now_ms - 2000), issued(now_ms - 2000) + 1, issued(now_ms));
+    let (real, guess, later) = (tweet(now_ms - 2000), tweet(now_ms - 2000) + 1, tweet(now_ms));
     assert_eq!(refused(&site, &[real, guess]).await, 0);
     let reply = publish(site.limiters[0].address, json!({"ids": [real], "watermark": now_ms - 1000})).await;
     assert_eq!(reply.json(), json!({"loaded": true, "skipped": {}}));

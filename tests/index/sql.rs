@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::misses::{self, is_remembered};
 use crate::support::database::Database;
-use crate::support::index::{Layout, refused, start_small};
+use crate::support::index::{Desk, Layout, refused, start_small, tweet};
 use crate::support::process::{Process, eventually};
+use crate::support::redis::Redis;
 use crate::support::shell::logged;
 use crate::support::site::{Answer, Backend, unix_ms};
 
@@ -27,7 +28,7 @@ async fn insert(database: &Database, ids: &[u64]) {
 #[tokio::test]
 async fn sync_loads_the_table_follows_every_line_and_mends_a_lost_index() {
     let layout = Layout::Days;
-    let mut database = with_articles(&layout.ids(0..300)).await;
+    let mut database = with_articles(&[&layout.ids(0..300)[..], &layout.witnesses()].concat()).await;
     let (site, desk) = start_small(Backend::Redis, layout.policy(json!({"fresh": "check"}))).await;
     let line = format!("ids sync --database {} --every 100ms", database.url());
     desk.run(&format!("{line} --table nothing")).fails(1, "doesn't exist");
@@ -35,7 +36,7 @@ async fn sync_loads_the_table_follows_every_line_and_mends_a_lost_index() {
     desk.run(&format!("{line} --table texts")).fails(1, "needs a numeric type");
 
     let mut sync = Process::spawn(desk.command(&line).args(["--table", "my articles", "--column", "key"]));
-    logged(&mut sync, "loaded 6000 IDs").await;
+    logged(&mut sync, "loaded 6003 IDs").await;
     let (real, guesses) = (layout.ids(295..300), layout.ids(300..305));
     assert_eq!([refused(&site, &real).await, refused(&site, &guesses).await], [0, 100]);
 
@@ -45,7 +46,7 @@ async fn sync_loads_the_table_follows_every_line_and_mends_a_lost_index() {
     insert(&database, &new).await;
     let ends = [&new[..6], &new[3294..]].concat();
     eventually("the new rows are published", async || refused(&site, &ends).await == 0).await;
-    assert_eq!(desk.status()["ids"], 9300);
+    assert_eq!(desk.status()["ids"], 9303);
 
     site.redis[0].run::<()>(&["FLUSHALL"]).await;
     eventually("it loads again", async || refused(&site, &guesses).await == 100).await;
@@ -59,11 +60,9 @@ async fn sync_moves_the_watermark_so_that_recent_guesses_are_refused() {
     let line = format!("ids sync --database {} --table articles --every 100ms --lag 1s", database.url());
     let mut sync = Process::spawn(&mut desk.command(&line));
     logged(&mut sync, "loaded 20 IDs").await;
-    // The sync waits, so that however slow this insert is, the row is not later than `--lag` allows.
-    sync.signal(Signal::STOP);
-    let real = (unix_ms() - 1_288_834_974_657) << 22;
-    insert(&database, &[real]).await;
-    sync.signal(Signal::CONT);
+    let now_ms = unix_ms();
+    let real = tweet(now_ms - 2000);
+    insert(&database, &[real, tweet(now_ms)]).await;
     eventually("its neighbour is refused", async || {
         assert_eq!(refused(&site, &[real]).await, 0);
         refused(&site, &[real + 1]).await == 1
@@ -100,7 +99,7 @@ async fn the_ledger_keeps_misses_whole_through_an_outage_and_frees_what_exists()
 
     insert(&database, &[late]).await;
     eventually("it is removed", async || database.column(LOG).await == [missing.to_string()]).await;
-    assert_eq!((get(late).status().await, &desk.status()["ids"]), (200, &json!(2)));
+    assert_eq!((get(late).status().await, &desk.status()["ids"]), (200, &json!(5)));
     assert!(is_remembered(get(missing)).await);
 
     database.run("UPDATE fake_id_log SET seen_at = seen_at - INTERVAL 8 DAY").await;
@@ -108,6 +107,30 @@ async fn the_ledger_keeps_misses_whole_through_an_outage_and_frees_what_exists()
     eventually("it expires", async || database.column(count).await == ["0"]).await;
     ledger.signal(Signal::TERM);
     eventually("it stops", async || ledger.exit_status().is_some_and(|status| status.success())).await;
+}
+
+#[tokio::test]
+async fn the_ledger_commits_and_finds_decimal_text_by_its_index() {
+    let database = Database::start().await;
+    database
+        .run(
+            "CREATE TABLE articles (id VARCHAR(20) PRIMARY KEY); INSERT INTO articles SELECT seq FROM seq_1_to_20000; \
+             INSERT INTO articles VALUES ('00000000000000070000'); SET GLOBAL autocommit = 0, GLOBAL userstat = 1",
+        )
+        .await;
+    let redis = Redis::start().await;
+    let desk = Desk::new(&misses::policy(json!({"for": "1h"})), &redis.url());
+    let mut ledger =
+        Process::spawn(&mut desk.command(&format!("ledger --database {} --table articles", database.url())));
+    logged(&mut ledger, "following").await;
+    redis
+        .run::<()>(&["XADD", "ng1:default:ledger:content", "*", "id", "77", "id", "50000", "id", "70000"])
+        .await;
+    logged(&mut ledger, "published 2 IDs").await;
+    eventually("the miss is committed", async || database.column(LOG).await == ["50000"]).await;
+    let read = "SELECT CAST(rows_read AS CHAR) FROM information_schema.table_statistics WHERE table_name = 'articles'";
+    let rows: u32 = database.column(read).await[0].parse().unwrap();
+    assert!(rows < 1000, "{rows}");
 }
 
 #[tokio::test]

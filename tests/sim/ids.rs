@@ -6,7 +6,8 @@ use crate::sim::{DAY_MS, START_MS, Sim, get, parse};
 
 /// From the X API's Tweet object, Discord's and Mastodon's API docs, Stack Overflow question 63683015 (Instagram),
 /// unfurl's tests (Sonyflake), the READMEs of ulid/javascript and segmentio/ksuid, RFC 9562 and MongoDB's specification.
-const VECTORS: [(&str, &str, u64); 12] = [
+/// The one for `sonyflake2` is worked out from the defaults in sony/sonyflake's `v2/sonyflake.go`.
+const VECTORS: [(&str, &str, u64); 13] = [
     ("twitter", "1050118621198921728", 1_539_202_764_211),
     ("discord", "175928847299117063", 1_462_015_105_796),
     ("instagram", "2384288897814875714", 1_598_449_407_313),
@@ -19,6 +20,7 @@ const VECTORS: [(&str, &str, u64); 12] = [
     ("objectid", "ffffffff0000000000000000", 4_294_967_295_000),
     ("ksuid", "0ujtsYcgvSTl8PAuAdqWYSMnLOv", 1_507_608_047_000),
     ("ksuid", "0ujzPyRiIAffKhBux4PvQdDqMHY", 1_507_610_780_000),
+    ("sonyflake2", "52908628394377217", 1_767_225_600_010),
 ];
 
 fn policy(mut check: Value) -> Value {

@@ -30,4 +30,5 @@ mod spellings;
 mod stored;
 mod tags;
 mod throttle;
+mod watermarks;
 mod work;

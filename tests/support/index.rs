@@ -43,8 +43,13 @@ impl Layout {
         let day = *TODAY - days_ago;
         match self {
             Self::Days => LINES[n as usize % 3] << 40 | day << 16 | (n / 3),
-            Self::Snowflake => (day * DAY_MS + n / 7 - 1_288_834_974_657) << 22 | (n % 7 + 1),
+            Self::Snowflake => tweet(day * DAY_MS + n / 7) | (n % 7 + 1),
         }
+    }
+
+    /// Three of yesterday's IDs, which show that an export has every earlier day.
+    pub fn witnesses(self) -> [u64; 3] {
+        [180_002, 180_005, 180_008].map(|n| self.id(1, n))
     }
 
     /// These numbers of each of the last 20 days before today.
@@ -53,17 +58,28 @@ impl Layout {
     }
 }
 
+/// The first Snowflake of a millisecond.
+pub fn tweet(at_ms: u64) -> u64 {
+    (at_ms - 1_288_834_974_657) << 22
+}
+
 static TODAY: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| unix_ms() / DAY_MS);
 
 /// The operator's side: a policy file, and the flags that name Redis.
 pub struct Desk {
     pub shell: Shell,
     pub redis: String,
+    layout: Option<Layout>,
 }
 
 impl Desk {
     pub fn new(policy: &Value, redis: &str) -> Self {
-        Self { shell: Shell::with(policy.to_string()), redis: format!("--redis {redis}") }
+        let layout = match &policy["routes"][0]["id"]["format"] {
+            preset if preset == "twitter" => Some(Layout::Snowflake),
+            layout if layout["unit"] == "1d" => Some(Layout::Days),
+            _ => None,
+        };
+        Self { shell: Shell::with(policy.to_string()), redis: format!("--redis {redis}"), layout }
     }
 
     pub fn command(&self, line: &str) -> Command {
@@ -74,8 +90,11 @@ impl Desk {
         Outcome::of(&mut self.command(line))
     }
 
+    /// As an export that was made yesterday: `ids`, and then [`Layout::witnesses`].
     pub fn write(&self, ids: &[impl Display]) {
-        self.shell.write("ids.txt", String::from_iter(ids.iter().map(|id| format!("{id}\n"))));
+        let witnesses = self.layout.iter().flat_map(|layout| layout.witnesses());
+        let ids = ids.iter().map(ToString::to_string).chain(witnesses.map(|id| id.to_string()));
+        self.shell.write("ids.txt", String::from_iter(ids.map(|id| id + "\n")));
     }
 
     pub fn load(&self, ids: &[impl Display]) -> Outcome {

@@ -3,27 +3,26 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
+use std::ops::Range;
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use nilgate_engine::audit::timestamp;
-use nilgate_engine::index::{Edition, HEADER_BYTES, Unplaced};
+use nilgate_engine::id::Census;
+use nilgate_engine::index::{Edition, Export, HEADER_BYTES, Newest, Order, Unplaced};
+use nilgate_engine::policy::Span;
 
 use super::file::IdFile;
 use super::sorter::Sorter;
 use super::{Target, Which};
-use crate::cli::{print, progress_bar};
+use crate::cli::{print, progress_bar, span};
 use crate::limiter::index::{Load, read_watermark};
 use crate::limiter::now_ms;
 
-/// An ID is issued a moment before its row is committed.
-const LAG_MS: u64 = 60_000;
 const MAX_PARTS: u64 = 1_000_000;
 /// An index with fewer IDs than this may well halve from one load to the next.
 const SIZEABLE: u64 = 10_000;
-/// An export this old was not made for this load.
-const STALE_MS: u64 = 600_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,10 +34,13 @@ pub struct Arguments {
     /// The column that holds the IDs [default: `id`, or the only one]
     #[arg(long, value_name = "NAME|NUMBER")]
     column: Option<String>,
-    /// The file has every ID that was issued before this time [default: a minute before it was written]
+    /// Refuse no ID from this time on, even if the file has later ones
     #[arg(long, value_name = "TIME", value_parser = |text: &str| read_watermark(text.into()))]
     as_of: Option<u64>,
-    /// Load it even if it looks cut short or rounded
+    /// The longest from the time in an ID to when its row can be exported
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = span)]
+    lag: Span,
+    /// Load it even if it looks cut short, rounded or of another format
     #[arg(long)]
     force: bool,
 }
@@ -50,11 +52,15 @@ pub struct Gathered<'a> {
     started_ms: u64,
     count: u64,
     by_period: BTreeMap<u32, u64>,
-    newest_ms: u64,
+    census: Census<'a>,
+    newest: Newest,
+    order: Order,
     skipped: BTreeMap<Unplaced, u64>,
 }
 
-pub async fn main(Arguments { which, file: path, column, as_of, force }: Arguments) -> anyhow::Result<()> {
+pub async fn main(
+    Arguments { which, file: path, column, as_of, lag, force }: Arguments,
+) -> anyhow::Result<()> {
     let (target, is_piped) = (which.open().await?, path.as_os_str() == "-");
     ensure!(!is_piped || !io::stdin().is_terminal(), "name a file of IDs, or pipe them in");
     let name = if is_piped { "standard input".into() } else { path.display().to_string() };
@@ -74,47 +80,72 @@ pub async fn main(Arguments { which, file: path, column, as_of, force }: Argumen
     gathered.read(bar.wrap_read(file), column.as_deref(), force).context(name)?;
     drop(bar);
 
-    let unix_ms =
-        |time: io::Result<SystemTime>| Some(time.ok()?.duration_since(UNIX_EPOCH).ok()?.as_millis() as u64);
-    // An export shows the database as it was when the file was made, or when its newest ID was issued.
-    let exported_ms = facts.and_then(|facts| {
-        Some(
-            unix_ms(facts.created())
-                .unwrap_or(u64::MAX)
-                .max(gathered.newest_ms)
-                .min(unix_ms(facts.modified())?),
-        )
-    });
-    let as_of_ms =
-        as_of.unwrap_or(exported_ms.unwrap_or(u64::MAX).min(gathered.started_ms).saturating_sub(LAG_MS));
-    print(&gathered.swap_in(as_of_ms, force).await?)
+    let written = facts.and_then(|facts| facts.modified().ok()?.duration_since(UNIX_EPOCH).ok());
+    let written_ms = written.map_or(u64::MAX, |written| written.as_millis() as u64);
+    let as_of_ms = as_of.unwrap_or(written_ms.min(gathered.started_ms).saturating_sub(lag.ms));
+    let mut export = gathered.export(as_of_ms, lag.ms);
+    export.extent = gathered.order.extent(&target.plan, export.watermark_ms, lag.ms);
+    print(&gathered.load(export, force).await?)
 }
 
 impl<'a> Gathered<'a> {
     pub fn new(target: &'a Target) -> anyhow::Result<Self> {
-        let sorter = Sorter::new().context("cannot make a temporary file; see TMPDIR")?;
-        let (by_period, skipped) = Default::default();
-        Ok(Self { target, sorter, started_ms: now_ms(), count: 0, by_period, newest_ms: 0, skipped })
+        let started_ms = now_ms();
+        Ok(Self {
+            target,
+            sorter: Sorter::new().context("cannot make a temporary file; see TMPDIR")?,
+            started_ms,
+            count: 0,
+            by_period: BTreeMap::new(),
+            census: Census::new(&target.plan.formats, target.plan.max_future_ms, started_ms),
+            newest: Newest::default(),
+            order: Order::default(),
+            skipped: BTreeMap::new(),
+        })
     }
 
     pub fn add(&mut self, id: &str) -> anyhow::Result<()> {
-        let placed = self.target.plan.spots(id, self.started_ms, |spot, issued_ms| {
+        // Of two formats that fit, the earlier reading promises less.
+        let mut earliest: Option<Range<u64>> = None;
+        let placed = self.target.plan.spots(id, self.started_ms, |spot, issued| {
             self.sorter.add(spot);
             *self.by_period.entry(spot.part.period).or_default() += 1;
-            self.newest_ms = self.newest_ms.max(issued_ms);
+            if earliest.as_ref().is_none_or(|known| issued.start < known.start) {
+                earliest = Some(issued);
+            }
         });
+        if let Some(issued) = earliest {
+            self.newest.add(&issued, self.started_ms);
+            self.order.add(id, issued);
+        }
+        if placed != Err(Unplaced::Legacy) {
+            self.census.add(id);
+        }
         *placed.map_or_else(|cause| self.skipped.entry(cause).or_default(), |()| &mut self.count) += 1;
         self.sorter.spill_if_full().context("cannot write a temporary file; see TMPDIR")
     }
 
-    /// Every ID that was issued before `as_of_ms` has been added. Returns a report.
-    pub async fn swap_in(mut self, as_of_ms: u64, force: bool) -> anyhow::Result<String> {
-        let (Target { catalog, index, plan }, as_of_ms) = (self.target, as_of_ms.min(self.started_ms));
+    /// For IDs that the program made up itself, of which none can be missing or late. Returns a report.
+    pub async fn swap_in(self, as_of_ms: u64, force: bool) -> anyhow::Result<String> {
+        let export = self.export(as_of_ms, 0);
+        self.load(export, force).await
+    }
+
+    /// The IDs set the watermark. A clock or a flag can only hold it back.
+    pub(super) fn export(&self, as_of_ms: u64, lag_ms: u64) -> Export {
+        let as_of_ms = as_of_ms.min(self.started_ms);
+        Export { watermark_ms: self.newest.watermark_ms(lag_ms).min(as_of_ms), as_of_ms, ..Export::default() }
+    }
+
+    /// Returns a report.
+    pub(super) async fn load(mut self, export: Export, force: bool) -> anyhow::Result<String> {
+        let (Target { catalog, index, plan, .. }, watermark_ms) = (self.target, export.watermark_ms);
         if !force {
+            self.ensure_fits().await?;
             self.ensure_not_cut_short().await?;
         }
-        self.warn_of_a_gap(as_of_ms).await?;
-        let oldest = self.by_period.keys().next().copied().unwrap_or(plan.last_period(as_of_ms));
+        self.warn_of_a_gap(&export).await?;
+        let oldest = self.by_period.keys().next().copied().unwrap_or(plan.last_period(self.started_ms));
         let first_period = plan.first_period(self.started_ms).unwrap_or(oldest);
         let edition = Edition { plan: plan.clone(), first_period, since_ms: 0 };
         let count = |edition: &Edition| {
@@ -125,7 +156,7 @@ impl<'a> Gathered<'a> {
             "the index would have over {MAX_PARTS} parts; set a shorter `max_age`"
         );
 
-        let mut load = Load::begin(catalog, index, edition, as_of_ms).await?;
+        let mut load = Load::begin(catalog, index, edition, export).await?;
         while let Some(published) = load.read_journal().await? {
             for id in published {
                 let _ = plan.spots(&id, now_ms(), |spot, _| self.sorter.add(spot));
@@ -142,7 +173,7 @@ impl<'a> Gathered<'a> {
             load.put(part, &bytes).await?;
         }
         load.finish(self.count).await?;
-        Ok(self.report(as_of_ms))
+        Ok(self.report(watermark_ms))
     }
 
     fn read(&mut self, input: impl Read, column: Option<&str>, force: bool) -> anyhow::Result<()> {
@@ -151,6 +182,11 @@ impl<'a> Gathered<'a> {
             self.add(id)?;
         }
         if force { Ok(()) } else { file.ensure_not_rounded() }
+    }
+
+    async fn ensure_fits(&self) -> anyhow::Result<()> {
+        let Some(cause) = self.census.misfit() else { return Ok(()) };
+        bail!(self.target.refuse(&format!("{cause}{}", self.skipped()), self.census.newest()).await?)
     }
 
     /// An export that failed halfway looks like a whole one, and the rest of the site would get 404.
@@ -166,14 +202,15 @@ impl<'a> Gathered<'a> {
         Ok(())
     }
 
-    /// After a loss, the IDs that were published since the export are nowhere.
-    async fn warn_of_a_gap(&self, as_of_ms: u64) -> anyhow::Result<()> {
-        let reading = self.target.catalog.manifest(&self.target.index).await?;
-        if reading.manifest.trusted(&reading.lineage).is_none() && as_of_ms + STALE_MS < self.started_ms {
+    /// An empty Redis may be a new one, or one that has lost what was published since the export.
+    async fn warn_of_a_gap(&self, export: &Export) -> anyhow::Result<()> {
+        let Target { catalog, index, plan, checks_fresh } = self.target;
+        let is_empty = catalog.manifest(index).await?.manifest.live.is_none();
+        if *checks_fresh && is_empty && export.is_stale(plan, self.started_ms) {
             say!(
-                "warning: Redis may lack the IDs that were issued since {}. A publisher's next watermark, or \
-                 `\"fresh\": \"check\"`, would refuse them: publish them again, or load a new export",
-                timestamp(as_of_ms)
+                "warning: Redis may lack the IDs that were issued since {}, and `\"fresh\": \"check\"` refuses \
+                 them: publish them again, or load a new export",
+                timestamp(export.watermark_ms)
             );
         }
         Ok(())
@@ -184,18 +221,16 @@ impl<'a> Gathered<'a> {
         if causes.is_empty() { String::new() } else { format!(" (left out: {})", causes.join(", ")) }
     }
 
-    fn report(&self, as_of_ms: u64) -> String {
+    fn report(&self, watermark_ms: u64) -> String {
         let Target { index, plan, .. } = self.target;
         let fullest = self.by_period.values().copied().max().unwrap_or(0);
         if fullest > plan.capacity {
             say!("warning: one day has {fullest} IDs, which is over `capacity`, so more guesses will pass");
         }
-        format!(
-            "loaded {} IDs into `{}`{}\nany other ID from before {} now gets 404; if the export is older, load it with --as-of\n",
-            self.count,
-            index.name,
-            self.skipped(),
-            timestamp(as_of_ms)
-        )
+        let reach = match watermark_ms {
+            0 => "they are too few to show how far the export reaches, so there is no watermark yet".into(),
+            _ => format!("the watermark is {}, by the newest of them", timestamp(watermark_ms)),
+        };
+        format!("loaded {} IDs into `{}`{}\n{reach}\n", self.count, index.name, self.skipped())
     }
 }

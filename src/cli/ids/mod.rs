@@ -12,10 +12,14 @@ use std::sync::Arc;
 use anyhow::Context;
 use nilgate_engine::index::Plan;
 use nilgate_engine::policy::Policy;
+use nilgate_engine::protocol::{About, Existence, Look};
+use tokio::time::Instant;
 
+use super::database::{PATIENCE, Unfit};
 use super::policy_file::PolicyFile;
 use super::redis_options::RedisOptions;
 use crate::limiter::index::{Catalog, IndexName};
+use crate::limiter::now_ms;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -45,6 +49,7 @@ pub struct Target {
     pub catalog: Arc<Catalog>,
     pub index: IndexName,
     pub plan: Plan,
+    checks_fresh: bool,
 }
 
 pub async fn main(command: Command) -> anyhow::Result<()> {
@@ -67,7 +72,36 @@ impl Target {
         let plan = (policy.index_plan(&name)).with_context(|| {
             format!("no route has \"index\": \"{name}\" in its `id`, so the IDs' format is not known")
         })?;
+        let checks_fresh = policy.indexes.get(&name).is_some_and(|index| index.checks_fresh);
         let index = IndexName { namespace: policy.namespace.clone(), name };
-        Ok(Self { catalog: redis.catalog().await?, index, plan })
+        Ok(Self { catalog: redis.catalog().await?, index, plan, checks_fresh })
+    }
+
+    /// What the index holds of each ID, however new it is.
+    async fn look(&self, ids: &[impl AsRef<str>]) -> Vec<Existence> {
+        let about =
+            |id: &str| About::Index { name: self.index.name.clone(), id: id.into(), checks_fresh: true };
+        let looks = Vec::from_iter(ids.iter().map(|id| Look {
+            question: 0,
+            refuses: false,
+            about: about(id.as_ref()),
+        }));
+        let answers = self.catalog.look(&self.index.namespace, &looks, Instant::now() + PATIENCE).await;
+        answers.into_iter().map(|(existence, _)| existence).collect()
+    }
+
+    /// The error for IDs that do not fit the format. An index that judges `newest` of them would refuse real ones, so it goes.
+    async fn refuse(&self, cause: &str, newest: &str) -> anyhow::Result<Unfit> {
+        let reading = self.catalog.manifest(&self.index).await?;
+        let mut outcome = "Nothing is changed";
+        if let Some(live) = &reading.manifest.live
+            && live.plan.find(newest, now_ms()).is_some_and(|(spot, _)| spot.part.period >= live.first_period)
+        {
+            self.catalog.withdraw(&self.index).await?;
+            outcome = "The index that was there is deleted, so every ID passes";
+        }
+        Ok(Unfit(format!(
+            "the IDs do not fit the policy's format: {cause}. {outcome}. If the format is right, add --force"
+        )))
     }
 }

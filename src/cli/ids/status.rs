@@ -18,7 +18,7 @@ pub struct Arguments {
 }
 
 pub async fn main(Arguments { which, json }: Arguments) -> anyhow::Result<()> {
-    let Target { catalog, index, plan } = which.open().await?;
+    let Target { catalog, index, plan, .. } = which.open().await?;
     let mut status = catalog.status(&index).await?;
     catalog.measure(&mut status).await?;
     if catalog.manifest(&index).await?.manifest.live.is_some_and(|live| live.plan != plan) {
@@ -32,6 +32,10 @@ pub async fn main(Arguments { which, json }: Arguments) -> anyhow::Result<()> {
     let mut lines = vec![(&*index.name, describe(status.state).to_owned())];
     if status.state != State::NotLoaded {
         lines.extend(details(&status));
+    }
+    if let Some(gap) = &status.gap_ms {
+        let (from, until) = (timestamp(gap.start), timestamp(gap.end));
+        lines.push(("gap", format!("IDs from {from} to {until} pass until a newer export is loaded")));
     }
     lines.extend(
         status

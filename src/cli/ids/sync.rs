@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use futures_util::TryStreamExt;
+use nilgate_engine::audit::timestamp;
 use nilgate_engine::id::{Format, decimal};
+use nilgate_engine::index::{Export, Newest};
 use nilgate_engine::policy::Span;
-use nilgate_engine::protocol::{About, Existence, Look};
+use nilgate_engine::protocol::Existence;
 use sqlx::{AssertSqlSafe, MySqlConnection};
 use tokio::time::{Instant, timeout};
 use tracing::info;
@@ -21,6 +23,8 @@ use crate::limiter::now_ms;
 const REVIEW_EVERY: Duration = Duration::from_secs(60);
 /// It rests for this many times as long as it has worked.
 const REST: u32 = 4;
+/// No replica is this far behind, so a table that grows by such old IDs has another epoch.
+const LONGEST_DELAY_MS: u64 = 30 * 86_400_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,7 +38,7 @@ pub struct Arguments {
     /// The longest from the time in an ID to when its row can be read here
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = span)]
     lag: Span,
-    /// Load the table even if it is empty, or has under half the IDs of the last load
+    /// Load the table even if it is empty, has under half the IDs of the last load, or looks of another format
     #[arg(long)]
     force: bool,
 }
@@ -46,6 +50,20 @@ struct Follower<'a> {
     lag_ms: u64,
     force: bool,
     reviewed: Option<Instant>,
+    /// The watermark that the last round's rows bore out. It waits for one more reading, as a replica that is catching
+    /// up may have got rows of one business line after that line was read.
+    proven_ms: u64,
+    has_followed: bool,
+}
+
+/// What one round has read.
+#[derive(Default)]
+struct Findings {
+    rows: Newest,
+    /// The newest of the rows that the index lacked, with its time. It has just come, so it is no stray of long standing.
+    arrival: Option<(u64, String)>,
+    /// The newest time among the others.
+    known_ms: u64,
 }
 
 pub async fn main(Arguments { which, table, every, lag, force }: Arguments) -> anyhow::Result<()> {
@@ -54,8 +72,16 @@ pub async fn main(Arguments { which, table, every, lag, force }: Arguments) -> a
     let [format] = target.plan.formats[..] else {
         bail!("`ids sync` follows IDs of one format, and the policy lists several")
     };
-    let mut follower =
-        Follower { target: &target, table: &table, format, lag_ms: lag.ms, force, reviewed: None };
+    let mut follower = Follower {
+        target: &target,
+        table: &table,
+        format,
+        lag_ms: lag.ms,
+        force,
+        reviewed: None,
+        proven_ms: 0,
+        has_followed: false,
+    };
     let round = async |connection: &mut MySqlConnection| {
         let began = Instant::now();
         follower.round(connection).await?;
@@ -66,10 +92,13 @@ pub async fn main(Arguments { which, table, every, lag, force }: Arguments) -> a
 
 impl Follower<'_> {
     async fn round(&mut self, connection: &mut MySqlConnection) -> anyhow::Result<()> {
-        let (Target { catalog, index, plan }, vouched_ms) =
-            (self.target, now_ms().saturating_sub(self.lag_ms));
+        let Target { catalog, index, plan, .. } = self.target;
+        let as_of_ms = now_ms().saturating_sub(self.lag_ms);
+        let proven_ms = std::mem::take(&mut self.proven_ms);
         let reading = catalog.manifest(index).await?;
         let mut needs_load = reading.manifest.trusted(&reading.lineage).is_none_or(|live| live.plan != *plan);
+        // What others have vouched for may lack rows that this would never read.
+        needs_load |= !self.has_followed && !reading.manifest.is_from_table;
         if needs_load || self.reviewed.is_none_or(|at| at.elapsed() >= REVIEW_EVERY) {
             self.ensure_sorts_by_time(connection).await?;
             let status = catalog.status(index).await?;
@@ -78,10 +107,17 @@ impl Follower<'_> {
             self.reviewed = Some(Instant::now());
         }
         if needs_load {
-            return self.load(connection, vouched_ms).await;
+            return self.load(connection, as_of_ms).await;
         }
-        self.follow(connection, reading.manifest.watermark_ms).await?;
-        catalog.vouch_unless_reloaded(index, &reading.manifest, vouched_ms).await
+        let findings = self.follow(connection, reading.manifest.watermark_ms).await?;
+        // The first round may find rows that came long ago, while nothing followed the table.
+        if std::mem::replace(&mut self.has_followed, true) && !self.force {
+            self.ensure_arrival_is_recent(&findings).await?;
+        }
+        catalog.amend_unless_reloaded(index, &reading.manifest, |it| it.vouch(proven_ms, now_ms())).await?;
+        let arrived_ms = findings.arrival.map_or(0, |(at_ms, _)| at_ms.saturating_sub(self.lag_ms));
+        self.proven_ms = findings.rows.watermark_ms(self.lag_ms).max(arrived_ms).min(as_of_ms);
+        Ok(())
     }
 
     async fn load(&self, connection: &mut MySqlConnection, as_of_ms: u64) -> anyhow::Result<()> {
@@ -91,35 +127,65 @@ impl Follower<'_> {
         while let Some(id) = timeout(PATIENCE, rows.try_next()).await?? {
             gathered.add(self.readable(&id).map(|_| &id)?)?;
         }
-        info!("{}", gathered.swap_in(as_of_ms, self.force).await?.lines().next().unwrap_or_default());
+        let export = Export { is_from_table: true, ..gathered.export(as_of_ms, self.lag_ms) };
+        info!("{}", gathered.load(export, self.force).await?.lines().next().unwrap_or_default());
         Ok(())
     }
 
     /// Reads down from the highest ID. At one from before `since_ms` it skips to the next business line, if any.
-    async fn follow(&self, connection: &mut MySqlConnection, since_ms: u64) -> anyhow::Result<()> {
+    async fn follow(&self, connection: &mut MySqlConnection, since_ms: u64) -> anyhow::Result<Findings> {
+        let mut findings = Findings::default();
         let mut below = None;
         loop {
             let page = self.table.highest(connection, below.as_deref(), MAX_PUBLISHED_IDS).await?;
-            let Some(last) = page.last() else { return Ok(()) };
-            let is_new = |id: &String| self.readable(id).map(|ends_ms| ends_ms > since_ms.into());
-            let new = page.iter().filter_map(|id| is_new(id).map(|is_new| is_new.then_some(id)).transpose());
-            self.publish(new.collect::<anyhow::Result<_>>()?).await?;
-            below = if is_new(last)? { Some(last.clone()) } else { self.start_of_line(last) };
+            let Some(last) = page.last() else { return Ok(findings) };
+            self.publish(&page, since_ms, &mut findings).await?;
+            let is_new = self.readable(last)? > since_ms.into();
+            below = if is_new { Some(last.clone()) } else { self.start_of_line(last) };
             if below.is_none() {
-                return Ok(());
+                return Ok(findings);
             }
         }
     }
 
-    /// Only those that the index lacks, as each round reads the last one's IDs again.
-    async fn publish(&self, ids: Vec<&String>) -> anyhow::Result<()> {
-        let Target { catalog, index, .. } = self.target;
-        let about = |id: &str| About::Index { name: index.name.clone(), id: id.into(), checks_fresh: true };
-        let looks =
-            Vec::from_iter(ids.iter().map(|id| Look { question: 0, refuses: false, about: about(id) }));
-        let answers = catalog.look(&index.namespace, &looks, Instant::now() + PATIENCE).await;
-        let lacking = ids.into_iter().zip(answers).filter(|(_, answer)| answer.0 != Existence::Present);
-        catalog.publish(index, &Vec::from_iter(lacking.map(|(id, _)| id.clone())), None).await.map(drop)
+    /// Only the new IDs that the index lacks, as each round reads the last one's again.
+    async fn publish(&self, page: &[String], since_ms: u64, findings: &mut Findings) -> anyhow::Result<()> {
+        let Target { catalog, index, plan, .. } = self.target;
+        let now_ms = now_ms();
+        let mut new = Vec::new();
+        for id in page {
+            if self.readable(id)? > since_ms.into() {
+                new.push(id);
+            }
+            if let Some((_, issued)) = plan.find(id, now_ms) {
+                findings.rows.add(&issued, now_ms);
+            }
+        }
+        let mut lacking = Vec::new();
+        for (id, existence) in new.iter().copied().zip(self.target.look(&new).await) {
+            if existence != Existence::Present {
+                lacking.push(id.clone());
+            }
+            // An application's clock may be a little ahead of this one.
+            match plan.find(id, now_ms).map(|(_, issued)| issued.start) {
+                Some(at_ms) if at_ms <= now_ms + self.lag_ms => findings.note(id, at_ms, existence),
+                _ => {}
+            }
+        }
+        catalog.publish(index, &lacking, None).await.map(drop)
+    }
+
+    /// A table whose rows are all old may only be quiet. One that grows by old rows is not.
+    async fn ensure_arrival_is_recent(&self, findings: &Findings) -> anyhow::Result<()> {
+        let Some((at_ms, id)) = &findings.arrival else { return Ok(()) };
+        if *at_ms <= findings.known_ms || at_ms + LONGEST_DELAY_MS >= now_ms() {
+            return Ok(());
+        }
+        let cause = format!(
+            "{id} has only just come, but would be from {}. The `format` may have the wrong epoch",
+            timestamp(*at_ms)
+        );
+        bail!(self.target.refuse(&cause, id).await?)
     }
 
     /// When its period ends.
@@ -139,12 +205,22 @@ impl Follower<'_> {
     }
 
     async fn ensure_sorts_by_time(&self, connection: &mut MySqlConnection) -> anyhow::Result<()> {
-        let collation = self.table.collation(connection).await?.unwrap_or_else(|| "binary".into());
+        let Some(column) = self.table.describe(connection).await? else { return Ok(()) };
         let wanted = match self.format {
-            Format::Decimal(_) if collation != "binary" => "a numeric type",
-            Format::Ksuid if !collation.contains("bin") => "a binary collation",
+            Format::Decimal(_) if !column.is_integer => "a numeric type",
+            Format::Ksuid if !column.collation.contains("bin") => "a binary collation",
             _ => return Ok(()),
         };
         bail!(Unfit(format!("the column needs {wanted}, or its IDs do not sort by time")))
+    }
+}
+
+impl Findings {
+    fn note(&mut self, id: &str, at_ms: u64, existence: Existence) {
+        if existence != Existence::Absent {
+            self.known_ms = self.known_ms.max(at_ms);
+        } else if self.arrival.as_ref().is_none_or(|(newest_ms, _)| at_ms > *newest_ms) {
+            self.arrival = Some((at_ms, id.to_owned()));
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! The ID check: whether an ID could have been issued, from the time inside it.
 
+mod census;
 mod format;
 
 use std::sync::Arc;
 
+pub use self::census::Census;
 pub use self::format::{Bits, Format, Layout, Preset, canonical, decimal, is_plausible};
 use crate::reason::{Problem, Reason};
 

@@ -4,10 +4,14 @@ use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, Spot};
+use super::{Extent, Plan, Spot};
 
 /// After this a load is taken to have been killed.
 const LONGEST_LOAD_MS: u64 = 86_400_000;
+/// An export this old was not made for this load.
+const STALE_MS: u64 = 600_000;
+/// A published ID that is older than this may be a backfill, and does not show when its publisher began.
+const PROMPT_MS: u64 = 60_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,8 +28,15 @@ pub struct Manifest {
     /// The load that may finish, and when it began.
     pub loader: u64,
     pub loading_ms: u64,
-    /// Every ID that was issued before this has been published.
+    /// The index has every ID of `extent` that was issued before this.
     pub watermark_ms: u64,
+    pub extent: Extent,
+    /// The time for which publishers vouch. It moves the watermark once nothing lies between the two.
+    pub published: Option<Range<u64>>,
+    /// Redis has lost IDs that were published before this, and that the next export may have been too early for.
+    pub lost_until_ms: u64,
+    /// Whether `ids sync` made the last load.
+    pub is_from_table: bool,
     pub loaded_ms: u64,
     pub loaded_ids: u64,
 }
@@ -36,6 +47,23 @@ pub struct Edition {
     pub first_period: u32,
     /// Its parts have been given every ID that was published since this time.
     pub since_ms: u64,
+}
+
+/// What a load's IDs speak for.
+#[derive(Clone, Default)]
+pub struct Export {
+    /// By the IDs themselves. It is never after `as_of_ms`.
+    pub watermark_ms: u64,
+    /// By the clock, or by the operator's word. A copy looks newer than it is.
+    pub as_of_ms: u64,
+    pub extent: Extent,
+    pub is_from_table: bool,
+}
+
+impl Export {
+    pub fn is_stale(&self, plan: &Plan, now_ms: u64) -> bool {
+        self.as_of_ms.min(self.watermark_ms + plan.unit_ms()) + STALE_MS < now_ms
+    }
 }
 
 impl Manifest {
@@ -52,12 +80,40 @@ impl Manifest {
 
     /// Where an ID's bits are, and whether it is absent if they are not set.
     pub fn find(&self, lineage: &str, id: &str, checks_fresh: bool, now_ms: u64) -> Option<(Spot, bool)> {
-        let (spot, Range { end, .. }) = self.trusted(lineage)?.plan.find(id, now_ms)?;
-        Some((spot, checks_fresh || end <= self.watermark_ms.into()))
+        let (spot, issued) = self.trusted(lineage)?.plan.find(id, now_ms)?;
+        let is_loaded = issued.end <= self.watermark_ms && self.extent.covers(id, issued.start);
+        let is_published =
+            self.published.as_ref().is_some_and(|it| it.start <= issued.start && issued.end <= it.end);
+        let may_be_lost = issued.end > self.watermark_ms && issued.start < self.lost_until_ms;
+        Some((spot, is_loaded || is_published || (checks_fresh && !may_be_lost)))
     }
 
-    /// Starts a load of the IDs that were issued before `as_of_ms`, in place of any other.
-    pub fn begin(&mut self, lineage: &str, mut edition: Edition, loader: u64, as_of_ms: u64, now_ms: u64) {
+    /// The time between the last load's IDs and the first that was published, for which nobody vouches.
+    pub fn gap(&self) -> Option<Range<u64>> {
+        let published = self.published.as_ref()?;
+        (self.watermark_ms < published.start).then_some(self.watermark_ms..published.start)
+    }
+
+    /// Starts a load, in place of any other. `is_whole` says that no part of the live edition has been lost.
+    pub fn begin(
+        &mut self,
+        lineage: &str,
+        mut edition: Edition,
+        loader: u64,
+        export: &Export,
+        is_whole: bool,
+        now_ms: u64,
+    ) {
+        let kept = self.trusted(lineage).filter(|_| is_whole);
+        let keeps_parts = kept.is_some_and(|live| live.plan.tag == edition.plan.tag);
+        // A table is read after the loss. A file may have been exported before it, however new it looks.
+        let may_be_earlier = !export.is_from_table || export.is_stale(&edition.plan, now_ms);
+        if self.live.is_some() && kept.is_none() && may_be_earlier {
+            self.lost_until_ms = now_ms;
+        }
+        if !keeps_parts {
+            self.published = None;
+        }
         let same = self.editions(now_ms).filter(|it| it.plan.tag == edition.plan.tag);
         edition.since_ms = now_ms;
         for same in same {
@@ -68,25 +124,52 @@ impl Manifest {
             (self.lineage, self.seal, self.is_loaded) = (lineage.into(), format!("{loader:016x}"), false);
         }
         // A part that was lost comes back with no more than the load knows.
-        self.watermark_ms = self.watermark_ms.min(as_of_ms);
+        self.watermark_ms = self.watermark_ms.min(export.watermark_ms);
+        self.extent = self.extent.narrowed(&export.extent);
         (self.next, self.loader, self.loading_ms) = (Some(edition), loader, now_ms);
     }
 
     /// False if Redis may have lost something, or another load has begun, since [`Self::begin`].
-    pub fn finish(&mut self, lineage: &str, loader: u64, ids: u64, as_of_ms: u64, now_ms: u64) -> bool {
+    pub fn finish(&mut self, lineage: &str, loader: u64, ids: u64, export: &Export, now_ms: u64) -> bool {
         let is_own = (self.loader, &*self.lineage) == (loader, lineage);
         let Some(edition) = self.next.take_if(|_| is_own && now_ms < self.loading_ms + LONGEST_LOAD_MS)
         else {
             return false;
         };
-        (self.live, self.is_loaded, self.watermark_ms) = (Some(edition), true, as_of_ms);
+        (self.live, self.is_loaded, self.watermark_ms) = (Some(edition), true, export.watermark_ms);
+        (self.extent, self.is_from_table) = (export.extent.clone(), export.is_from_table);
         (self.loaded_ms, self.loaded_ids) = (now_ms, ids);
+        self.join();
         true
     }
 
-    /// Nobody can vouch for IDs that are yet to be issued.
+    /// For one who has read the table from the watermark on. Nobody can vouch for IDs that are yet to be issued.
     pub fn vouch(&mut self, watermark_ms: u64, now_ms: u64) {
         self.watermark_ms = self.watermark_ms.max(watermark_ms.min(now_ms));
+        self.join();
+    }
+
+    /// Takes a publisher's watermark, but only for the time from the first ID that it sent to the last.
+    ///
+    /// `latest` are the IDs that were published last.
+    pub fn vouch_for_published(&mut self, watermark_ms: u64, latest: &[String], now_ms: u64) {
+        let Some(live) = &self.live else { return };
+        let issued = latest.iter().filter_map(|id| Some(live.plan.find(id, now_ms)?.1.start));
+        let issued = Vec::from_iter(issued.filter(|at_ms| *at_ms <= now_ms + PROMPT_MS));
+        let Some(newest_ms) = issued.iter().max() else { return };
+        let first_ms =
+            issued.iter().copied().filter(|at_ms| at_ms + PROMPT_MS >= now_ms).min().unwrap_or(now_ms);
+        let published = self.published.get_or_insert(first_ms.max(self.lost_until_ms)..0);
+        published.end = published.end.max(watermark_ms.min(newest_ms + 1).min(now_ms));
+        self.join();
+    }
+
+    fn join(&mut self) {
+        if let Some(published) = &self.published
+            && published.start <= self.watermark_ms
+        {
+            self.watermark_ms = self.watermark_ms.max(published.end);
+        }
     }
 }
 

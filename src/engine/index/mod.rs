@@ -2,10 +2,14 @@
 //!
 //! Filters only name an index and an ID. Limiters and commands find the bits, by the plan that the last load stored.
 
+mod extent;
 mod manifest;
+mod newest;
 mod plan;
 mod shape;
 
-pub use self::manifest::{Edition, Manifest};
+pub use self::extent::{Extent, Order};
+pub use self::manifest::{Edition, Export, Manifest};
+pub use self::newest::Newest;
 pub use self::plan::{HEADER_BYTES, Part, Plan, Spot, Unplaced};
 pub use self::shape::Shape;

@@ -98,13 +98,18 @@ impl Plan {
         bloom.as_bitmap(range).filter(is_cheap).unwrap_or(bloom).tagged()
     }
 
-    /// Where a published ID goes: once for each format that makes it a live one, with the time in it.
-    pub fn spots(&self, id: &str, now_ms: u64, mut add: impl FnMut(Spot, u64)) -> Result<(), Unplaced> {
+    /// Where a published ID goes: once for each format that makes it a live one, with when it was issued.
+    pub fn spots(
+        &self,
+        id: &str,
+        now_ms: u64,
+        mut add: impl FnMut(Spot, Range<u64>),
+    ) -> Result<(), Unplaced> {
         let mut outcome = Err(Unplaced::Malformed);
         for format in &self.formats {
             match self.spot(format, id, now_ms) {
                 Ok((spot, issued)) => {
-                    add(spot, issued.start.max(0) as u64);
+                    add(spot, issued);
                     outcome = Ok(());
                 }
                 Err(cause) if outcome == Err(Unplaced::Malformed) => outcome = Err(cause),
@@ -115,9 +120,14 @@ impl Plan {
     }
 
     /// Where to look, and when the ID was issued. `None` if two formats fit, as it may have been published by one.
-    pub fn find(&self, id: &str, now_ms: u64) -> Option<(Spot, Range<i128>)> {
+    pub fn find(&self, id: &str, now_ms: u64) -> Option<(Spot, Range<u64>)> {
         let mut fits = self.formats.iter().filter_map(|format| self.spot(format, id, now_ms).ok());
         fits.next().filter(|_| fits.next().is_none())
+    }
+
+    /// The longest time that one ID stands for.
+    pub fn unit_ms(&self) -> u64 {
+        self.formats.iter().filter_map(Format::layout).map(|layout| layout.unit_ms).max().unwrap_or(1)
     }
 
     pub fn start_ms(&self, period: u32) -> i64 {
@@ -165,12 +175,13 @@ impl Plan {
         (bytes.next_multiple_of(bytes.next_power_of_two() / 8) + KEY_BYTES) * self.shape.slots().len() as u64
     }
 
-    fn spot(&self, format: &Format, id: &str, now_ms: u64) -> Result<(Spot, Range<i128>), Unplaced> {
+    fn spot(&self, format: &Format, id: &str, now_ms: u64) -> Result<(Spot, Range<u64>), Unplaced> {
         if decimal(id.as_bytes()).is_some_and(|number| number < self.legacy_below) {
             return Err(Unplaced::Legacy);
         }
         let issued = format.period_ms(id.as_bytes()).ok_or(Unplaced::Malformed)?;
-        let period = self.period_at(issued.start.clamp(0, u64::MAX.into()) as u64);
+        let [start_ms, end_ms] = [issued.start, issued.end].map(|ms| ms.clamp(0, u64::MAX.into()) as u64);
+        let period = self.period_at(start_ms);
         if self.first_period(now_ms).is_some_and(|first| period < first) {
             return Err(Unplaced::TooOld);
         }
@@ -178,7 +189,7 @@ impl Plan {
             return Err(Unplaced::InTheFuture);
         }
         let (slot, seed) = self.shape.place(&canonical(id)).ok_or(Unplaced::UnlistedField)?;
-        Ok((Spot { part: Part { period, slot }, seed }, issued))
+        Ok((Spot { part: Part { period, slot }, seed }, start_ms..end_ms))
     }
 
     fn period_at(&self, unix_ms: u64) -> u32 {

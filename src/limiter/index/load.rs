@@ -1,11 +1,11 @@
 //! Swaps a load's parts in, one at a time. Old or new, each part is whole, so a load may be killed at any moment.
 
 use anyhow::{Context, ensure};
-use nilgate_engine::index::{Edition, Manifest, Part, Plan};
+use nilgate_engine::index::{Edition, Export, Manifest, Part, Plan};
 
 use super::publish::{JOURNAL_IDS, JOURNAL_MS};
 use super::stream::PAGE_ENTRIES;
-use super::{Catalog, IndexName, Stream, expiry};
+use super::{Catalog, IndexName, State, Stream, expiry};
 use crate::limiter::lua::index::Operation;
 use crate::limiter::{keys, now_ms};
 
@@ -19,7 +19,7 @@ pub struct Load<'a> {
     edition: Edition,
     seal: String,
     number: u64,
-    as_of_ms: u64,
+    export: Export,
     /// Where to read on in the journal.
     cursor: String,
     has_caught_up: bool,
@@ -28,17 +28,18 @@ pub struct Load<'a> {
 }
 
 impl<'a> Load<'a> {
-    /// From now on, published IDs go to `edition` too. The load's source has every ID issued before `as_of_ms`.
+    /// From now on, published IDs go to `edition` too.
     pub async fn begin(
         catalog: &'a Catalog,
         index: &'a IndexName,
         edition: Edition,
-        as_of_ms: u64,
+        export: Export,
     ) -> anyhow::Result<Self> {
         let number = getrandom::u64().map_err(anyhow::Error::msg)?;
+        let is_whole = catalog.status(index).await?.state == State::Whole;
         let begin = |manifest: &mut Manifest, lineage: &str| {
             let abandoned = manifest.next.clone();
-            manifest.begin(lineage, edition.clone(), number, as_of_ms, now_ms());
+            manifest.begin(lineage, edition.clone(), number, &export, is_whole, now_ms());
             (manifest.clone(), abandoned)
         };
         let (manifest, abandoned) = catalog.amend(index, begin).await?;
@@ -49,8 +50,8 @@ impl<'a> Load<'a> {
             edition: manifest.next.clone().context("the load was not recorded")?,
             seal: manifest.seal.clone(),
             number,
-            as_of_ms,
-            cursor: as_of_ms.saturating_sub(JOURNAL_MS).to_string(),
+            cursor: published_since_ms(&export).to_string(),
+            export,
             has_caught_up: false,
             burst: Vec::new(),
             burst_bytes: 0,
@@ -79,10 +80,11 @@ impl<'a> Load<'a> {
 
     /// `bytes` has room for the header, and ends there if the part has no ID.
     pub async fn put(&mut self, part: Part, bytes: &[u8]) -> anyhow::Result<()> {
-        let (plan, published_since_ms) = (self.plan(), self.as_of_ms.saturating_sub(JOURNAL_MS));
+        let (plan, export) = (self.plan(), &self.export);
         let key = self.index.part_key(plan, part);
         let scratch = keys::scratch(&key);
-        let arguments = (&scratch, &self.seal, expiry(plan, part), published_since_ms, self.as_of_ms, bytes);
+        let arguments =
+            (&scratch, &self.seal, expiry(plan, part), published_since_ms(export), export.as_of_ms, bytes);
         // A script may use only the keys that its call names.
         let pair = [Operation::bare("EXISTS", scratch.clone()), Operation::new("swap_in", key, arguments)];
         self.burst.extend(pair);
@@ -103,7 +105,7 @@ impl<'a> Load<'a> {
         let finish = |manifest: &mut Manifest, lineage: &str| {
             let replaced = manifest.live.clone();
             manifest
-                .finish(lineage, self.number, ids, self.as_of_ms, now_ms())
+                .finish(lineage, self.number, ids, &self.export, now_ms())
                 .then(|| (manifest.clone(), replaced))
         };
         let (manifest, replaced) = (self.catalog.amend(self.index, finish).await?).context(
@@ -116,8 +118,9 @@ impl<'a> Load<'a> {
     async fn ensure_no_gap(&self) -> anyhow::Result<()> {
         let is_trimmed = self.journal().length().await? >= JOURNAL_IDS;
         let oldest_ms = self.journal().page("-").await?.first().map_or(0, |entry| entry.added_ms());
+        let as_of_ms = self.export.as_of_ms;
         ensure!(
-            !is_trimmed || oldest_ms <= self.as_of_ms || self.edition.since_ms <= self.as_of_ms,
+            !is_trimmed || oldest_ms <= as_of_ms || self.edition.since_ms <= as_of_ms,
             "more than {JOURNAL_IDS} IDs have been published since these were exported, and some would be lost. \
              From now on none is: wait two minutes, export the IDs again, and load them"
         );
@@ -134,11 +137,23 @@ impl<'a> Load<'a> {
     }
 
     fn journal(&self) -> Stream<'a> {
-        Stream { catalog: self.catalog, key: self.index.own_key("journal") }
+        self.catalog.journal(self.index)
     }
 }
 
+/// IDs that were published since then are kept. It is never 0, which marks a part that none was published to.
+fn published_since_ms(export: &Export) -> u64 {
+    export.watermark_ms.saturating_sub(JOURNAL_MS).max(1)
+}
+
 impl Catalog {
+    /// Deletes an index, so that every ID passes until the next load.
+    pub async fn withdraw(&self, index: &IndexName) -> anyhow::Result<()> {
+        let Manifest { live, next, .. } = self.amend(index, |manifest, _| std::mem::take(manifest)).await?;
+        self.discard(index, live.as_ref(), &Manifest::default()).await?;
+        self.discard(index, next.as_ref(), &Manifest::default()).await
+    }
+
     /// Deletes an edition's parts, unless one in `manifest` shares them.
     pub(super) async fn discard(
         &self,

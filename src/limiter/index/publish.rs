@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use nilgate_engine::audit::timestamp;
 use nilgate_engine::existence::id_key;
 use nilgate_engine::id::is_plausible;
 use nilgate_engine::index::{HEADER_BYTES, Manifest, Part, Plan, Unplaced};
@@ -19,6 +20,10 @@ pub const MAX_PUBLISHED_IDS: usize = 1000;
 /// The journal keeps the latest IDs for the next load, whose source may be older than they are.
 pub const JOURNAL_IDS: u64 = 500_000;
 pub const JOURNAL_MS: u64 = 86_400_000;
+/// A publisher's watermark is held to the newest of this many IDs from the journal's end.
+const LATEST_IDS: usize = 64;
+/// How far a publisher's clock may be ahead.
+const SKEW_MS: u64 = 5000;
 /// Seconds since 1970 are below this, and milliseconds above.
 const LEAST_UNIX_MS: i64 = 100_000_000_000;
 
@@ -28,10 +33,13 @@ pub struct Published {
     pub loaded: bool,
     /// The IDs that have no place in the index, with the cause.
     pub skipped: BTreeMap<String, Unplaced>,
+    /// Why the watermark was not taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 impl Catalog {
-    /// `ids` are [plausible](is_plausible). With `watermark_ms` the caller vouches for every ID issued before it.
+    /// `ids` are [plausible](is_plausible). With `watermark_ms` the caller says that it has sent every earlier ID.
     pub async fn publish(
         &self,
         index: &IndexName,
@@ -41,7 +49,7 @@ impl Catalog {
         // In this order: a load names its edition in the manifest and then reads the journal, so it misses nothing.
         if !ids.is_empty() {
             let arguments = (JOURNAL_IDS, JOURNAL_MS, ids.join(" "));
-            self.one::<()>(Operation::new("journal", index.own_key("journal"), arguments)).await?;
+            self.one::<()>(Operation::new("journal", self.journal(index).key, arguments)).await?;
         }
         let (reading, now_ms) = (self.manifest(index).await?, now_ms());
         let mut published = Published {
@@ -57,25 +65,39 @@ impl Catalog {
             self.discard(index, reading.manifest.live.as_ref(), &latest).await?;
         }
         self.end_misses(&index.namespace, ids).await?;
-        if let Some(watermark_ms) = watermark_ms {
-            self.vouch_unless_reloaded(index, &reading.manifest, watermark_ms).await?;
+        match watermark_ms {
+            // Its maker has a wrong clock, zone or unit, so no part of it can be believed.
+            Some(watermark_ms) if watermark_ms > now_ms + SKEW_MS => {
+                published.warning = Some(format!(
+                    "the watermark {} lies in the future, and is ignored",
+                    timestamp(watermark_ms)
+                ));
+            }
+            Some(watermark_ms) => {
+                let entries = self.journal(index).last(LATEST_IDS).await?;
+                let latest = Vec::from_iter(entries.iter().flat_map(|entry| entry.values("id")));
+                let vouch =
+                    |manifest: &mut Manifest| manifest.vouch_for_published(watermark_ms, &latest, now_ms);
+                self.amend_unless_reloaded(index, &reading.manifest, vouch).await?;
+            }
+            None => {}
         }
         Ok(published)
     }
 
     /// For a caller that has published what was missing from the index of `manifest`, not from a later one.
-    pub async fn vouch_unless_reloaded(
+    pub async fn amend_unless_reloaded(
         &self,
         index: &IndexName,
         manifest: &Manifest,
-        watermark_ms: u64,
+        change: impl Fn(&mut Manifest),
     ) -> anyhow::Result<()> {
-        let vouch = |latest: &mut Manifest, _: &str| {
+        let amend = |latest: &mut Manifest, _: &str| {
             if latest.is_loaded && latest.loaded_ms == manifest.loaded_ms {
-                latest.vouch(watermark_ms, now_ms());
+                change(latest);
             }
         };
-        self.amend(index, vouch).await
+        self.amend(index, amend).await
     }
 
     /// Leaves a tombstone in place of each ID's misses.
@@ -86,6 +108,10 @@ impl Catalog {
 
     pub fn inbox(&self, index: &IndexName) -> Stream<'_> {
         Stream { catalog: self, key: index.inbox() }
+    }
+
+    pub(super) fn journal(&self, index: &IndexName) -> Stream<'_> {
+        Stream { catalog: self, key: index.own_key("journal") }
     }
 
     /// Publishes one page of an index's inbox, and returns its number of entries.
@@ -115,7 +141,7 @@ impl Catalog {
             let skipped = self.publish(index, ids, None).await?.skipped;
             faults.extend(skipped.iter().map(|(id, cause)| format!("{id} is {cause}")));
         }
-        self.publish(index, &[], watermark_ms).await?;
+        faults.extend(self.publish(index, &[], watermark_ms).await?.warning);
         self.inbox(index).delete(&entries).await?;
         if let Some(first) = faults.first() {
             warn!("skipped {} in {}; the first: {first}", faults.len(), index.inbox());

@@ -1,6 +1,7 @@
 //! What state an index is in.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use nilgate_engine::index::{Edition, HEADER_BYTES, Part, Shape};
 use serde::Serialize;
@@ -25,7 +26,12 @@ pub struct Status {
     pub ids: u64,
     /// The fullest period's share of its capacity.
     pub fill: f64,
+    /// The latest time for which anyone vouches.
     pub watermark_ms: u64,
+    /// A time before it for which nobody does.
+    pub gap_ms: Option<Range<u64>>,
+    /// How long one ID stands for. The watermark may be this far behind and yet lack nothing.
+    pub unit_ms: u64,
     pub loaded_ms: u64,
     pub loading_ms: Option<u64>,
     /// Entries in the inbox.
@@ -60,7 +66,8 @@ impl Catalog {
     pub async fn status(&self, index: &IndexName) -> anyhow::Result<Status> {
         let Reading { manifest, lineage, .. } = self.manifest(index).await?;
         let mut status = Status {
-            watermark_ms: manifest.watermark_ms,
+            watermark_ms: manifest.watermark_ms.max(manifest.published.as_ref().map_or(0, |it| it.end)),
+            gap_ms: manifest.gap(),
             loaded_ms: manifest.loaded_ms,
             loading_ms: manifest.next.as_ref().map(|_| manifest.loading_ms),
             waiting: self.inbox(index).length().await?,
@@ -111,6 +118,7 @@ impl Catalog {
             }
         }
         status.kind = kind;
+        status.unit_ms = plan.unit_ms();
         status.ids = by_period.values().sum::<f64>().round() as u64;
         status.fill = by_period.into_values().fold(0.0, f64::max) / plan.capacity as f64;
         status.fullest = most_set.map(|(_, part)| (shape.clone(), index.part_key(plan, part)));

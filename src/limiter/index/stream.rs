@@ -19,10 +19,12 @@ pub struct Entry {
 impl Stream<'_> {
     /// `start` is an entry's ID or time, `(` and an ID for those after it, or `-`.
     pub async fn page(&self, start: &str) -> anyhow::Result<Vec<Entry>> {
-        let read = Operation::new("XRANGE", self.key.clone(), (start, "+", "COUNT", PAGE_ENTRIES));
-        let entries: Vec<redis::Value> = self.catalog.one(read).await?;
-        let entry = |entry| Ok(redis::from_redis_value(entry).map(|(id, fields)| Entry { id, fields })?);
-        entries.into_iter().map(entry).collect()
+        self.read(Operation::new("XRANGE", self.key.clone(), (start, "+", "COUNT", PAGE_ENTRIES))).await
+    }
+
+    /// The newest first.
+    pub async fn last(&self, count: usize) -> anyhow::Result<Vec<Entry>> {
+        self.read(Operation::new("XREVRANGE", self.key.clone(), ("+", "-", "COUNT", count))).await
     }
 
     pub async fn delete(&self, entries: &[Entry]) -> anyhow::Result<()> {
@@ -37,6 +39,12 @@ impl Stream<'_> {
     /// Makes it if there is none, and has it expire after `life_ms`.
     pub async fn keep(&self, life_ms: u64) -> anyhow::Result<()> {
         self.catalog.one(Operation::new("keep_stream", self.key.clone(), life_ms)).await
+    }
+
+    async fn read(&self, range: Operation) -> anyhow::Result<Vec<Entry>> {
+        let entries: Vec<redis::Value> = self.catalog.one(range).await?;
+        let entry = |entry| Ok(redis::from_redis_value(entry).map(|(id, fields)| Entry { id, fields })?);
+        entries.into_iter().map(entry).collect()
     }
 }
 
