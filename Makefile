@@ -26,7 +26,7 @@ build:
 
 # Every test that needs no Docker.
 test: setup
-	@.ci/setup.sh browser database django nginx monitoring
+	@.ci/setup.sh browser database django nginx twemproxy monitoring
 	cargo test --locked --no-fail-fast $(ARGS)
 
 lint:

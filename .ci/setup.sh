@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing. With no argument, that is rust and servers.
-# Usage: setup.sh [rust] [servers] [browser] [database] [django] [nginx] [monitoring] [peers] [lint] [compose]
+# Usage: setup.sh [rust] [servers] [browser] [database] [django] [nginx] [twemproxy] [monitoring] [peers] [lint] [compose]
 set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -44,7 +44,7 @@ unpack() (
     [ "$(id -u)" != 0 ] || chown _apt .
     apt-get download -qq "$1" || fail "install $1, then try again"
     dpkg-deb --extract ./*.deb unpacked
-    install -D -t "$tools/bin" unpacked/usr/bin/*
+    install -D -t "$tools/bin" unpacked/usr/*bin/*
 )
 
 # Usage: need PROGRAM DEBIAN_PACKAGE
@@ -94,6 +94,13 @@ python_packages() {
     echo "$*" >"$venv/installed"
 }
 
+twemproxy() {
+    have nutcracker && return
+    install_package "the YAML library" libyaml-0-2
+    # Installed, Debian's package starts a system service.
+    unpack nutcracker
+}
+
 monitoring() {
     # Installed, Debian's package starts a system service that listens on every address.
     have prometheus || unpack prometheus
@@ -128,6 +135,7 @@ for part; do
     database) database ;;
     django) python_packages django Django==5.2.20 PyMySQL==1.2.4 ;;
     nginx) need nginx nginx-light ;;
+    twemproxy) twemproxy ;;
     monitoring) monitoring ;;
     peers) peers ;;
     lint) lint ;;

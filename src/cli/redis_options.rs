@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use tokio::time::timeout;
 
 use crate::limiter::index::Catalog;
@@ -60,7 +60,11 @@ impl RedisOptions {
         super::log_to_stderr(tracing::Level::WARN);
         let store = Store::open(self.settings()?)?;
         let _ = timeout(FIRST_CONTACT, store.settled()).await;
-        ensure!(store.is_usable(), "cannot reach Redis; check --redis");
-        Ok(Catalog::new(store))
+        if let Err(cause) = store.readiness() {
+            bail!("cannot use Redis; check --redis: {cause}");
+        }
+        let catalog = Catalog::new(store);
+        tokio::spawn(catalog.clone().doubt_after_moves());
+        Ok(catalog)
     }
 }

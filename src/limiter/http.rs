@@ -112,14 +112,21 @@ async fn operate<T: DeserializeOwned, R>(
     work(service, message).await
 }
 
-async fn ready(State(service): Shared) -> (StatusCode, &'static str) {
+/// The first line says whether it is ready, or why not. Any others say what does not work all the same.
+async fn ready(State(service): Shared) -> Response {
     if service.draining.load(Ordering::Relaxed) {
-        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
-    } else if service.store.is_usable() {
-        (StatusCode::OK, "ready\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "no Redis node is usable\n")
+        return (StatusCode::SERVICE_UNAVAILABLE, "draining\n").into_response();
     }
+    if let Err(refusal) = service.usable() {
+        return refusal.into_response();
+    }
+    let mut warnings = service.store.warnings();
+    warnings.extend(service.catalog.store.warnings());
+    if let Err(cause) = service.catalog.store.readiness() {
+        warnings.insert(format!("the index's Redis is not usable: {cause}"));
+    }
+    let lines = warnings.iter().map(|warning| format!("warning: {warning}\n"));
+    format!("ready\n{}", String::from_iter(lines)).into_response()
 }
 
 async fn metrics(State(service): Shared, headers: HeaderMap) -> impl IntoResponse {

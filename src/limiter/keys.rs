@@ -1,6 +1,7 @@
 //! The names of Redis keys. They are stored, so they never change within a format version.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 
 use nilgate_engine::index::Part;
 use nilgate_engine::key::Key;
@@ -117,6 +118,17 @@ pub fn ledger(namespace: &str, route: &str) -> String {
 }
 
 /// Never written: probes only ask to overwrite it.
-pub fn probe(number: u32) -> String {
-    format!("{FORMAT}:probe:{number}")
+pub fn probe(name: impl Display) -> String {
+    format!("{FORMAT}:probe:{name}")
+}
+
+/// What is between a key's braces. Keys that have the same one are on the same shard.
+pub fn hash_tag(key: &str) -> Option<&str> {
+    Some(key.split_once('{')?.1.split_once('}')?.0)
+}
+
+/// Never written. Named first in a script call, it leads all keys with `key`'s hash tag to one server, even through
+/// a proxy that hashes whole keys. `prelude.lua` takes it off again.
+pub fn route(key: &str) -> Option<String> {
+    Some(format!("{FORMAT}:{{{}}}", hash_tag(key)?))
 }

@@ -5,6 +5,7 @@ mod admin;
 mod audit;
 mod batch;
 mod console;
+mod exposure;
 mod fleet;
 mod http;
 pub mod index;
@@ -91,7 +92,7 @@ impl Service {
     }
 
     fn usable(&self) -> Result<(), Refusal> {
-        self.store.is_usable().then_some(()).ok_or(Refusal::NoRedis)
+        self.store.readiness().map_err(|cause| Refusal::NotReady(format!("no Redis node is usable: {cause}")))
     }
 }
 
@@ -103,8 +104,9 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     }
     check_tokens(&settings)?;
     let (audit, flushes_on_drop) = AuditLog::open(settings.audit_log.as_deref())?;
-    let store = Store::open(settings.redis)?;
-    let index_store = settings.index_redis.map(Store::open).transpose().context("--index-redis")?;
+    let store = Store::open_with_advice(settings.redis)?;
+    let index_store =
+        settings.index_redis.map(Store::open_with_advice).transpose().context("--index-redis")?;
     let listener = TcpListener::bind(settings.listen)
         .await
         .with_context(|| format!("listening on {}", settings.listen))?;
@@ -122,8 +124,10 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         draining: AtomicBool::new(false),
     });
     info!("listening on {}", listener.local_addr()?);
+    exposure::check_listener(listener.local_addr()?);
     let _ = timeout(FIRST_CONTACT, service.store.settled()).await;
     tokio::spawn(service.catalog.clone().keep());
+    tokio::spawn(service.catalog.clone().doubt_after_moves());
     tokio::spawn(service.clone().announce());
 
     let (stop, stopped) = watch::channel(false);

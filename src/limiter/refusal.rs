@@ -18,6 +18,8 @@ pub enum Refusal {
     Stalled,
     Invalid(Invalid),
     NoRedis,
+    /// Likewise, with the reason.
+    NotReady(String),
     Unfinished,
 }
 
@@ -51,6 +53,7 @@ impl Refusal {
                 ("no_redis", StatusCode::SERVICE_UNAVAILABLE, "Redis is full or did not answer; try again")
             }
             Self::NoRedis => ("no_redis", StatusCode::SERVICE_UNAVAILABLE, "no Redis node is usable"),
+            Self::NotReady(cause) => ("no_redis", StatusCode::SERVICE_UNAVAILABLE, cause),
         }
     }
 }

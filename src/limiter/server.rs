@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Service, http, lock};
+use super::{Service, exposure, http, lock};
 
 /// How long a connection may take over each request's head, waiting included. It is no round number, so that
 /// a close does not meet a health check or a scrape.
@@ -59,6 +59,7 @@ pub async fn serve(mut listener: TcpListener, service: Arc<Service>, mut stop: w
                 open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
             }
             (stream, peer) = Listener::accept(&mut listener), if tasks.len() <= max_connections => {
+                exposure::check_peer(peer);
                 if open.len() >= max_connections {
                     evict(&mut open);
                 }

@@ -53,7 +53,7 @@ fn numbers(synced: &Synced) -> Vec<u32> {
     synced.marks.iter().map(|mark| mark.body.parse().unwrap()).collect()
 }
 
-async fn look_up(limiter: &Limiter, subjects: &[Key]) -> Found {
+pub async fn look_up(limiter: &Limiter, subjects: &[Key]) -> Found {
     let call = request(limiter.address, "POST", LOOKUP_PATH)
         .header("authorization", format!("Bearer {ADMIN_TOKEN}"));
     let reply = call.json(&json!({"batch": {"namespace": "test"}, "subjects": subjects})).send().await;
@@ -114,7 +114,7 @@ async fn a_lookup_takes_few_calls_and_says_when_the_cap_has_trimmed_bans() {
     redis.run::<()>(&["CONFIG", "RESETSTAT"]).await;
     let found = look_up(limiter, &[key(1)]).await;
     assert_eq!((found.marks.len(), found.is_partial), (1, false));
-    let stats = redis.info("cmdstat_evalsha").await;
+    let stats = redis.info("cmdstat_xrange").await;
     let calls: u32 = stats.split([',', '=']).nth(1).unwrap().parse().unwrap();
     assert!(calls < 100, "{stats}");
 

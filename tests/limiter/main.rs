@@ -14,6 +14,7 @@ mod compatibility;
 mod failover;
 mod feeds;
 mod fuzz;
+mod kinds;
 mod learning;
 mod lifecycle;
 mod memory;

@@ -11,15 +11,19 @@ use crate::support::limiter::Limiter;
 use crate::support::process::eventually;
 use crate::support::redis::{PRIMARY_NAME, Redis, SLOTS, node_address};
 
-/// An authority, a certificate for 127.0.0.1 that it signed, and an authority that signed nothing.
+/// An authority, a certificate that it signed for each of 127.0.0.1 and localhost, and an authority that signed nothing.
 struct Certificates(TempDir);
 
 impl Certificates {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let signed = "-CA authority.pem -CAkey authority.key \
-                      -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-        for (name, options) in [("authority", ""), ("stranger", ""), ("node", signed)] {
+        let signed = |name| {
+            format!(
+                "-CA authority.pem -CAkey authority.key -addext subjectAltName={name} -addext basicConstraints=CA:FALSE"
+            )
+        };
+        let [node, named] = ["IP:127.0.0.1", "DNS:localhost"].map(signed);
+        for (name, options) in [("authority", ""), ("stranger", ""), ("node", &node), ("named", &named)] {
             let arguments = format!(
                 "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
                  -subj /CN={name} -keyout {name}.key -out {name}.pem {options}"
@@ -43,6 +47,11 @@ impl Certificates {
             "tls-port {port}\ntls-ca-cert-file {authority}\ntls-cert-file {certificate}\ntls-key-file {key}\n{more}"
         );
         (Redis::start_configured(&configuration, arguments).await, port)
+    }
+
+    /// For [`Self::server`], in place of the certificate for 127.0.0.1.
+    fn for_localhost(&self) -> String {
+        format!("tls-cert-file {}\ntls-key-file {}\n", self.path("named.pem"), self.path("named.key"))
     }
 
     fn arguments(&self, url: &str, authority: &str) -> Vec<String> {
@@ -85,14 +94,56 @@ async fn a_sentinel_and_the_primary_that_it_names() {
     }
 }
 
+/// A cluster of one node, with its TLS port.
+async fn cluster_node(certificates: &Certificates, more: &str) -> (Redis, u16) {
+    let (node, port) =
+        certificates.server(&format!("cluster-enabled yes\ntls-cluster yes\n{more}"), &[]).await;
+    let words = ["CLUSTER".into(), "ADDSLOTS".into()].into_iter().chain((0..SLOTS).map(|it| it.to_string()));
+    node.run::<()>(&Vec::from_iter(words)).await;
+    (node, port)
+}
+
 #[tokio::test]
 async fn a_cluster_node() {
     let certificates = Certificates::new();
-    let (node, port) = certificates.server("cluster-enabled yes\ntls-cluster yes\n", &[]).await;
-    let words = ["CLUSTER".into(), "ADDSLOTS".into()].into_iter().chain((0..SLOTS).map(|it| it.to_string()));
-    node.run::<()>(&Vec::from_iter(words)).await;
+    let (node, port) = cluster_node(&certificates, "").await;
     assert_counts(&certificates.arguments(&format!("rediss://127.0.0.1:{port}"), "authority.pem"), &node)
         .await;
+}
+
+#[tokio::test]
+async fn a_node_that_announces_its_address_is_verified_against_the_urls_host() {
+    let certificates = Certificates::new();
+    let announcing = format!("{}cluster-announce-ip 127.0.0.1\n", certificates.for_localhost());
+    let (node, port) = cluster_node(&certificates, &announcing).await;
+    assert_counts(&certificates.arguments(&format!("rediss://localhost:{port}"), "authority.pem"), &node)
+        .await;
+}
+
+/// The seed has a certificate for the URL's host, and announces another server.
+#[tokio::test]
+async fn an_announced_node_may_have_a_certificate_for_what_is_announced_but_for_nothing_else() {
+    let certificates = Certificates::new();
+    let (by_address, by_name) = (String::new(), certificates.for_localhost());
+    for (url_host, seeds, announced, nodes, is_accepted) in [
+        ("localhost", &by_name, "127.0.0.1", &by_address, true),
+        ("127.0.0.1", &by_address, "localhost", &by_name, true),
+        ("127.0.0.1", &by_address, "127.0.0.1", &by_name, false),
+    ] {
+        let (node, node_port) = certificates.server(nodes, &[]).await;
+        let announcing = format!(
+            "{seeds}cluster-announce-ip {announced}\ncluster-announce-tls-port {node_port}\n\
+             cluster-announce-port {node_port}\n"
+        );
+        let (_seed, port) = cluster_node(&certificates, &announcing).await;
+        let arguments = certificates.arguments(&format!("rediss://{url_host}:{port}"), "authority.pem");
+        if is_accepted {
+            assert_counts(&arguments, &node).await;
+        } else {
+            let limiter = Limiter::launch(|it| it.args(&arguments)).await;
+            eventually("it says why", async || limiter.get("/readyz").await.1.contains("certificate")).await;
+        }
+    }
 }
 
 #[tokio::test]

@@ -18,6 +18,7 @@ pub mod origin;
 pub mod process;
 pub mod puzzle;
 pub mod redis;
+pub mod redis_proxy;
 pub mod shell;
 pub mod site;
 pub mod traffic;

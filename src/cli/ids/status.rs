@@ -30,6 +30,7 @@ pub async fn main(Arguments { which, json }: Arguments) -> anyhow::Result<()> {
         return print(&format!("{:#}\n", json!(status)));
     }
     let mut lines = vec![(&*index.name, describe(status.state).to_owned())];
+    lines.extend(status.fault.clone().map(|fault| ("fault", fault)));
     if status.state != State::NotLoaded {
         lines.extend(details(&status));
     }

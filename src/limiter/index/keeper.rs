@@ -46,7 +46,7 @@ impl Catalog {
     }
 
     /// With MGET, so that a Redis user of a site with no index needs no further right.
-    async fn listed(&self) -> anyhow::Result<Vec<IndexName>> {
+    pub(super) async fn listed(&self) -> anyhow::Result<Vec<IndexName>> {
         let (list,): (Option<String>,) = self.one(Operation::bare("MGET", keys::indexes())).await?;
         let names = list.iter().flat_map(|list| list.split(' ')).filter_map(|it| it.split_once(':'));
         let names = names.filter(|(namespace, name)| is_name(namespace) && is_name(name));

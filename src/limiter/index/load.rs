@@ -1,6 +1,6 @@
 //! Swaps a load's parts in, one at a time. Old or new, each part is whole, so a load may be killed at any moment.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use nilgate_engine::index::{Edition, Export, Manifest, Part, Plan};
 
 use super::publish::{JOURNAL_IDS, JOURNAL_MS};
@@ -35,6 +35,9 @@ impl<'a> Load<'a> {
         edition: Edition,
         export: Export,
     ) -> anyhow::Result<Self> {
+        if let Some(fault) = catalog.store.index_fault() {
+            bail!("{fault}; keep the index in another Redis, which the limiters get as --index-redis");
+        }
         let number = getrandom::u64().map_err(anyhow::Error::msg)?;
         let is_whole = catalog.status(index).await?.state == State::Whole;
         let begin = |manifest: &mut Manifest, lineage: &str| {

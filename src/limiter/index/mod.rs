@@ -4,6 +4,7 @@ mod keeper;
 mod load;
 mod look;
 mod misses;
+mod moves;
 mod publish;
 mod status;
 mod stream;

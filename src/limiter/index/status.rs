@@ -19,6 +19,9 @@ const MADE_UP_IDS: u32 = 2_000_000;
 #[derive(Clone, Default, Serialize)]
 pub struct Status {
     pub state: State,
+    /// Why this Redis can hold no index that refuses anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
     pub kind: &'static str,
     pub parts: Parts,
     pub bytes: u64,
@@ -66,6 +69,7 @@ impl Catalog {
     pub async fn status(&self, index: &IndexName) -> anyhow::Result<Status> {
         let Reading { manifest, lineage, .. } = self.manifest(index).await?;
         let mut status = Status {
+            fault: self.store.index_fault(),
             watermark_ms: manifest.watermark_ms.max(manifest.published.as_ref().map_or(0, |it| it.end)),
             gap_ms: manifest.gap(),
             loaded_ms: manifest.loaded_ms,

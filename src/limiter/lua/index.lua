@@ -6,21 +6,27 @@
 
 local HEADER_BYTES, PUBLISHED_AT, LOADED_AT = 48, 32, 38
 local BLANK_HEADER = string.rep('\0', HEADER_BYTES)
+-- Where lost writes would not show. No part is whole there, and no load can finish.
+local NO_LINEAGE = 'none'
 local TOMBSTONE, MISS, MISS_BYTES = '+', '>c16I6', 22
 
 local now, lineage, operations = clock_ms(), nil, {}
 
 local function whole(number) return string.format('%d', number) end
 
--- Every promotion and every restart changes the replication ID, so under one ID no write is lost.
 local function current_lineage()
-  lineage = lineage or string.match(call('INFO', 'replication'), 'master_replid:(%x+)')
+  lineage = lineage or read_lineage() or NO_LINEAGE
   return lineage
 end
 
-local function stamp(seal) return seal .. sub(current_lineage(), 1, 16) end
+local function stamp(seal)
+  if current_lineage() == NO_LINEAGE then error('no index can be trusted here, as ' .. select(2, read_lineage()), 0) end
+  return seal .. sub(lineage, 1, 16)
+end
 
-local function is_whole(key, seal) return call('GETRANGE', key, 0, PUBLISHED_AT - 1) == stamp(seal) end
+local function is_whole(key, seal)
+  return current_lineage() ~= NO_LINEAGE and call('GETRANGE', key, 0, PUBLISHED_AT - 1) == stamp(seal)
+end
 
 local function header_of(key) return sub(call('GETRANGE', key, 0, HEADER_BYTES - 1) .. BLANK_HEADER, 1, HEADER_BYTES) end
 

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, anyhow};
-use redis::cluster_routing::Slot;
 use redis::{FromRedisValue, ToRedisArgs, Value};
 use tokio::time::Instant;
 
 use super::{Call, INDEX};
-use crate::limiter::store::{Place, Store};
+use crate::limiter::keys;
+use crate::limiter::store::Store;
 
 /// Redis serves nobody else during a call. It is even, so that a pair of operations stays together.
 const MAX_OPERATIONS: usize = 256;
@@ -49,11 +49,13 @@ impl Reply {
 impl Store {
     /// One reply for each operation. Those on one key run in order.
     pub async fn perform(&self, operations: Vec<Operation>, deadline: Instant) -> Vec<Reply> {
-        let (cluster, mut replies) = (self.is_cluster(), vec![Reply(None); operations.len()]);
+        let is_one_server = self.is_one_server();
+        let mut replies = vec![Reply(None); operations.len()];
         let (mut calls, mut numbers) = (Vec::<Call>::new(), Vec::<Vec<usize>>::new());
-        let mut open = HashMap::<Place, usize>::new();
+        let mut open = HashMap::<String, usize>::new();
         for (number, Operation { key, words }) in operations.into_iter().enumerate() {
-            let at = open.entry(cluster.then(|| Slot::for_key(&key))).or_insert(calls.len());
+            let place = if is_one_server { "" } else { keys::hash_tag(&key).unwrap_or(&key) };
+            let at = open.entry(place.into()).or_insert(calls.len());
             if calls.get(*at).is_none_or(|call| call.keys.len() == MAX_OPERATIONS) {
                 *at = calls.len();
                 calls.push(Call { script: &INDEX, keys: Vec::new(), arguments: Vec::new() });
@@ -66,7 +68,12 @@ impl Store {
         }
         for (numbers, reply) in numbers.into_iter().zip(self.run(&calls, deadline).await) {
             let Some(Value::Array(values)) = reply else { continue };
-            numbers.into_iter().zip(values).for_each(|(number, value)| replies[number] = Reply(Some(value)));
+            for (number, value) in numbers.into_iter().zip(values) {
+                if let Value::ServerError(error) = &value {
+                    self.complain(format_args!("Redis refuses a command for an index or a miss"), error);
+                }
+                replies[number] = Reply(Some(value));
+            }
         }
         replies
     }

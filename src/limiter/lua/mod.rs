@@ -10,7 +10,7 @@ pub struct Script {
     pub hash: String,
 }
 
-/// There is at least one key, and in a cluster all have one slot.
+/// There is at least one key, and all have one [place](super::store::Place).
 pub struct Call {
     pub script: &'static Script,
     pub keys: Vec<String>,
@@ -33,6 +33,8 @@ const MODULES: &[(&str, &str)] = &[
     ("muldiv", include_str!("meter/muldiv.lua")),
 ];
 
+const LINEAGE: &str = include_str!("lineage.lua");
+
 pub static DECIDE: LazyLock<Script> = LazyLock::new(|| {
     // Redis runs a script from the top on every call, so only the modules that a call uses are evaluated.
     let branches = MODULES.iter().map(|(name, body)| format!("if name == '{name}' then\n{body}end\n"));
@@ -43,7 +45,8 @@ pub static DECIDE: LazyLock<Script> = LazyLock::new(|| {
 pub static STREAKS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("streaks.lua")]));
 pub static FEEDS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("feeds.lua")]));
 pub static SEARCH: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("search.lua")]));
-pub static INDEX: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("index.lua")]));
+pub static INDEX: LazyLock<Script> = LazyLock::new(|| Script::new(&[LINEAGE, include_str!("index.lua")]));
+pub static PROBE: LazyLock<Script> = LazyLock::new(|| Script::new(&[LINEAGE, include_str!("probe.lua")]));
 pub static STATS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("stats.lua")]));
 pub static READ: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("read.lua")]));
 pub static SWAP: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("swap.lua")]));
@@ -52,5 +55,10 @@ impl Script {
     fn new(parts: &[&str]) -> Self {
         let source = [include_str!("prelude.lua"), &parts.concat()].concat();
         Self { hash: redis::Script::new(&source).get_hash().into(), source }
+    }
+
+    /// The command that runs it, and that command's first argument.
+    pub fn invocation(&self, with_source: bool) -> (&'static str, &str) {
+        if with_source { ("EVAL", &self.source) } else { ("EVALSHA", &self.hash) }
     }
 }

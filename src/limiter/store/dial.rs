@@ -1,14 +1,17 @@
 //! From URLs to connections: credentials, TLS and socket options.
 
 use std::fmt;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use redis::aio::MultiplexedConnection;
+use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind,
-    IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo, RedisResult, TlsCertificates,
+    IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo, RedisError, RedisFuture, RedisResult,
+    TlsCertificates,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -39,7 +42,13 @@ pub struct Target {
     info: ConnectionInfo,
     /// Sentinels often have no password where their primary has one.
     may_be_open: bool,
+    /// With TLS, the first URL's host, against which a node that is known by its IP address is verified. Managed
+    /// clusters announce addresses, but their certificates name only the host that customers are given.
+    url_host: Option<String>,
 }
+
+/// Leads any host name to one address.
+struct Pinned(IpAddr);
 
 impl Dialer {
     /// Also returns the nodes that the URLs name.
@@ -52,17 +61,17 @@ impl Dialer {
         let dialer = Self(infos.first().context("no Redis URL is given")?.clone());
         let seed = |info| match settings.sentinel {
             Some(_) => Target::sentinel(info, settings.sentinel_password.as_deref()),
-            None => Target { info, may_be_open: false },
+            None => Target { info, may_be_open: false, url_host: None },
         };
         Ok((dialer, infos.into_iter().map(seed).collect()))
     }
 
     pub fn target(&self, address: &Address) -> Target {
-        let mut addr = self.0.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut addr {
-            (*host, *port) = (address.host.clone(), address.port);
-        }
-        Target { info: self.0.clone().set_addr(addr), may_be_open: false }
+        let url_host = match self.0.addr() {
+            ConnectionAddr::TcpTls { host, .. } if *host != address.host => Some(host.clone()),
+            _ => None,
+        };
+        Target { info: moved(&self.0, address), may_be_open: false, url_host }
     }
 }
 
@@ -72,7 +81,7 @@ impl Target {
             Some(password) => anonymous().set_password(password),
             None => info.redis_settings().clone().set_db(0),
         };
-        Self { info: info.set_redis_settings(login), may_be_open: password.is_none() }
+        Self { info: info.set_redis_settings(login), may_be_open: password.is_none(), url_host: None }
     }
 
     pub fn address(&self) -> Address {
@@ -84,13 +93,54 @@ impl Target {
         }
     }
 
+    pub fn is_plain_tcp(&self) -> bool {
+        matches!(self.info.addr(), ConnectionAddr::Tcp(..))
+    }
+
     pub async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        match connect(self.info.clone()).await {
+        let Address { host, port } = self.address();
+        if let (Some(url_host), Ok(ip)) = (&self.url_host, host.parse()) {
+            let info = moved(&self.info, &Address { host: url_host.clone(), port });
+            match connect(info, config().set_dns_resolver(Pinned(ip))).await {
+                // Its certificate may name its own address instead.
+                Err(error) if error.to_string().contains("not valid for name") => {}
+                outcome => return outcome,
+            }
+        }
+        match connect(self.info.clone(), config()).await {
             Err(error) if self.may_be_open && error.kind() == ErrorKind::AuthenticationFailed => {
-                connect(self.info.clone().set_redis_settings(anonymous())).await
+                connect(self.info.clone().set_redis_settings(anonymous()), config()).await
             }
             outcome => outcome,
         }
+    }
+
+    /// A connection that has answered. If it closes on the next command, that command is the likely cause.
+    pub async fn connect_and_ping(&self) -> RedisResult<MultiplexedConnection> {
+        let mut connection = self.connect().await?;
+        connection.send_packed_command(&redis::cmd("PING")).await?;
+        Ok(connection)
+    }
+
+    /// Why [`Self::connect`] failed.
+    pub fn explain(&self, error: &RedisError) -> String {
+        let has_hung_up = error.is_connection_dropped() && !error.is_connection_refusal();
+        if has_hung_up && self.info.redis_settings().db() != 0 {
+            return format!(
+                "{error} (a proxy may hang up on SELECT, so try the URL with no database number)"
+            );
+        }
+        error.to_string()
+    }
+}
+
+impl AsyncDNSResolver for Pinned {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _: &'b str,
+        port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        Box::pin(async move { Ok(Box::new(std::iter::once(SocketAddr::new(self.0, port))) as Box<_>) })
     }
 }
 
@@ -122,9 +172,21 @@ fn anonymous() -> RedisConnectionInfo {
     RedisConnectionInfo::default().set_skip_set_lib_name()
 }
 
-async fn connect(info: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
-    // Every caller brings its own deadline.
-    let config =
-        AsyncConnectionConfig::new().set_connection_timeout(Some(CONNECT_TIMEOUT)).set_response_timeout(None);
+/// The same settings, at another address.
+fn moved(info: &ConnectionInfo, address: &Address) -> ConnectionInfo {
+    let mut addr = info.addr().clone();
+    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut addr {
+        host.clone_from(&address.host);
+        *port = address.port;
+    }
+    info.clone().set_addr(addr)
+}
+
+/// Replies have no timeout, as every caller brings its own deadline.
+fn config() -> AsyncConnectionConfig {
+    AsyncConnectionConfig::new().set_connection_timeout(Some(CONNECT_TIMEOUT)).set_response_timeout(None)
+}
+
+async fn connect(info: ConnectionInfo, config: AsyncConnectionConfig) -> RedisResult<MultiplexedConnection> {
     Client::open(info)?.get_multiplexed_async_connection_with_config(&config).await
 }

@@ -11,8 +11,11 @@ use tracing::{info, warn};
 
 use super::Store;
 use super::dial::Address;
+use super::errors::describe;
+use super::health::MAX_LOGGED_CAUSES;
 use super::node::Node;
 use super::topology::{Layout, Topology};
+use crate::limiter::lock;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// Short, because a primary that Sentinel has replaced goes on taking writes that will be lost.
@@ -20,9 +23,11 @@ const SENTINEL_PAUSE: Duration = Duration::from_millis(100);
 /// Long, because a cluster redirects a call that goes astray.
 const CLUSTER_PAUSE: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
+/// Longer, as it includes a new connection.
+const HANG_UP_TIMEOUT: Duration = Duration::from_secs(3);
 const NODES_ASKED: usize = 3;
-/// While Redis is not found. The first may be only a timeout, and a later one what must be mended.
-const MAX_LOGGED_CAUSES: usize = 8;
+/// The errors of a server that may yet turn out to be a cluster node.
+const PASSING_ERRORS: [&str; 5] = ["BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "NOAUTH"];
 
 type Found<T> = Result<T, String>;
 
@@ -39,7 +44,7 @@ pub async fn follow(store: Arc<Store>, seeds: Vec<Arc<Node>>, sentinel: Option<S
                     let names: Vec<_> = layout.primaries().iter().map(ToString::to_string).collect();
                     info!("using Redis at {}", names.join(", "));
                 }
-                store.adopt(Topology::new(layout, |address| store.node(address)));
+                store.adopt(Topology::new(layout, |address, role| store.node(address, role)));
                 known = Some(layout.clone());
             }
             Err(cause) if causes.len() < MAX_LOGGED_CAUSES && causes.insert(cause.clone()) => {
@@ -47,14 +52,15 @@ pub async fn follow(store: Arc<Store>, seeds: Vec<Arc<Node>>, sentinel: Option<S
             }
             _ => {}
         }
-        if found.is_ok() {
-            causes.clear();
+        match &found {
+            Ok(_) => causes.clear(),
+            Err(cause) => lock(&store.discovery_fault).clone_from(cause),
         }
         let pause = match (&known, &sentinel) {
-            (Some(Layout::Single(_)), None) if seeds.len() > 1 => {
+            (Some(Layout::Endpoint(_)), _) if seeds.len() > 1 => {
                 return warn!("Redis is not a cluster, so only the first URL is used");
             }
-            (Some(Layout::Single(_)), None) => return,
+            (Some(Layout::Endpoint(_)), _) => return,
             _ if found.is_err() || store.shards().down > 0 => Duration::ZERO,
             (_, Some(_)) => SENTINEL_PAUSE,
             (_, None) => CLUSTER_PAUSE,
@@ -78,29 +84,75 @@ async fn ask_sentinels(sentinels: &[Arc<Node>], name: &str) -> Found<Layout> {
         Ok((epoch, Address { host, port }))
     }));
     let latest = answers.await.into_iter().max_by_key(|answer: &Found<_>| answer.clone().ok());
-    latest.unwrap_or(Err("no Sentinel is given".into())).map(|(_, address)| Layout::Single(address))
+    latest.unwrap_or(Err("no Sentinel is given".into())).map(|(_, address)| Layout::Primary(address))
 }
 
 /// Asks a few nodes, others each round, and believes the first to answer.
 async fn ask_nodes(seeds: &[Arc<Node>], topology: &Topology, round: usize) -> Found<Layout> {
-    let mut question = redis::pipe();
-    question.cmd("CLUSTER").arg("SLOTS");
     let sources: Vec<_> = seeds.iter().chain(&topology.shards).collect();
     let chosen = sources.iter().cycle().skip(round % sources.len()).take(NODES_ASKED.min(sources.len()));
     let answers = chosen.map(|node| {
-        let question = &question;
         Box::pin(async move {
-            let layout = match ask(node, question).await?.first() {
-                Some(Value::Array(slots)) => Layout::of_cluster(slots, &node.address),
-                Some(Value::ServerError(error)) if matches!(error.code(), "ERR" | "NOPERM") => {
-                    (!topology.is_cluster()).then(|| Layout::Single(seeds[0].address.clone()))
-                }
-                _ => None,
-            };
-            layout.ok_or_else(|| format!("{} names no cluster slots", node.address))
+            if topology.is_cluster() {
+                return read_slots(node, ask(node, &slots_question()).await?.first());
+            }
+            Ok(first_layout(node).await?.unwrap_or_else(|| Layout::Endpoint(seeds[0].address.clone())))
         })
     });
     select_ok(answers).await.map(|(layout, _)| layout)
+}
+
+/// The cluster that `seed` is a node of; `None` if it is no cluster node, or does not say.
+async fn first_layout(seed: &Node) -> Found<Option<Layout>> {
+    let was_usable = matches!(timeout(ANSWER_TIMEOUT, seed.connection()).await, Ok(Ok(_)));
+    let replies = match ask(seed, &slots_question()).await {
+        Ok(replies) => replies,
+        Err(_) if was_usable && hangs_up_on_cluster(seed).await => return Ok(None),
+        Err(cause) => return Err(cause),
+    };
+    if let Some(Value::ServerError(error)) = replies.first()
+        && !PASSING_ERRORS.contains(&error.code())
+    {
+        return Ok(None);
+    }
+    let layout = read_slots(seed, replies.first())?;
+    if is_proxy(seed, &layout).await? { Ok(None) } else { Ok(Some(layout)) }
+}
+
+/// As twemproxy does on any command that it does not know.
+async fn hangs_up_on_cluster(seed: &Node) -> bool {
+    let hangs_up = async {
+        let Ok(mut connection) = seed.target.connect_and_ping().await else { return false };
+        let outcome = connection.req_packed_commands(&slots_question(), 0, 1).await;
+        outcome.is_err_and(|error| error.is_connection_dropped())
+    };
+    timeout(HANG_UP_TIMEOUT, hangs_up).await.unwrap_or(false)
+}
+
+/// A proxy may pass on the slots of a cluster whose nodes only it can reach. Unlike a node, it serves several
+/// primaries' keys.
+async fn is_proxy(seed: &Node, layout: &Layout) -> Found<bool> {
+    let mut question = redis::pipe();
+    for key in layout.primaries().into_iter().filter_map(|primary| layout.key_of(primary)) {
+        question.cmd("PTTL").arg(key);
+    }
+    let replies = ask(seed, &question).await?;
+    Ok(replies.iter().filter(|reply| matches!(reply, Value::Int(_))).count() > 1)
+}
+
+fn slots_question() -> Pipeline {
+    let mut question = redis::pipe();
+    question.cmd("CLUSTER").arg("SLOTS");
+    question
+}
+
+fn read_slots(node: &Node, reply: Option<&Value>) -> Found<Layout> {
+    let layout = match reply {
+        Some(Value::Array(slots)) => Layout::of_cluster(slots, &node.address),
+        Some(Value::ServerError(error)) => return Err(format!("{}: {}", node.address, describe(error))),
+        _ => None,
+    };
+    layout.ok_or_else(|| format!("{} names no cluster slots", node.address))
 }
 
 async fn ask(node: &Node, question: &Pipeline) -> Found<Vec<Value>> {

@@ -1,5 +1,6 @@
 //! Sends script calls, one pipeline a node. A call is sent again only when Redis says that it did not run.
 
+use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,9 +11,10 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
 use super::Store;
-use super::node::Node;
-use crate::limiter::lock;
+use super::errors::{describe, is_out_of_memory};
+use super::node::{Node, Role};
 use crate::limiter::lua::Call;
+use crate::limiter::{keys, lock};
 
 /// The pause before another try, while a slot or a primary is moving, doubles from 1 ms to this.
 const LONGEST_PAUSE_MS: u64 = 16;
@@ -101,11 +103,13 @@ impl Store {
             return Vec::new();
         }
         let mut pipeline = Pipeline::with_capacity(attempts.len());
+        let deadline_ms = node.time_at(deadline).unwrap_or(u64::MAX);
+        let is_routed = node.may_route();
         for attempt in &attempts {
             if attempt.asking {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(attempt.command(node.time_at(deadline).unwrap_or(u64::MAX)));
+            pipeline.add_command(attempt.command(is_routed, deadline_ms));
         }
         let mut sent =
             Box::pin(async move { connection.send_packed_commands(&pipeline, 0, pipeline.len()).await });
@@ -137,9 +141,9 @@ impl Store {
     fn retry<'a>(&self, node: &Node, attempt: Attempt<'a>, error: &ServerError) -> Option<Attempt<'a>> {
         match error.code() {
             "NOSCRIPT" => Some(Attempt { with_source: true, ..attempt }),
-            code @ ("MOVED" | "ASK") if self.is_cluster() => {
+            code @ ("MOVED" | "ASK") if !self.is_one_server() => {
                 let (host, port) = error.details()?.split_once(' ')?.1.rsplit_once(':')?;
-                let node = Some(self.node(&node.address.neighbour(host, port.parse().ok()?)));
+                let node = Some(self.node(&node.address.neighbour(host, port.parse().ok()?), Role::Server));
                 self.stale.notify_one();
                 Some(Attempt { node, asking: code == "ASK", ..attempt })
             }
@@ -148,11 +152,20 @@ impl Store {
                 Some(Attempt { node: None, asking: false, ..attempt })
             }
             // The node's probe finds these too, and logs them once.
-            "OOM" | "CLUSTERDOWN" | "LOADING" => None,
+            "CLUSTERDOWN" | "LOADING" => None,
             _ => {
-                self.complaints.log(node, error);
+                self.complain(format_args!("Redis at {} refuses a script", node.address), error);
                 None
             }
+        }
+    }
+
+    /// Logs an error now and then. A full Redis is left to the probes, which log it once.
+    pub fn complain(&self, what: fmt::Arguments, error: &ServerError) {
+        let mut last = lock(&self.complaints.0);
+        if !is_out_of_memory(error) && last.is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY) {
+            *last = Some(Instant::now());
+            warn!("{what}: {}", describe(error));
         }
     }
 }
@@ -173,23 +186,17 @@ async fn pass_on_late(
 
 impl Attempt<'_> {
     /// Every script's last argument is the time, by Redis's clock, after which nobody waits for it.
-    fn command(&self, deadline_ms: u64) -> Cmd {
+    fn command(&self, is_routed: bool, deadline_ms: u64) -> Cmd {
         let Call { script, keys, arguments } = self.call;
-        let (verb, script) =
-            if self.with_source { ("EVAL", &script.source) } else { ("EVALSHA", &script.hash) };
+        let route = match keys.first() {
+            Some(key) if is_routed => keys::route(key),
+            _ => None,
+        };
+        let (verb, script) = script.invocation(self.with_source);
         let bytes = keys.iter().map(String::len).chain(arguments.iter().map(Vec::len)).sum::<usize>();
-        let mut command = Cmd::with_capacity(4 + keys.len() + arguments.len(), 40 + script.len() + bytes);
-        command.arg(verb).arg(script).arg(keys.len()).arg(keys).arg(arguments).arg(deadline_ms);
+        let mut command = Cmd::with_capacity(5 + keys.len() + arguments.len(), 80 + script.len() + bytes);
+        command.arg(verb).arg(script).arg(route.iter().len() + keys.len()).arg(route.as_slice()).arg(keys);
+        command.arg(arguments).arg(deadline_ms);
         command
-    }
-}
-
-impl Complaints {
-    fn log(&self, node: &Node, error: &ServerError) {
-        let mut last = lock(&self.0);
-        if last.is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY) {
-            *last = Some(Instant::now());
-            warn!("Redis at {} refuses a script: {error}", node.address);
-        }
     }
 }

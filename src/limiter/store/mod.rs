@@ -1,33 +1,37 @@
 //! Runs scripts on whichever Redis node owns their keys.
 //!
-//! A standalone Redis and a Sentinel's primary are a cluster of one shard. The `redis` crate's cluster client
-//! is not used, because it may replay a write whose answer was lost.
+//! A standalone Redis, a proxy and a Sentinel's primary are each a cluster of one node. The `redis` crate's cluster
+//! client is not used, because it may replay a write whose answer was lost.
 
 mod dial;
 mod discovery;
 mod dispatch;
-mod evictions;
+mod errors;
+mod health;
+mod memory;
 mod node;
+mod probe;
 mod topology;
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
 use nilgate_engine::key::Key;
-use redis::cluster_routing::Slot;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
 use super::lock;
 pub use dial::RedisSettings;
 use dial::{Address, Dialer};
-use node::{Health, Node};
+use health::Health;
+use node::{Node, Observer, Role};
 use topology::Topology;
 
-/// Keys with the same place may meet in one script call. Outside a cluster, all keys have the place `None`.
-pub type Place = Option<Slot>;
+/// Keys with the same place may meet in one script call. On one server, all keys have the place `None`.
+/// Elsewhere it is their hash tag, as a proxy need not hash as a cluster does.
+pub type Place = Option<Key>;
 
 pub struct Store {
     dialer: Dialer,
@@ -37,7 +41,9 @@ pub struct Store {
     /// Asks discovery to look again soon.
     stale: Notify,
     complaints: dispatch::Complaints,
-    evicted_keys: Arc<AtomicU64>,
+    observer: Arc<Observer>,
+    /// Why discovery last failed.
+    discovery_fault: Mutex<String>,
 }
 
 /// How many are in each state.
@@ -51,6 +57,15 @@ pub struct Shards {
 impl Store {
     /// Fails only on bad settings. Connections are made, and made again, in the background.
     pub fn open(settings: RedisSettings) -> anyhow::Result<Arc<Self>> {
+        Self::start(settings, Observer::default())
+    }
+
+    /// As [`Self::open`], for a limiter: it also counts evictions, and warns of how Redis is set up.
+    pub fn open_with_advice(settings: RedisSettings) -> anyhow::Result<Arc<Self>> {
+        Self::start(settings, Observer { advises: true, ..Observer::default() })
+    }
+
+    fn start(settings: RedisSettings, observer: Observer) -> anyhow::Result<Arc<Self>> {
         let (dialer, seeds) = Dialer::new(&settings)?;
         let store = Arc::new(Self {
             dialer,
@@ -58,9 +73,10 @@ impl Store {
             topology: watch::Sender::default(),
             stale: Notify::new(),
             complaints: dispatch::Complaints::default(),
-            evicted_keys: Arc::default(),
+            observer: Arc::new(observer),
+            discovery_fault: Mutex::new("no answer".into()),
         });
-        let seeds = seeds.into_iter().map(Node::seed).collect();
+        let seeds = seeds.into_iter().map(|seed| Node::start(seed, Role::Seed, &store.observer)).collect();
         tokio::spawn(discovery::follow(store.clone(), seeds, settings.sentinel));
         Ok(store)
     }
@@ -71,8 +87,48 @@ impl Store {
         join_all(self.topology().shards.iter().map(|node| node.connection())).await;
     }
 
+    /// Whether a script has just run on some shard.
     pub fn is_usable(&self) -> bool {
         self.topology.borrow().shards.iter().any(|node| node.health().is_usable())
+    }
+
+    /// Fails, and says why, unless it [is usable](Self::is_usable).
+    pub fn readiness(&self) -> Result<(), String> {
+        if self.is_usable() {
+            return Ok(());
+        }
+        Err(match self.topology().shards.first() {
+            Some(node) => format!("{}: {}", node.address, node.cause()),
+            None => lock(&self.discovery_fault).clone(),
+        })
+    }
+
+    /// What does not work though it is usable, each once.
+    pub fn warnings(&self) -> BTreeSet<String> {
+        let mut warnings = BTreeSet::new();
+        for node in &self.topology().shards {
+            warnings.extend(node.warnings());
+            if matches!(node.health(), Health::Partial | Health::Down) {
+                warnings.insert(format!("a shard at {} fails: {}", node.address, node.cause()));
+            }
+        }
+        warnings
+    }
+
+    /// Why an index here would refuse no ID.
+    pub fn index_fault(&self) -> Option<String> {
+        self.topology().shards.iter().find_map(|node| node.index_fault())
+    }
+
+    /// Waits until a proxy has moved keys from one of its servers to another.
+    pub async fn keys_moved(&self) {
+        self.observer.keys_moved.notified().await;
+    }
+
+    /// Whether any keys may meet in one script call.
+    pub fn is_one_server(&self) -> bool {
+        let topology = self.topology();
+        !topology.is_cluster() && topology.shards.first().is_some_and(|node| !node.may_route())
     }
 
     pub fn is_cluster(&self) -> bool {
@@ -82,28 +138,32 @@ impl Store {
     pub fn shards(&self) -> Shards {
         let all = Vec::from_iter(self.topology.borrow().shards.iter().map(|node| node.health()));
         let count = |health| all.iter().filter(|it| **it == health).count();
-        let (up, full) = (count(Health::Up), count(Health::Full));
-        Shards { up, full, down: all.len() - up - full }
+        // Nobody says how many shards are behind a proxy, so one that has lost some counts as two.
+        Shards {
+            up: count(Health::Up) + count(Health::Partial),
+            full: count(Health::Full),
+            down: count(Health::Untried) + count(Health::Down) + count(Health::Partial),
+        }
     }
 
     /// How many keys the shards have evicted while this process watched.
     pub fn evicted_keys(&self) -> u64 {
-        self.evicted_keys.load(Ordering::Relaxed)
+        self.observer.evicted_keys.load(Ordering::Relaxed)
     }
 
     /// Tells where each client's keys belong.
     pub fn placer(&self) -> impl Fn(Key) -> Place + use<> {
-        let cluster = self.is_cluster();
-        move |key| cluster.then(|| Slot::for_key(key.to_string()))
+        let is_one_server = self.is_one_server();
+        move |key| if is_one_server { None } else { Some(key) }
     }
 
     fn topology(&self) -> Arc<Topology> {
         self.topology.borrow().clone()
     }
 
-    fn node(&self, address: &Address) -> Arc<Node> {
+    fn node(&self, address: &Address, role: Role) -> Arc<Node> {
         let mut nodes = lock(&self.nodes);
-        let start = || Node::shard(self.dialer.target(address), self.evicted_keys.clone());
+        let start = || Node::start(self.dialer.target(address), role, &self.observer);
         nodes.entry(address.clone()).or_insert_with(start).clone()
     }
 

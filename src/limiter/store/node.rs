@@ -1,43 +1,54 @@
-//! One Redis server: its connection, and a task that probes it and connects again.
+//! One Redis address: its connection, and a task that probes it and connects again.
 
-use std::pin::pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use redis::Value;
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, Value};
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
-use tracing::{info, warn};
 
 use super::dial::{Address, Target};
-use super::evictions;
-use crate::limiter::{keys, lock};
+use super::errors::describe;
+use super::health::{Health, Log, Report};
+use super::memory;
+use super::probe::{self, Answer, Prober};
+use crate::limiter::{exposure, keys, lock};
 
 /// Between probes, and between attempts to connect. There is no back-off: it would only delay recovery.
 const PROBE_EVERY: Duration = Duration::from_millis(100);
-const PROBE_WAITS: u32 = 10;
 /// Attempts overlap, so that one whose packets were lost does not hold up the next.
 const MAX_ATTEMPTS: usize = 8;
 /// After this many calls in a row went unanswered, the next ones fail at once until a probe succeeds.
 const MAX_FAILURES: u32 = 3;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Health {
-    #[default]
-    Untried,
-    Up,
-    /// Out of memory: it still answers what needs no write.
-    Full,
-    Down,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It is only asked where the shards are.
+    Seed,
+    /// One server, which a cluster or a Sentinel named.
+    Server,
+    /// The URL's own address, with any number of servers behind it.
+    Endpoint,
+}
+
+/// What a store's nodes tell it.
+#[derive(Default)]
+pub struct Observer {
+    /// Whether to count evictions and to warn of settings. A short command leaves that to the limiters.
+    pub advises: bool,
+    pub evicted_keys: AtomicU64,
+    pub keys_moved: Notify,
 }
 
 pub struct Node {
     pub address: Address,
+    pub target: Target,
+    role: Role,
     link: Arc<Link>,
     tasks: Vec<AbortHandle>,
 }
@@ -45,79 +56,89 @@ pub struct Node {
 struct Link {
     state: watch::Sender<State>,
     failures: AtomicU32,
-    probe: Mutex<Cmd>,
+    /// A key to probe with from now on.
+    new_key: Mutex<Option<String>>,
     probe_now: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    health: Health,
+    report: Report,
     connection: Option<MultiplexedConnection>,
-    cause: String,
-    /// Redis's time in milliseconds, and a moment just before it read that.
-    clock: Option<(u64, Instant)>,
-}
-
-impl State {
-    fn down(cause: String) -> Self {
-        Self { health: Health::Down, cause, ..Self::default() }
-    }
-}
-
-impl Health {
-    pub fn is_usable(self) -> bool {
-        matches!(self, Self::Up | Self::Full)
-    }
 }
 
 impl Node {
-    /// A node that is only asked where the shards are.
-    pub fn seed(target: Target) -> Arc<Self> {
-        Arc::new(Self::start(target, redis::cmd("PING"), false))
-    }
-
-    /// A node that holds keys. Those that it evicts are added to `evicted_keys`.
-    pub fn shard(target: Target, evicted_keys: Arc<AtomicU64>) -> Arc<Self> {
-        let mut node = Self::start(target.clone(), write_probe(&keys::probe(0)), true);
-        node.tasks.push(tokio::spawn(evictions::count(target, evicted_keys)).abort_handle());
-        Arc::new(node)
-    }
-
-    fn start(target: Target, probe: Cmd, is_shard: bool) -> Self {
+    pub fn start(target: Target, role: Role, observer: &Arc<Observer>) -> Arc<Self> {
         let link = Arc::new(Link {
             state: watch::Sender::default(),
             failures: AtomicU32::new(0),
-            probe: Mutex::new(probe),
+            new_key: Mutex::default(),
             probe_now: Notify::new(),
         });
         let address = target.address();
-        let keeper = tokio::spawn(Keeper { link: link.clone(), target, is_shard }.run()).abort_handle();
-        Self { address, link, tasks: vec![keeper] }
+        let keeper = Keeper {
+            link: link.clone(),
+            target: target.clone(),
+            role,
+            observer: observer.clone(),
+            prober: if role == Role::Endpoint { Prober::survey() } else { Prober::of_key(keys::probe(0)) },
+            log: Log::new(address.clone()),
+        };
+        let mut tasks = vec![tokio::spawn(keeper.run()).abort_handle()];
+        if role != Role::Seed && observer.advises {
+            tasks.push(tokio::spawn(memory::watch(target.clone(), observer.clone())).abort_handle());
+            if target.is_plain_tcp() {
+                let check = exposure::check_redis(address.host.clone(), address.port);
+                tasks.push(tokio::spawn(check).abort_handle());
+            }
+        }
+        Arc::new(Self { address, target, role, link, tasks })
     }
 
-    /// In a cluster, a node says whether it takes writes only for a key that it owns.
-    pub fn probe_with(&self, key: &str) {
-        *lock(&self.link.probe) = write_probe(key);
+    /// In a cluster, a node runs a script only for a key that it owns.
+    pub fn probe_with(&self, key: String) {
+        *lock(&self.link.new_key) = Some(key);
     }
 
     pub fn health(&self) -> Health {
-        if self.link.is_tripped() { Health::Down } else { self.link.state.borrow().health }
+        if self.link.is_tripped() { Health::Down } else { self.link.state.borrow().report.health }
+    }
+
+    /// Why it is not usable, or is only in part.
+    pub fn cause(&self) -> String {
+        let report = &self.link.state.borrow().report;
+        if report.cause.is_empty() { "no answer".into() } else { report.cause.clone() }
+    }
+
+    pub fn index_fault(&self) -> Option<String> {
+        self.link.state.borrow().report.index_fault.clone()
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.link.state.borrow().report.warnings.clone()
+    }
+
+    /// Whether something at this address may choose a server for each script, by its first key.
+    pub fn may_route(&self) -> bool {
+        self.role == Role::Endpoint && !self.link.state.borrow().report.is_one_server
     }
 
     /// The connection, or why the node is not usable. Waits only for a node that was never tried.
     pub async fn connection(&self) -> Result<MultiplexedConnection, String> {
         if self.health() == Health::Untried {
-            let _ = self.link.state.subscribe().wait_for(|state| state.health != Health::Untried).await;
+            let _ =
+                self.link.state.subscribe().wait_for(|state| state.report.health != Health::Untried).await;
         }
-        let state = self.link.state.borrow();
-        let usable = state.health.is_usable() && !self.link.is_tripped();
-        state.connection.as_ref().filter(|_| usable).cloned().ok_or_else(|| state.cause.clone())
+        let connection = self.link.state.borrow().connection.clone();
+        match connection {
+            Some(connection) if self.health().is_usable() => Ok(connection),
+            _ => Err(self.cause()),
+        }
     }
 
     /// What Redis's clock will show at `moment`, or a little more.
     pub fn time_at(&self, moment: Instant) -> Option<u64> {
-        let (unix_ms, asked) = self.link.state.borrow().clock?;
-        Some(unix_ms + moment.saturating_duration_since(asked).as_millis() as u64 + 2)
+        Some(self.link.state.borrow().report.clock?.at(moment))
     }
 
     pub fn answered(&self) {
@@ -145,88 +166,86 @@ impl Link {
 struct Keeper {
     link: Arc<Link>,
     target: Target,
-    is_shard: bool,
+    role: Role,
+    observer: Arc<Observer>,
+    prober: Prober,
+    log: Log,
 }
 
 impl Keeper {
-    async fn run(self) {
+    async fn run(mut self) {
+        let target = self.target.clone();
         let mut pace = interval(PROBE_EVERY);
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let mut attempts = FuturesUnordered::new();
             let connection = loop {
                 tokio::select! {
-                    _ = pace.tick(), if attempts.len() < MAX_ATTEMPTS => attempts.push(self.target.connect()),
+                    _ = pace.tick(), if attempts.len() < MAX_ATTEMPTS => attempts.push(target.connect()),
                     Some(outcome) = attempts.next() => match outcome {
                         Ok(connection) => break connection,
-                        Err(error) => self.record(State::down(error.to_string())),
+                        Err(error) => self.record(Report::down(target.explain(&error)), None),
                     },
                 }
             };
             drop(attempts);
             let cause = self.watch(connection).await;
-            self.record(State::down(cause));
+            self.record(Report::down(cause), None);
         }
     }
 
     /// Probes until the connection is of no more use, and says why.
-    async fn watch(&self, mut connection: MultiplexedConnection) -> String {
+    async fn watch(&mut self, mut connection: MultiplexedConnection) -> String {
+        self.prober.forget_answers();
         loop {
-            let mut probe = redis::pipe();
-            probe.add_command(lock(&self.link.probe).clone()).cmd("TIME");
-            let asked = Instant::now();
-            let replies = match in_time(connection.send_packed_commands(&probe, 0, 2)).await {
-                None => return format!("no answer in {:?}", PROBE_EVERY * PROBE_WAITS),
-                Some(Err(error)) => return error.to_string(),
-                Some(Ok(replies)) => replies,
+            let outcome = match self.role {
+                Role::Seed => ping(&mut connection).await,
+                Role::Server | Role::Endpoint => self.probe(&mut connection).await,
             };
-            let time = replies.get(1).and_then(|time| redis::from_redis_value_ref::<(u64, u64)>(time).ok());
-            let clock = time.map(|(seconds, micros)| (seconds * 1000 + micros / 1000, asked));
-            let (health, cause) = match replies.first() {
-                Some(Value::ServerError(error)) => match error.code() {
-                    // A demoted primary's host name may lead to the new one by now.
-                    "READONLY" => return error.to_string(),
-                    "MOVED" | "ASK" => (Health::Up, String::new()),
-                    "NOPERM" if !self.is_shard => (Health::Up, String::new()),
-                    "OOM" => (Health::Full, String::new()),
-                    _ => (Health::Down, error.to_string()),
-                },
-                _ => (Health::Up, String::new()),
+            let report = match outcome {
+                Ok(report) => report,
+                Err(cause) => return cause,
             };
             self.link.failures.store(0, Ordering::Relaxed);
-            self.record(State { health, connection: Some(connection.clone()), cause, clock });
+            self.record(report, Some(connection.clone()));
             let _ = timeout(PROBE_EVERY, self.link.probe_now.notified()).await;
         }
     }
 
-    fn record(&self, state: State) {
-        let State { health, cause, .. } = &state;
-        if self.is_shard && *health != self.link.state.borrow().health {
-            let address = self.target.address();
-            match health {
-                Health::Up => info!("Redis at {address} is up"),
-                Health::Full => warn!("Redis at {address} is full: what needs a write gets no verdict"),
-                Health::Untried | Health::Down => warn!("Redis at {address} is down: {cause}"),
-            }
+    async fn probe(&mut self, connection: &mut MultiplexedConnection) -> Result<Report, String> {
+        if let Some(key) = lock(&self.link.new_key).take() {
+            self.prober = Prober::of_key(key);
         }
-        self.link.state.send_replace(state);
+        let have_keys_moved = self.prober.probe(connection).await?;
+        if have_keys_moved {
+            self.observer.keys_moved.notify_one();
+        }
+        let report = Report::of(&self.prober);
+        // A demoted primary's host name may lead to the new one by now.
+        if self.prober.answers().iter().all(|answer| matches!(answer, Answer::ReadOnly(_))) {
+            return Err(report.cause);
+        }
+        Ok(report)
+    }
+
+    fn record(&mut self, report: Report, connection: Option<MultiplexedConnection>) {
+        if self.role != Role::Seed {
+            self.log.health(&report);
+        }
+        if self.role == Role::Endpoint {
+            self.log.kind(&report);
+        }
+        if self.observer.advises {
+            self.log.warnings(&report);
+        }
+        self.link.state.send_replace(State { report, connection });
     }
 }
 
-/// Waits in steps, so that a pause of this process takes only one of them, and is not blamed on Redis.
-async fn in_time<T>(answer: impl Future<Output = T>) -> Option<T> {
-    let mut answer = pin!(answer);
-    for _ in 0..PROBE_WAITS {
-        if let Ok(answer) = timeout(PROBE_EVERY, &mut answer).await {
-            return Some(answer);
-        }
-    }
-    None
-}
-
-/// Meets every check that a write does (memory, role, ACL, cluster state), but changes nothing.
-fn write_probe(key: &str) -> Cmd {
-    let mut probe = redis::cmd("SET");
-    probe.arg(key).arg("").arg("XX");
-    probe
+async fn ping(connection: &mut MultiplexedConnection) -> Result<Report, String> {
+    let replies = probe::send(connection, redis::pipe().cmd("PING")).await?;
+    Ok(match replies.first() {
+        Some(Value::ServerError(error)) if error.code() != "NOPERM" => Report::down(describe(error)),
+        _ => Report { health: Health::Up, ..Report::default() },
+    })
 }

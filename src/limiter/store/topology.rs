@@ -1,6 +1,6 @@
 //! Which node owns which keys.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use redis::Value;
 use redis::cluster_routing::Slot;
 
 use super::dial::Address;
-use super::node::Node;
+use super::node::{Node, Role};
 use crate::limiter::keys;
 
 /// Enough names to meet any one of the 16,384 slots.
@@ -17,7 +17,10 @@ const PROBE_NAMES: u32 = 200_000;
 /// What discovery learns.
 #[derive(Clone, PartialEq)]
 pub enum Layout {
-    Single(Address),
+    /// An address that names no shards, though it may have some.
+    Endpoint(Address),
+    /// The primary that Sentinels name.
+    Primary(Address),
     Cluster(Vec<(RangeInclusive<u16>, Address)>),
 }
 
@@ -47,12 +50,20 @@ impl Layout {
 
     pub fn primaries(&self) -> Vec<&Address> {
         let mut addresses = match self {
-            Self::Single(address) => vec![address],
+            Self::Endpoint(address) | Self::Primary(address) => vec![address],
             Self::Cluster(ranges) => ranges.iter().map(|(_, address)| address).collect(),
         };
         addresses.sort();
         addresses.dedup();
         addresses
+    }
+
+    /// A key of `primary`'s in a cluster, for probes.
+    pub fn key_of(&self, primary: &Address) -> Option<String> {
+        let Self::Cluster(ranges) = self else { return None };
+        let owned = ranges.iter().filter(|(_, owner)| owner == primary);
+        let slots: HashSet<_> = owned.flat_map(|(slots, _)| slots.clone()).filter_map(Slot::new).collect();
+        (0..PROBE_NAMES).map(keys::probe).find(|key| slots.contains(&Slot::for_key(key)))
     }
 }
 
@@ -64,19 +75,19 @@ impl Address {
 }
 
 impl Topology {
-    pub fn new(layout: &Layout, node: impl Fn(&Address) -> Arc<Node>) -> Self {
+    pub fn new(layout: &Layout, node: impl Fn(&Address, Role) -> Arc<Node>) -> Self {
         let primaries = layout.primaries();
-        let shards: Vec<_> = primaries.iter().map(|address| node(address)).collect();
+        let role = if matches!(layout, Layout::Endpoint(_)) { Role::Endpoint } else { Role::Server };
+        let shards: Vec<_> = primaries.iter().map(|address| node(address, role)).collect();
         let Layout::Cluster(ranges) = layout else { return Self { shards, owners: None } };
         let mut owners = HashMap::new();
         for (slots, address) in ranges {
             let shard = primaries.partition_point(|primary| *primary < address);
             owners.extend(slots.clone().filter_map(Slot::new).map(|slot| (slot, shard)));
         }
-        for (shard, node) in shards.iter().enumerate() {
-            let owned = |key: &String| owners.get(&Slot::for_key(key)) == Some(&shard);
-            if let Some(key) = (0..PROBE_NAMES).map(keys::probe).find(owned) {
-                node.probe_with(&key);
+        for node in &shards {
+            if let Some(key) = layout.key_of(&node.address) {
+                node.probe_with(key);
             }
         }
         Self { shards, owners: Some(owners) }

@@ -1,5 +1,6 @@
 //! What these tests share beyond `support`.
 
+pub mod catalog;
 mod property;
 mod relay;
 mod traffic;

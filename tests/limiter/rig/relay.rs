@@ -1,4 +1,4 @@
-//! Stands between a limiter and Redis, to set the clock that scripts see, or to lose an answer.
+//! Stands between a limiter and Redis, to alter the clock or the replies that scripts see, or to lose an answer.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,6 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::support::redis::Redis;
 
 const CLOCK: &str = include_str!("clock.lua");
+const ALTERED: &str = include_str!("altered.lua");
 
 type Words = Vec<Vec<u8>>;
 
@@ -24,7 +25,9 @@ pub struct Relay {
 #[derive(Default)]
 struct Orders {
     now_ms: Option<u64>,
-    /// From a script's hash to its hash with the clock.
+    /// Goes before each script.
+    preamble: Option<String>,
+    /// From a script's hash to its hash with the preamble.
     hashes: HashMap<Vec<u8>, Vec<u8>>,
     hang_up: bool,
 }
@@ -47,7 +50,15 @@ impl Relay {
     }
 
     pub fn set_clock(&self, now_ms: u64) {
-        self.orders.lock().unwrap().now_ms = Some(now_ms);
+        let mut orders = self.orders.lock().unwrap();
+        orders.now_ms = Some(now_ms);
+        orders.preamble = Some(CLOCK.into());
+    }
+
+    /// `change` is Lua that may set `reply`, the reply to the command `name` with the arguments `...`.
+    /// It also meets a plain SET.
+    pub fn alter_scripts(&self, change: &str) {
+        self.orders.lock().unwrap().preamble = Some(ALTERED.replace("CHANGE", change));
     }
 
     /// The next call about a sliding window reaches Redis, and the connection closes before its answer.
@@ -66,7 +77,7 @@ async fn serve(limiter: TcpStream, redis: SocketAddr, orders: Arc<Mutex<Orders>>
         let mut commands = BufReader::new(commands);
         loop {
             let mut words = read_command(&mut commands).await?;
-            let is_last = words[0].starts_with(b"EVAL") && orders.lock().unwrap().apply(&mut words);
+            let is_last = orders.lock().unwrap().apply(&mut words);
             to_redis.write_all(&Cmd::new().arg(words).get_packed_command()).await?;
             if is_last {
                 return Ok(());
@@ -82,17 +93,26 @@ async fn serve(limiter: TcpStream, redis: SocketAddr, orders: Arc<Mutex<Orders>>
 impl Orders {
     /// Rewrites a script call, and says whether to hang up after it.
     fn apply(&mut self, words: &mut Words) -> bool {
+        if words[0] == b"SET" && self.preamble.is_some() && self.now_ms.is_none() {
+            let call = ["EVAL", "return redis.pcall('SET', KEYS[1], unpack(ARGV))", "1"];
+            words.splice(..1, call.map(Vec::from));
+        }
+        if !words[0].starts_with(b"EVAL") {
+            return false;
+        }
         if let Some(now_ms) = self.now_ms {
             // The deadline is by the real clock.
             words.pop();
             words.push(u64::MAX.to_string().into());
             words.push(now_ms.to_string().into());
+        }
+        if let Some(preamble) = &self.preamble {
             if words[0] == b"EVAL" {
                 let source = String::from_utf8(words[1].clone()).unwrap();
-                let with_clock = format!("{CLOCK}{source}");
-                let [before, after] = [&source, &with_clock].map(|it| Script::new(it).get_hash().into());
+                let altered = format!("{preamble}{source}");
+                let [before, after] = [&source, &altered].map(|it| Script::new(it).get_hash().into());
                 self.hashes.insert(before, after);
-                words[1] = with_clock.into();
+                words[1] = altered.into();
             } else if let Some(hash) = self.hashes.get(&words[1]) {
                 words[1] = hash.clone();
             }
