@@ -40,14 +40,14 @@ async fn every_printed_line_does_what_it_says() {
 
     let tour = demo.log();
     let lines = Vec::from_iter(tour.lines().filter_map(|line| Some((line, line.split_once("# → ")?.1))));
-    assert_eq!(lines.len(), 5);
+    assert_eq!(lines.len(), 6);
     for (line, expected) in lines {
         let printed =
             Outcome::of(Command::new("sh").args(["-c", line]).env("no_proxy", "*")).succeeds().stdout;
         assert_eq!(printed.trim(), expected, "{line}");
     }
     let stats = client::get(listen, "/stats").send().await.json();
-    assert_eq!([&stats["database_reads"], &stats["cache_only_misses"], &stats["cache_hits"]], [4, 2, 1]);
+    assert_eq!([&stats["database_reads"], &stats["cache_only_misses"], &stats["cache_hits"]], [4, 2, 2]);
     logged(&mut demo, " 127.0.0.1 POST /login 429 route=login gate=").await;
     // As when its terminal closes.
     demo.signal(Signal::HUP);

@@ -27,13 +27,13 @@ A real article:
 2. Rate limit. Five logins a minute:
   {STATUS} -X POST '{site}/login?try=[1-7]'  # → 200 200 200 200 200 429 429
 
-3. Tag. After three guesses that find nothing, this client is served from the cache alone for ten minutes:
+3. Index. An ID that looks right but was never published gets 404 at the edge. The drill tries thousands:
+  {STATUS} '{site}/content/{{{missing},{real}}}'  # → 404 200
+  {program} drill --target {site}
+
+4. Tag. After three guesses in a row, this client is served from the cache alone for ten minutes:
   {STATUS} '{site}/content/[{first_guess}-{last_guess}]'  # → 404 404 404 503 503
   {STATUS} {site}/content/{real}  # → 200
-
-4. Index. An ID that looks right but was never published gets 404 at the edge. The drill tries thousands:
-  curl {site}/content/{missing}
-  {program} drill --target {site}
 
 In a browser, a proof of work on the third visit, and the site's own slider:
   {site}/search
