@@ -28,6 +28,8 @@ pub struct Claim {
     pub is_covered: bool,
     /// False where a success may be another account's or another page's, and so must not clear this key.
     pub may_reset: bool,
+    /// The count is this client's alone.
+    pub is_personal: bool,
     /// An adaptive limit's size when the request came.
     pub resized: Option<Arc<Counter>>,
     /// The key with the client's address, where others can fill the limit and a penalty may follow.
@@ -97,6 +99,7 @@ impl Claim {
             is_look: false,
             is_covered: false,
             may_reset: true,
+            is_personal: limit.is_personal,
             resized: None,
             share: None,
             is_blameless: false,
@@ -115,6 +118,7 @@ impl Claim {
             && reader.choice.is_exact(reader.request)
             && reader.method_override(true) == Ok(None);
         let keys = parts.keys(&limit.key, |value| may_reset &= !value.is_alias)?;
+        let is_personal = limit.is_personal || (parts.missing && limit.on_missing == OnMissing::Ip);
         let member = match &limit.distinct {
             Some(source) => match parts.values(source)?.as_slice() {
                 [] => return Ok(Claimed { claims: Vec::new(), missing: true }),
@@ -136,7 +140,14 @@ impl Claim {
             let share = is_shared.then(|| reader.address(Grouping::CLIENT).extend(key).finish());
             let item = member.as_ref().map_or(slot, |member| member.extend(key).finish().short());
             let peek = matches!(limit.count, Count::EmptyResults);
-            Self { group, peek, may_reset, share, ..Self::enforced(limit, key.finish(), Take { cost, item }) }
+            Self {
+                group,
+                peek,
+                may_reset,
+                is_personal,
+                share,
+                ..Self::enforced(limit, key.finish(), Take { cost, item })
+            }
         };
         Ok(Claimed { claims: keys.into_iter().map(claim).collect(), missing: parts.missing })
     }
@@ -149,7 +160,7 @@ impl Claim {
     /// The claims of a guess. It must fit the limits that clients share, but spends nothing of them, or a flood of
     /// guesses would lock customers out.
     pub fn for_guess(claims: &[Self]) -> Vec<Self> {
-        let spare = |claim: Self| if claim.limit.is_personal { claim } else { claim.into_look() };
+        let spare = |claim: Self| if claim.is_personal { claim } else { claim.into_look() };
         claims.iter().cloned().map(spare).collect()
     }
 

@@ -36,8 +36,10 @@ pub struct Client {
 #[derive(Default)]
 pub struct Recognized {
     pub tags: Vec<Tag>,
-    /// Who bears the tags: the client, or its whole address.
-    pub bearer: Key,
+    /// What the client is followed by.
+    pub own: Key,
+    /// Set if its whole address is tagged.
+    pub tagged_address: Option<Key>,
     /// Set if the request's result will count.
     pub visit: Option<Visit>,
 }
@@ -85,7 +87,7 @@ impl Tracker {
 
         let mut tags = self.marks.tags(address, now_ms);
         tags.retain(|tag| tag.until_ms > now_ms && (tag.everyone || cookie.is_none()));
-        let bearer = if tags.is_empty() { own } else { address };
+        let tagged_address = if tags.is_empty() { None } else { Some(address) };
         tags.extend(self.marks.tags(own, now_ms));
         tags.extend(cookie.as_ref().and_then(|visitor| visitor.tag.clone()));
         if !tags.is_empty() && warden.is_pardoned(address, now_ms) {
@@ -109,7 +111,7 @@ impl Tracker {
             cross_site: request.is_cross_site_subresource(),
             https: request.is_https(),
         });
-        Recognized { tags, bearer, visit }
+        Recognized { tags, own, tagged_address, visit }
     }
 
     /// The tags that this Envoy holds on an address, and those that clients there have earned.

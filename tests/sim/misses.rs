@@ -49,12 +49,9 @@ fn a_miss_is_remembered_for_its_time_and_an_error_is_not() {
 }
 
 #[test]
-fn a_plain_miss_answers_every_spelling_but_an_odd_one_hides_nothing() {
-    let odd = [format!("/things/0{ID}"), format!("/things/00{ID}?utm_source=a")];
-    for target in &odd {
-        assert_eq!(after_miss(json!({}), &thing(), &get(target)), REMEMBERED, "{target}");
-    }
+fn a_miss_answers_only_the_spelling_that_was_sent() {
     let other = [
+        format!("/things/0{ID}"),
         format!("/THINGS/{ID}"),
         format!("//things/{ID}"),
         format!("/things/{ID}/x"),
@@ -62,7 +59,8 @@ fn a_plain_miss_answers_every_spelling_but_an_odd_one_hides_nothing() {
         format!("/things/{ID}?page={ID}"),
         format!("/things/{ID}#x"),
     ];
-    for target in odd.iter().chain(&other) {
+    for target in &other {
+        assert_eq!(after_miss(json!({}), &thing(), &get(target)), "passed", "{target}");
         assert_eq!(after_miss(json!({}), &get(target), &thing()), "passed", "{target}");
         assert_eq!(after_miss(json!({}), &get(target), &get(target)), REMEMBERED, "{target}");
     }
@@ -70,7 +68,7 @@ fn a_plain_miss_answers_every_spelling_but_an_odd_one_hides_nothing() {
         assert_eq!(after_miss(json!({}), &first, &thing()), "passed");
     }
     let ulid = "/things/01KDQ0000000000000000000AB";
-    assert_eq!(after_miss(json!({}), &get(ulid), &get(ulid.to_lowercase())), REMEMBERED);
+    assert_eq!(after_miss(json!({}), &get(ulid), &get(ulid.to_lowercase())), "passed");
 }
 
 #[test]
@@ -119,6 +117,7 @@ fn a_header_or_a_parameter_that_is_not_known_to_be_harmless_separates_users() {
         ("cf-ipcountry", "DE", "FR"),
         ("forwarded", "for=192.0.2.1;Host=a", "for=192.0.2.1;Host=b"),
         ("accept", "application/vnd.site.v1+json", "application/vnd.site.v2+json"),
+        ("accept", "application/vnd.site.v1+json, */*;q=0.1", "application/json, */*"),
     ] {
         pairs.push([one, other].map(|value| thing().header(name, value)));
     }
@@ -181,6 +180,15 @@ fn a_miss_speaks_for_no_more_requests_than_its_vary_allows() {
         let mut sim = Sim::new(&policy(remember));
         let ask = |language| reason(&sim.exchange_with(&reader(language), 404, &[("vary", vary)]).0);
         assert_eq!(["de", "de", "fr"].map(ask), ["passed", same, other], "{vary}");
+    }
+}
+
+#[test]
+fn a_private_miss_is_remembered_only_where_the_policy_says_what_it_depends_on() {
+    for (remember, repeat) in [(json!({}), "passed"), (json!({"vary": ["ip"]}), REMEMBERED)] {
+        let mut sim = Sim::new(&policy(remember));
+        sim.exchange_with(&thing(), 404, &[("cache-control", "no-store, Private")]);
+        assert_eq!(sim.send_all([thing(), thing().from(1)]), [repeat, "passed"]);
     }
 }
 

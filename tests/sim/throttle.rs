@@ -96,5 +96,14 @@ fn a_request_waits_five_seconds_for_a_turn_at_most() {
 fn a_new_user_agent_brings_no_new_turns_to_an_address_that_is_tagged_whole() {
     let mut sim = Sim::new(&policy(json!({"per_address": 20})));
     let guess = |n: u32| get("/items/0").header("user-agent", n.to_string());
-    assert_eq!((0..200).filter(|n| reaches_origin(&mut sim, &guess(*n))).count(), 20 + 10);
+    assert_eq!((0..200).filter(|n| reaches_origin(&mut sim, &guess(*n))).count(), 20 + 20);
+}
+
+#[test]
+fn one_browser_cannot_spend_the_turns_of_its_neighbours() {
+    let mut sim = Sim::new(&policy(json!({"per_address": 20})));
+    let image = get("/items/0").header("sec-fetch-site", "cross-site").header("sec-fetch-dest", "image");
+    let image = image.header("sec-fetch-mode", "no-cors");
+    assert_eq!((0..200).filter(|_| reaches_origin(&mut sim, &image)).count(), 20 + 10);
+    assert!(is_tagged(&mut sim, &get("/items/1").header("user-agent", "a neighbour")));
 }

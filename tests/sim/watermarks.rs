@@ -158,6 +158,30 @@ fn a_sorted_export_that_is_cut_short_gets_no_missing_row_refused() {
 }
 
 #[test]
+fn a_row_out_of_place_or_a_second_shard_does_not_hide_that_an_export_is_cut_short() {
+    let mut table = tweets(1400, NOW_MS);
+    let shard = |number: usize| Vec::from_iter(table.iter().copied().skip(number).step_by(2));
+    let (first, second) = (shard(0), shard(1));
+    let index = Index::of_tweets(&[&first, &second[..300]].concat());
+    assert!(!second[300..].iter().any(|id| index.judges(*id)));
+
+    table.reverse();
+    for place in [0, 350, 690] {
+        let mut export = table[..700].to_vec();
+        export.insert(place, table[1399]);
+        let index = Index::of_tweets(&export);
+        assert!(!table[700..1399].iter().any(|id| index.judges(*id)), "{place}");
+        assert!(index.judges(table[100] + 1), "{place}");
+    }
+}
+
+#[test]
+fn a_plain_integer_among_snowflakes_is_never_refused() {
+    let index = Index::of_tweets(&Vec::from_iter((1..=500).chain(tweets(200, NOW_MS))));
+    assert_eq!([index.judges(501), index.judges(tweet(NOW_MS - HOUR_MS))], [false, true]);
+}
+
+#[test]
 fn a_publisher_vouches_only_from_its_first_id_to_its_last() {
     let mut index = Index::of_tweets(&tweets(100, NOW_MS - DAY_MS));
     index.manifest.vouch_for_published(NOW_MS, &[], NOW_MS);

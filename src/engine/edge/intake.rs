@@ -146,7 +146,7 @@ impl Edge {
         if claims.iter().chain(&exchange.claims_with_pass).any(|claim| claim.may_reset) {
             exchange.target = request.target().to_vec();
         }
-        self.issue_ticket(&mut exchange, client.bearer, now_us);
+        self.issue_ticket(&mut exchange, client.own, client.tagged_address, now_us);
         if exchange.is_refused() {
             claims.clear();
             exchange.search = None;

@@ -5,7 +5,7 @@ use super::{Edge, StreamId};
 use crate::key::{Key, KeyHasher};
 use crate::reason::Reason;
 use crate::ruling::Finding;
-use crate::store::Turn;
+use crate::store::{Turn, TurnHolder};
 
 /// Requests that may wait for a turn in one worker.
 const MAX_WAITING: usize = 256;
@@ -16,24 +16,35 @@ const NEXT_TURN_MS: u64 = 1000;
 
 /// A tagged client's request, and its place in the throttle.
 pub struct Ticket {
-    /// Of the tag's bearer and the route, so that misses on one route do not shut the others.
-    key: Key,
+    /// On this route alone, so that misses on one route do not shut the others.
+    holders: Vec<TurnHolder>,
     gives_up_us: u64,
     has_turn: bool,
 }
 
 impl Edge {
     /// Gives a ticket to a request that a tag sends to the cache, or refuses it if its client's turns are spent.
-    pub(super) fn issue_ticket(&self, exchange: &mut Exchange, bearer: Key, now_us: u64) {
+    pub(super) fn issue_ticket(
+        &self,
+        exchange: &mut Exchange,
+        client: Key,
+        tagged_address: Option<Key>,
+        now_us: u64,
+    ) {
         if exchange.cache_only_tag().is_none() || exchange.is_refused() {
             return;
         }
         let route = KeyHasher::unkeyed().part(0, self.policy.namespace.as_bytes());
-        let key = bearer.within(route.part(0, exchange.label.as_bytes()).finish());
-        if self.throttle.is_spent(key, now_us / 1000) {
+        let route = route.part(0, exchange.label.as_bytes()).finish();
+        let mut holders = vec![TurnHolder::client(client.within(route))];
+        if let Some(address) = tagged_address {
+            holders.push(TurnHolder::address(address.within(route)));
+        }
+        if self.throttle.is_spent(&holders, now_us / 1000) {
             exchange.refuse_turn();
         } else {
-            exchange.ticket = Some(Ticket { key, gives_up_us: now_us + LONGEST_WAIT_US, has_turn: false });
+            exchange.ticket =
+                Some(Ticket { holders, gives_up_us: now_us + LONGEST_WAIT_US, has_turn: false });
         }
     }
 
@@ -42,7 +53,7 @@ impl Edge {
         let Some(ticket) = &mut exchange.ticket else { return };
         self.awaiting_turns.remove(&stream);
         let may_wait = now_us < ticket.gives_up_us && self.awaiting_turns.len() < MAX_WAITING;
-        match self.throttle.take(ticket.key, now_us / 1000) {
+        match self.throttle.take(&ticket.holders, now_us / 1000) {
             Turn::Taken => ticket.has_turn = true,
             Turn::Busy if may_wait => {
                 self.awaiting_turns.insert(stream);
@@ -57,7 +68,7 @@ impl Edge {
 
     pub(super) fn end_turn(&mut self, exchange: &mut Exchange, missed: bool, now_ms: u64) {
         if let Some(ticket) = exchange.ticket.take_if(|ticket| ticket.has_turn) {
-            self.throttle.end(ticket.key, missed, now_ms);
+            self.throttle.end(&ticket.holders, missed, now_ms);
         }
     }
 }

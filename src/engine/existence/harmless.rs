@@ -110,6 +110,7 @@ const TRACKING_PARAMETERS: &[&str] = &[
 pub fn is_harmless_header(name: &[u8], value: &[u8]) -> bool {
     match name {
         // A browser takes anything. Any other value may choose a format, or a version of an API.
+        b"accept" if contains(value, b"json") || contains(value, b"vnd.") => false,
         b"accept" => contains(value, b"*/*") || contains(value, b"text/html"),
         b"forwarded" if contains(value, b"host=") => false,
         b"content-length" => value == b"0",

@@ -1,8 +1,7 @@
 //! Which requests one miss speaks for.
 //!
-//! Each header and parameter that is not known to be harmless separates requests. A request asks about two variants:
-//! itself as it was sent, and its plain form. So a plain miss answers every spelling and every browser, but an odd
-//! request that the origin refuses can hide nothing from others.
+//! The URL as it is spelled, and each header that is not known to be harmless, separates requests. A request asks
+//! about two variants: one for every browser, and one for origins that negotiate by what browsers send.
 
 use super::harmless::{NEGOTIATING_HEADERS, is_harmless_header, is_harmless_parameter};
 use crate::http::{Body, Response};
@@ -16,10 +15,9 @@ const JWT_METADATA: [&str; 3] = ["metadata", "filter_metadata", "envoy.filters.h
 
 #[derive(Clone, Copy)]
 pub struct Subject {
-    /// With the ID's own spelling, and the headers that origins negotiate by.
+    /// With the headers that origins negotiate by.
     pub as_sent: Key,
     pub plain: Key,
-    is_spelled_plainly: bool,
 }
 
 /// The key of all the misses of one ID, so that publishing it ends them. Unkeyed, as a limiter has no policy.
@@ -84,27 +82,20 @@ impl Subject {
             hasher = hasher.part(b'n', name).part(b'h', value);
         }
 
-        let plain_id = canonical(id);
-        let is_spelled_plainly = *plain_id == *id;
-        let plain = if is_spelled_plainly {
-            hasher.part(b'u', target)
-        } else {
-            hasher.part(b'u', String::from_utf8_lossy(target).replace(id, &plain_id).as_bytes())
-        };
-        let mut as_sent = hasher.part(b'U', target).part(b'i', id.as_bytes());
+        let plain = hasher.part(b'u', target).part(b'i', id.as_bytes());
+        let mut as_sent = plain;
         for name in NEGOTIATING_HEADERS {
             as_sent = request.headers.all(name).fold(as_sent.part(0, &[]), |it, value| it.part(b'h', value));
         }
-        Some(Self {
-            as_sent: as_sent.finish(),
-            plain: plain.part(b'i', plain_id.as_bytes()).finish(),
-            is_spelled_plainly,
-        })
+        Some(Self { as_sent: as_sent.finish(), plain: plain.finish() })
     }
 
-    /// The variant that `response` speaks for. `None` if its `Vary` names a header that neither variant holds.
+    /// The variant that `response` speaks for. `None` if it may depend on something that neither variant holds.
     pub fn variant_for(&self, remember: &Remember, response: &Response<'_>) -> Option<Key> {
-        let mut is_plain = self.is_spelled_plainly;
+        if remember.vary.is_empty() && is_private(response) {
+            return None;
+        }
+        let mut is_plain = true;
         for name in response.headers.all("vary").flat_map(|line| line.split(|byte| *byte == b',')) {
             let name = String::from_utf8_lossy(name.trim_ascii()).to_ascii_lowercase();
             let mut listed = remember.vary.iter().chain(remember.credentials.iter().flatten());
@@ -120,6 +111,13 @@ impl Subject {
         }
         Some(if is_plain { self.plain } else { self.as_sent })
     }
+}
+
+/// Whether the origin says that its answer is for this client alone.
+fn is_private(response: &Response<'_>) -> bool {
+    let mut directives =
+        response.headers.all("cache-control").flat_map(|line| line.split(|byte| *byte == b','));
+    directives.any(|directive| directive.trim_ascii().eq_ignore_ascii_case(b"private"))
 }
 
 /// Whether a header is a part of every variant. Cookies are left to [`has_credentials`].

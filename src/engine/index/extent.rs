@@ -2,12 +2,18 @@
 //!
 //! A sorted export that stopped halfway looks like a whole one, so it speaks for no ID that would have come after its end.
 
+use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::id::decimal;
+
+/// Up to this many rows, or a tenth of all, may be out of place: pinned, say, or backdated.
+const MAX_STRAYS: usize = 100;
+/// So many numbers in order show a sorted stretch, such as one shard's in a file of several.
+const SORTED_ROWS: u64 = 32;
 
 /// The IDs that a load speaks for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +30,9 @@ pub struct Extent {
 pub struct Order {
     /// The latest rows, newest first. The very last is left out of account, as it may have been cut in two.
     rows: [Option<Row>; 3],
-    oldest_ms: Option<u64>,
+    count: usize,
+    /// The oldest times, with the latest of them on top.
+    oldest_ms: BinaryHeap<u64>,
     numbers: Option<RangeInclusive<u64>>,
 }
 
@@ -34,6 +42,9 @@ struct Row {
     /// How many rows in succession have had its time so far, and how many had the time before them.
     run: u64,
     previous_run: u64,
+    /// How many numbers in succession have risen up to this one, and how many have fallen.
+    risen: u64,
+    fallen: u64,
 }
 
 impl Extent {
@@ -63,7 +74,8 @@ impl Default for Extent {
 
 impl Order {
     pub fn add(&mut self, id: &str, issued: Range<u64>) {
-        let mut next = Row { issued, number: decimal(id.as_bytes()), run: 1, previous_run: 0 };
+        let mut next =
+            Row { issued, number: decimal(id.as_bytes()), run: 1, previous_run: 0, risen: 0, fallen: 0 };
         if let Some(row) = &self.rows[0] {
             if row.issued == next.issued {
                 next.run += row.run;
@@ -71,7 +83,16 @@ impl Order {
             } else {
                 next.previous_run = row.run;
             }
-            self.oldest_ms = Some(self.oldest_ms.unwrap_or(u64::MAX).min(row.issued.start));
+            if next.number > row.number {
+                next.risen = row.risen + 1;
+            } else if next.number < row.number {
+                next.fallen = row.fallen + 1;
+            }
+            self.count += 1;
+            self.oldest_ms.push(row.issued.start);
+            if self.oldest_ms.len() > MAX_STRAYS + 1 {
+                self.oldest_ms.pop();
+            }
             if let Some(number) = row.number {
                 let known = self.numbers.get_or_insert(number..=number);
                 *known = number.min(*known.start())..=number.max(*known.end());
@@ -85,7 +106,9 @@ impl Order {
     pub fn extent(&self, plan: &Plan, watermark_ms: u64, lag_ms: u64) -> Extent {
         let mut extent = Extent { until_ms: watermark_ms, ..Extent::default() };
         let [_, Some(last), Some(previous)] = &self.rows else { return extent };
-        if self.oldest_ms.is_some_and(|oldest_ms| last.issued.start <= oldest_ms.saturating_add(lag_ms)) {
+        let oldest = self.oldest_ms.clone().into_sorted_vec();
+        let past_strays = oldest.get(MAX_STRAYS.min(self.count / 10));
+        if past_strays.is_some_and(|oldest_ms| last.issued.start <= oldest_ms.saturating_add(lag_ms)) {
             extent.from_ms = last.issued.start;
             // A date counts as complete if it is as full as the one before it, and its own rows ascend.
             let shift = plan.formats.iter().find_map(|it| it.layout()).map_or(0, |layout| layout.time.shift);
@@ -97,11 +120,11 @@ impl Order {
             }
         }
         // Where a business line lies above the time, an export by ID goes through time once for each line.
-        if let Some(numbers) = &self.numbers {
-            if last.number == Some(*numbers.end()) {
-                extent.numbers = 0..=*numbers.end();
-            } else if last.number == Some(*numbers.start()) {
-                extent.numbers = *numbers.start()..=u64::MAX;
+        if let (Some(numbers), Some(number)) = (&self.numbers, last.number) {
+            if number == *numbers.end() || last.risen >= SORTED_ROWS {
+                extent.numbers = 0..=number;
+            } else if number == *numbers.start() || last.fallen >= SORTED_ROWS {
+                extent.numbers = number..=u64::MAX;
             }
         }
         extent

@@ -80,7 +80,11 @@ impl Manifest {
 
     /// Where an ID's bits are, and whether it is absent if they are not set.
     pub fn find(&self, lineage: &str, id: &str, checks_fresh: bool, now_ms: u64) -> Option<(Spot, bool)> {
-        let (spot, issued) = self.trusted(lineage)?.plan.find(id, now_ms)?;
+        let plan = &self.trusted(lineage)?.plan;
+        let (spot, issued) = plan.find(id, now_ms)?;
+        if plan.may_be_serial(id) {
+            return Some((spot, false));
+        }
         let is_loaded = issued.end <= self.watermark_ms && self.extent.covers(id, issued.start);
         let is_published =
             self.published.as_ref().is_some_and(|it| it.start <= issued.start && issued.end <= it.end);

@@ -125,6 +125,14 @@ impl Plan {
         fits.next().filter(|_| fits.next().is_none())
     }
 
+    /// Whether `id` may be a plain integer. That reads as a time just after the epoch, however new it is.
+    pub fn may_be_serial(&self, id: &str) -> bool {
+        const HOUR_MS: u64 = 3_600_000;
+        let Some(number) = decimal(id.as_bytes()) else { return false };
+        let mut layouts = self.formats.iter().filter_map(Format::layout);
+        layouts.any(|layout| layout.time.read(number).saturating_mul(layout.unit_ms) < HOUR_MS)
+    }
+
     /// The longest time that one ID stands for.
     pub fn unit_ms(&self) -> u64 {
         self.formats.iter().filter_map(Format::layout).map(|layout| layout.unit_ms).max().unwrap_or(1)

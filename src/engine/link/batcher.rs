@@ -198,7 +198,7 @@ impl Batcher {
                 item: claim.take.item,
                 group: claim.group,
                 peek: claim.peek,
-                personal: claim.limit.is_personal && !inquiry.looks.is_empty(),
+                personal: claim.is_personal && !inquiry.looks.is_empty(),
             };
             let charges = inquiry.claims.iter().map(charge).collect();
             let waited_us = self.clock.read(now_us);

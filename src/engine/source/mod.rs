@@ -233,9 +233,12 @@ impl Place {
             Self::Ip { v4_prefix, v6_prefix } => {
                 v4_prefix.is_none_or(|bits| bits == 32) && v6_prefix.is_none_or(|bits| bits >= SITE_PREFIX)
             }
-            Self::Header(name) | Self::Query(name) | Self::Form(name) => names_a_client(name),
+            Self::Header(name)
+            | Self::Query(name)
+            | Self::Form(name)
+            | Self::Cookie { name, .. }
+            | Self::Claim(name) => names_a_client(name),
             Self::Json(pointer) => pointer.last().is_some_and(|name| names_a_client(name)),
-            Self::Cookie { .. } | Self::Claim(_) => true,
             Self::Joined(parts) => parts.iter().any(|part| part.place.is_personal()),
             _ => false,
         }
@@ -262,10 +265,12 @@ impl Place {
 
 /// Only its name tells `x-api-key` from `x-tenant`. In doubt it is shared, as guesses must not lock customers out.
 fn names_a_client(name: &str) -> bool {
-    const WORDS: [&str; 9] =
-        ["account", "auth", "client", "customer", "device", "key", "session", "token", "user"];
-    let is_about_software = name.contains("agent") || name.contains("version");
-    !name.starts_with(':') && !is_about_software && WORDS.iter().any(|word| name.contains(word))
+    const ENDINGS: &str = "account auth authorization clientid customer device email key sess session sid sub token \
+                           uid user username visitor";
+    let mut letters = name.to_ascii_lowercase();
+    letters.retain(|letter| letter.is_ascii_alphanumeric());
+    let stem = letters.strip_suffix("id").unwrap_or(&letters);
+    ENDINGS.split(' ').any(|ending| letters.ends_with(ending) || stem.ends_with(ending))
 }
 
 impl Choice {

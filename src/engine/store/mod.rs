@@ -18,7 +18,7 @@ pub use self::counters::Counters;
 pub use self::marks::Marks;
 pub use self::streaks::{Merged, Streaks};
 pub use self::table::{Keep, Table};
-pub use self::throttle::{Throttle, Turn};
+pub use self::throttle::{Throttle, Turn, TurnHolder};
 use crate::host::{Host, Signal};
 use crate::key::Key;
 

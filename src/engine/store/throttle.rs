@@ -8,16 +8,24 @@ use super::Store;
 use super::table::{Keep, Table};
 use crate::key::Key;
 
-/// A client has this many turns, and gets a spent one back each `TURN_MS`.
-const TURNS: u64 = 10;
-const TURN_MS: u64 = 1000;
-const ALL_TURNS_MS: u64 = TURNS * TURN_MS;
+/// How long all of a holder's turns take to come back.
+const ALL_TURNS_MS: u64 = 10_000;
+const CLIENT_TURNS: u64 = 10;
+/// More than one client can spend, so that it cannot shut its neighbours out.
+const ADDRESS_TURNS: u64 = 2 * CLIENT_TURNS;
 
 pub struct Throttle(Table<Turns>);
 
+/// A client, or an address that is tagged whole.
+#[derive(Clone, Copy)]
+pub struct TurnHolder {
+    key: Key,
+    turns: u64,
+}
+
 pub enum Turn {
     Taken,
-    /// The client's turns are with requests that may yet hand them back.
+    /// The turns are with requests that may yet hand them back.
     Busy,
     Spent,
 }
@@ -29,46 +37,70 @@ struct Turns {
     unanswered: u64,
 }
 
+impl TurnHolder {
+    pub fn client(key: Key) -> Self {
+        Self { key, turns: CLIENT_TURNS }
+    }
+
+    pub fn address(key: Key) -> Self {
+        Self { key, turns: ADDRESS_TURNS }
+    }
+
+    fn turn_ms(self) -> u64 {
+        ALL_TURNS_MS / self.turns
+    }
+}
+
 impl Throttle {
     pub fn new(store: &Store) -> Self {
         Self(Table::new(store, "turns", "mark_evicted"))
     }
 
-    pub fn is_spent(&self, client: Key, now_ms: u64) -> bool {
-        self.0.get(client, now_ms).left(now_ms) == 0
+    pub fn is_spent(&self, holders: &[TurnHolder], now_ms: u64) -> bool {
+        holders.iter().any(|holder| self.0.get(holder.key, now_ms).left(*holder, now_ms) == 0)
     }
 
-    pub fn take(&self, client: Key, now_ms: u64) -> Turn {
-        self.0.update(client, now_ms, |turns| match turns.left(now_ms) {
-            0 => (None, Turn::Spent),
-            left if left <= turns.unanswered => (None, Turn::Busy),
-            _ => {
-                turns.unanswered += 1;
-                (Some(keep(now_ms)), Turn::Taken)
+    /// Takes a turn of every holder's, or of none.
+    pub fn take(&self, holders: &[TurnHolder], now_ms: u64) -> Turn {
+        for (taken, holder) in holders.iter().enumerate() {
+            let turn = self.0.update(holder.key, now_ms, |turns| match turns.left(*holder, now_ms) {
+                0 => (None, Turn::Spent),
+                left if left <= turns.unanswered => (None, Turn::Busy),
+                _ => {
+                    turns.unanswered += 1;
+                    (Some(keep(now_ms)), Turn::Taken)
+                }
+            });
+            if !matches!(turn, Turn::Taken) {
+                self.end(&holders[..taken], false, now_ms);
+                return turn;
             }
-        })
+        }
+        Turn::Taken
     }
 
-    pub fn end(&self, client: Key, missed: bool, now_ms: u64) {
-        self.0.update(client, now_ms, |turns| {
-            turns.unanswered = turns.unanswered.saturating_sub(1);
-            if missed {
-                turns.whole_ms = now_ms + (turns.owed_ms(now_ms) + TURN_MS).min(ALL_TURNS_MS);
-            }
-            (Some(keep(now_ms)), ())
-        });
+    pub fn end(&self, holders: &[TurnHolder], missed: bool, now_ms: u64) {
+        for holder in holders {
+            self.0.update(holder.key, now_ms, |turns| {
+                turns.unanswered = turns.unanswered.saturating_sub(1);
+                if missed {
+                    turns.whole_ms = now_ms + (turns.owed_ms(now_ms) + holder.turn_ms()).min(ALL_TURNS_MS);
+                }
+                (Some(keep(now_ms)), ())
+            });
+        }
     }
 }
 
 impl Turns {
-    fn left(&self, now_ms: u64) -> u64 {
-        TURNS.saturating_sub(self.owed_ms(now_ms).div_ceil(TURN_MS))
+    fn left(&self, holder: TurnHolder, now_ms: u64) -> u64 {
+        holder.turns.saturating_sub(self.owed_ms(now_ms).div_ceil(holder.turn_ms()))
     }
 
     fn owed_ms(&self, now_ms: u64) -> u64 {
         let owed_ms = self.whole_ms.saturating_sub(now_ms);
         // So much can be owed only after the clock has stepped back.
-        if owed_ms > ALL_TURNS_MS + TURN_MS { 0 } else { owed_ms }
+        if owed_ms > ALL_TURNS_MS + 1000 { 0 } else { owed_ms }
     }
 }
 
