@@ -3,7 +3,6 @@
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
 mod cli;
-mod limiter;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

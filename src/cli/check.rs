@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use indicatif::HumanBytes;
-use nilgate_engine::index::{Plan, Shape};
+use nilgate_engine::index::{IndexPlan, Shape};
 
 use super::policy_file::PolicyFile;
 
@@ -30,7 +30,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     ))
 }
 
-fn describe(name: &str, plan: &Plan) -> String {
+fn describe(name: &str, plan: &IndexPlan) -> String {
     let kind = if matches!(plan.shape, Shape::Bitmap { .. }) { "an exact bitmap" } else { "a Bloom filter" };
     let daily = HumanBytes((plan.period_bytes() as f64 * 86_400_000.0 / plan.span_ms as f64) as u64);
     let all = plan

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nilgate_engine::base::Span;
 use nilgate_engine::id::{canonical, is_plausible};
-use nilgate_engine::policy::{Route, Span};
+use nilgate_engine::policy::Route;
 use sqlx::{MySql, MySqlConnection, QueryBuilder};
 use tokio::time::timeout;
 use tracing::info;
@@ -14,7 +15,7 @@ use super::database::{PATIENCE, Table};
 use super::policy_file::PolicyFile;
 use super::redis_options::RedisOptions;
 use super::{choose, span};
-use crate::limiter::index::{Catalog, IndexName};
+use nilgate_limiter::index::{Catalog, IndexName};
 
 const ROWS: usize = 1000;
 const IDLE_PAUSE: Duration = Duration::from_millis(500);

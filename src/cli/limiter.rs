@@ -12,8 +12,8 @@ use tracing::Level;
 use super::operate::ADMIN_TOKEN_VARIABLE;
 use super::policy_file::TOKEN_VARIABLE;
 use super::redis_options::RedisOptions;
-use crate::limiter::log_file::Rotations;
-use crate::limiter::{self, KEY_SECRET_VARIABLE, Settings};
+use nilgate_limiter::log_file::Rotations;
+use nilgate_limiter::{self, KEY_SECRET_VARIABLE, Settings};
 
 #[derive(clap::Args)]
 #[command(
@@ -91,7 +91,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
                 rotations.next().await;
             }
         });
-        limiter::serve(settings).await
+        nilgate_limiter::serve(settings).await
     });
     // A DNS look-up that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use nilgate_engine::policy::Span;
+use nilgate_engine::base::Span;
 
 #[derive(Parser)]
 #[command(version, about)]

@@ -7,10 +7,11 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use nilgate_engine::policy::{MAX_POLICY_BYTES, Policy};
+use nilgate_engine::base::MAX_POLICY_BYTES;
+use nilgate_engine::policy::Policy;
 use serde_json::{Map, Value, json};
 
-use crate::limiter::now_ms;
+use nilgate_limiter::now_ms;
 
 pub const TOKEN_VARIABLE: &str = "NILGATE_TOKEN";
 pub const LIMITER_CLUSTER: &str = "nilgate_limiter";

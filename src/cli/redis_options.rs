@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use tokio::time::timeout;
 
-use crate::limiter::index::Catalog;
-use crate::limiter::{RedisSettings, Store};
+use nilgate_limiter::index::Catalog;
+use nilgate_limiter::{RedisSettings, Store};
 
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
 

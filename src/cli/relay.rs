@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::stdio::dup2_stderr;
 use tracing_appender::non_blocking::NonBlockingBuilder;
 
-use crate::limiter::log_file::LogFile;
+use nilgate_limiter::log_file::LogFile;
 
 const MAX_WAITING: usize = 16_384;
 /// A longer line waits in pieces.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nilgate_engine::edge::StreamId;
+use nilgate_engine::base::StreamId;
 
 use crate::abi::Map;
 use crate::{envoy, pairs};

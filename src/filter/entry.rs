@@ -5,8 +5,8 @@
 
 use std::cell::Cell;
 
-use nilgate_engine::edge::StreamId;
-use nilgate_engine::routing::Choice;
+use nilgate_engine::base::StreamId;
+use nilgate_engine::policy::RouteChoice;
 
 use crate::envoy;
 
@@ -15,7 +15,7 @@ const HANDOVER: &str = "nilgate_entry";
 thread_local! {
     static BODY_ENTRIES: Cell<u32> = const { Cell::new(0) };
     /// The route of the request that was offered last, by its stream in the main entry.
-    static OFFERED_ROUTE: Cell<Option<(StreamId, Choice)>> = const { Cell::new(None) };
+    static OFFERED_ROUTE: Cell<Option<(StreamId, RouteChoice)>> = const { Cell::new(None) };
 }
 
 pub struct Entry {
@@ -73,11 +73,11 @@ impl Handover {
 }
 
 /// Leaves a request's route for the entry for bodies, which nearly always sees the request next.
-pub fn offer_route(stream: StreamId, choice: Option<Choice>) {
+pub fn offer_route(stream: StreamId, choice: Option<RouteChoice>) {
     OFFERED_ROUTE.set(choice.map(|choice| (stream, choice)));
 }
 
 /// `None` if another request was offered in between.
-pub fn take_route(offered_by: StreamId) -> Option<Choice> {
+pub fn take_route(offered_by: StreamId) -> Option<RouteChoice> {
     OFFERED_ROUTE.take().filter(|(stream, _)| *stream == offered_by).map(|(_, choice)| choice)
 }

@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 use std::ptr;
 
-use nilgate_engine::link::Callout;
-use nilgate_engine::policy::Limiter;
-use nilgate_engine::ruling::{Edit, Reply, Ruling};
+use nilgate_engine::decision::{Decision, Edit, Reply};
+use nilgate_engine::edge::Callout;
+use nilgate_engine::policy::LimiterSettings;
 
 use crate::abi::*;
 use crate::pairs;
@@ -118,11 +118,11 @@ pub fn remove_header(map: Map, name: &[u8]) {
 }
 
 /// Returns whether the message goes on.
-pub fn carry_out(map: Map, ruling: &Ruling) -> bool {
-    if let Some(note) = &ruling.note {
+pub fn carry_out(map: Map, decision: &Decision) -> bool {
+    if let Some(note) = &decision.note {
         set_property("nilgate", note);
     }
-    for edit in &ruling.edits {
+    for edit in &decision.edits {
         match edit {
             Edit::Set(name, value) => set_header(map, name.as_bytes(), value),
             Edit::Add(name, value) => unsafe {
@@ -131,10 +131,10 @@ pub fn carry_out(map: Map, ruling: &Ruling) -> bool {
             Edit::Remove(name) => remove_header(map, name.as_bytes()),
         }
     }
-    if ruling.drops {
+    if decision.drops {
         proxy_close_stream(REQUEST_STREAM);
     }
-    ruling.reply.as_ref().map(send).is_none() && !ruling.drops
+    decision.reply.as_ref().map(send).is_none() && !decision.drops
 }
 
 fn send(reply: &Reply) {
@@ -163,7 +163,7 @@ pub fn resume_request() {
 }
 
 /// The call's token, or `None` if no answer will come.
-pub fn call(limiter: &Limiter, callout: &Callout) -> Option<u32> {
+pub fn call(limiter: &LimiterSettings, callout: &Callout) -> Option<u32> {
     let headers = pairs::encode(&[
         (":method", "POST"),
         (":path", callout.path),

@@ -1,7 +1,6 @@
 //! What a request says of its client and its scheme, where Envoy has taken the connection's peer for the client.
 
-use nilgate_engine::http::Request;
-use nilgate_engine::proxies::Proxies;
+use nilgate_engine::base::{Proxies, Request};
 
 use crate::abi::Map;
 use crate::envoy;

@@ -3,10 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use nilgate_engine::edge::Output;
-use nilgate_engine::link::CallId;
+use nilgate_engine::base::{PROXIES_VARIABLE, Proxies};
+use nilgate_engine::edge::{CallId, Output};
 use nilgate_engine::policy::Policy;
-use nilgate_engine::proxies::{self, Proxies};
 use rustc_hash::FxHashMap;
 
 use crate::abi::{Buffer, Map};
@@ -44,9 +43,9 @@ impl Root {
         let policy = Policy::parse(&String::from_utf8_lossy(&text), &|name| variables.get(name).cloned());
         let policy =
             policy.inspect_err(|error| envoy::log(&format!("the policy is refused: {error}"))).ok()?;
-        let proxies = match variables.get(proxies::VARIABLE).map(|text| Proxies::parse(text)) {
+        let proxies = match variables.get(PROXIES_VARIABLE).map(|text| Proxies::parse(text)) {
             Some(None) => {
-                envoy::log(&format!("{} is neither a number nor a list of ranges", proxies::VARIABLE));
+                envoy::log(&format!("{} is neither a number nor a list of ranges", PROXIES_VARIABLE));
                 return None;
             }
             parsed => parsed.flatten(),
@@ -107,9 +106,9 @@ impl Root {
         let mut releases = 0;
         while let Some(output) = worker.edge.poll(now_us) {
             match output {
-                Output::Rule(stream, ruling) => {
+                Output::Rule(stream, decision) => {
                     let waits = worker.held.remove(&stream) && envoy::enter(stream);
-                    if waits && envoy::carry_out(Map::Request, &ruling) {
+                    if waits && envoy::carry_out(Map::Request, &decision) {
                         envoy::resume_request();
                     }
                     releases += 1;

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use nilgate_engine::host::{Host, Signal};
+use nilgate_engine::base::{Host, Signal};
 use rustc_hash::FxHashMap;
 
 use crate::envoy;

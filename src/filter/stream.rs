@@ -3,13 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use nilgate_engine::edge::StreamId;
-use nilgate_engine::http::{Body, Headers, Response};
+use nilgate_engine::base::{Body, Headers, Response, StreamId};
 use nilgate_engine::policy::Empty;
 
 use crate::abi::{Buffer, Map};
 use crate::entry::Handover;
-use crate::worker::{Fate, Worker};
+use crate::worker::{FilterStatus, Worker};
 use crate::{envoy, pairs};
 
 pub struct Stream {
@@ -26,9 +25,9 @@ impl Stream {
     }
 
     pub fn on_request_headers(&mut self, end_of_stream: bool) -> bool {
-        let fate = self.worker.borrow_mut().on_request_headers(self.id, end_of_stream);
-        self.was_offered = fate == Fate::Offered;
-        fate != Fate::Stops
+        let status = self.worker.borrow_mut().on_request_headers(self.id, end_of_stream);
+        self.was_offered = status == FilterStatus::Offered;
+        status != FilterStatus::Stops
     }
 
     pub fn on_request_data(&mut self, size: Option<usize>, is_last: bool) -> bool {
@@ -39,7 +38,7 @@ impl Stream {
             return !worker.held.contains(&self.id);
         }
         worker.probe.has_seen_body = true;
-        let fate = match worker.edge.on_body_data(self.id, self.body_size) {
+        let status = match worker.edge.on_body_data(self.id, self.body_size) {
             Some(body) => worker.on_request_body(self.id, body),
             None if is_last => {
                 let body = envoy::buffer(Buffer::Request, self.body_size);
@@ -47,10 +46,10 @@ impl Stream {
             }
             None => {
                 worker.schedule(envoy::now_us());
-                Fate::Stops
+                FilterStatus::Stops
             }
         };
-        fate != Fate::Stops
+        status != FilterStatus::Stops
     }
 
     pub fn on_response_headers(&self, end_of_stream: bool) -> bool {
@@ -74,12 +73,12 @@ impl Stream {
         let (headers, now_us) = (envoy::headers(Map::Response), envoy::now_us());
         let headers = Headers(pairs::decode(&headers).unwrap_or_default());
         let response = Response { headers, from_origin: is_from_origin(), has_body: !end_of_stream };
-        let ruling = worker.edge.on_response(self.id, &response, now_us);
+        let decision = worker.edge.on_response(self.id, &response, now_us);
         if end_of_stream {
             worker.edge.on_end(self.id, now_us);
         }
         worker.schedule(now_us);
-        envoy::carry_out(Map::Response, &ruling)
+        envoy::carry_out(Map::Response, &decision)
     }
 
     pub fn on_response_data(&self, size: usize, is_last: bool) -> bool {

@@ -2,12 +2,11 @@
 
 use std::rc::Rc;
 
-use nilgate_engine::address::Peer;
-use nilgate_engine::edge::{BUSY_TICK_MS, Edge, IDLE_TICK_MS, Step, StreamId};
-use nilgate_engine::http::{Body, Headers, Request, RouteHint};
-use nilgate_engine::policy::Policy;
-use nilgate_engine::proxies::Proxies;
-use nilgate_engine::routing::Choice;
+use nilgate_engine::base::{
+    BUSY_TICK_MS, Body, Headers, IDLE_TICK_MS, Peer, Proxies, Request, RouteHint, StreamId,
+};
+use nilgate_engine::edge::{Edge, Step};
+use nilgate_engine::policy::{Policy, RouteChoice};
 use rustc_hash::FxHashSet;
 
 use crate::abi::Map;
@@ -30,7 +29,7 @@ pub struct Worker {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum FilterStatus {
     Passes,
     /// It passes on to the entry for bodies.
     Offered,
@@ -56,10 +55,10 @@ impl Worker {
         }
     }
 
-    pub fn on_request_headers(&mut self, stream: StreamId, end_of_stream: bool) -> Fate {
+    pub fn on_request_headers(&mut self, stream: StreamId, end_of_stream: bool) -> FilterStatus {
         let (is_for_bodies, max_body) = (self.entry.is_for_bodies(), self.edge.policy().max_body);
         if is_for_bodies && end_of_stream {
-            return Fate::Passes;
+            return FilterStatus::Passes;
         }
         with_request(|mut request| {
             request.body = Body::announced(&request.headers, end_of_stream, max_body);
@@ -75,21 +74,22 @@ impl Worker {
                 Some(Some(Handover::Taken)) => false,
             };
             if !is_mine {
-                return Fate::Passes;
+                return FilterStatus::Passes;
             }
             for name in request.headers.remove_reserved() {
                 envoy::remove_header(Map::Request, name);
             }
-            let fate = self.decide(stream, request, choice, is_shared && !is_for_bodies);
+            let status = self.decide(stream, request, choice, is_shared && !is_for_bodies);
             if is_shared {
-                (if fate == Fate::Offered { Handover::Offered(stream) } else { Handover::Taken }).set();
+                (if status == FilterStatus::Offered { Handover::Offered(stream) } else { Handover::Taken })
+                    .set();
             }
-            fate
+            status
         })
     }
 
     /// Ends a request's wait for its body.
-    pub fn on_request_body(&mut self, stream: StreamId, body: Body<'_>) -> Fate {
+    pub fn on_request_body(&mut self, stream: StreamId, body: Body<'_>) -> FilterStatus {
         with_request(|request| self.decide(stream, Request { body, ..request }, None, false))
     }
 
@@ -103,7 +103,7 @@ impl Worker {
             };
             if !envoy::enter(stream) {
                 self.edge.forget_body(stream);
-            } else if self.on_request_body(stream, body) == Fate::Passes {
+            } else if self.on_request_body(stream, body) == FilterStatus::Passes {
                 envoy::resume_request();
             }
         }
@@ -130,9 +130,9 @@ impl Worker {
         &mut self,
         stream: StreamId,
         mut request: Request<'_>,
-        choice: Option<Choice>,
+        choice: Option<RouteChoice>,
         can_offer: bool,
-    ) -> Fate {
+    ) -> FilterStatus {
         if let Some(proxies) = &self.proxies {
             forwarding::correct(proxies, &mut request);
         }
@@ -142,21 +142,21 @@ impl Worker {
             Some(choice) => self.edge.take_over(stream, &request, choice, now_us),
             None => self.edge.on_request(stream, &request, now_us),
         };
-        let fate = match step {
-            Step::Rule(ruling) if envoy::carry_out(Map::Request, &ruling) => Fate::Passes,
-            Step::Rule(_) => Fate::Stops,
+        let status = match step {
+            Step::Rule(decision) if envoy::carry_out(Map::Request, &decision) => FilterStatus::Passes,
+            Step::Rule(_) => FilterStatus::Stops,
             Step::Wait => {
                 self.held.insert(stream);
-                Fate::Stops
+                FilterStatus::Stops
             }
             Step::ReadBody if can_offer => {
                 entry::offer_route(stream, self.edge.hand_over(stream));
-                Fate::Offered
+                FilterStatus::Offered
             }
-            Step::ReadBody => Fate::Stops,
+            Step::ReadBody => FilterStatus::Stops,
         };
         self.schedule(now_us);
-        fate
+        status
     }
 }
 

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Mutex;
 
-use nilgate_engine::address::Grouping;
-use nilgate_engine::key::KeyHasher;
+use nilgate_engine::base::{Grouping, KeyHasher};
 use subtle::ConstantTimeEq;
 
 use super::lock;

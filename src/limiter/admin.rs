@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use nilgate_engine::audit::{Event, timestamp};
-use nilgate_engine::protocol::{Act, Errand, Found, Lookup, Mark, SPREAD_MS, Sync};
+use nilgate_engine::base::timestamp;
+use nilgate_engine::protocol::{
+    ActRequest, AuditEvent, FeedEntry, LookupRequest, LookupResponse, SPREAD_MS, SyncRequest,
+};
 use tokio::time::{Instant, sleep};
 
 use super::refusal::Refusal;
@@ -16,27 +18,26 @@ use super::{Service, batch, now_ms, validate};
 const PATIENCE: Duration = Duration::from_secs(20);
 const SPREAD: Duration = Duration::from_millis(SPREAD_MS);
 
-pub async fn look_up(service: &Service, lookup: Lookup) -> Result<Found, Refusal> {
+pub async fn look_up(service: &Service, lookup: LookupRequest) -> Result<LookupResponse, Refusal> {
     validate::lookup(&lookup).map_err(Refusal::Invalid)?;
     let Service { store, catalog, .. } = service;
     let permit = service.take_place()?;
     let deadline = Instant::now() + PATIENCE;
-    let mut found = Found::default();
+    let mut found = LookupResponse::default();
     if !lookup.subjects.is_empty() {
         found = find_marks(store, &lookup, deadline).await.ok_or(Refusal::NoRedis)?;
     }
     found.outlooks = series::absorb(store, &lookup.batch.namespace, &lookup.reports, deadline).await;
-    let errand = Errand { batch: lookup.batch, looks: Vec::new() };
-    found.verdicts = batch::decide(store, catalog, errand, Instant::now(), permit).await.verdicts;
+    found.verdicts = batch::decide(store, catalog, lookup.batch, Instant::now(), permit).await.verdicts;
     found.now_ms = now_ms();
     Ok(found)
 }
 
-pub async fn act(service: &Service, act: Act) -> Result<(), Refusal> {
+pub async fn act(service: &Service, act: ActRequest) -> Result<(), Refusal> {
     validate::act(&act).map_err(Refusal::Invalid)?;
     let _place = service.usable().and(service.take_place())?;
     // First, as an act that fails may yet have been done in part.
-    service.audit.write(&Event { time: timestamp(now_ms()), ..act.event });
+    service.audit.write(&AuditEvent { time: timestamp(now_ms()), ..act.event });
     let deadline = Instant::now() + PATIENCE;
     batch::settle(&service.store, &act.batch, deadline).await.ok_or(Refusal::Unfinished)?;
     if !publish(&service.store, &act.batch.namespace, act.publish, deadline).await {
@@ -50,7 +51,7 @@ pub async fn act(service: &Service, act: Act) -> Result<(), Refusal> {
 }
 
 /// The Envoys keep what Redis loses or trims. Where it may have, they are asked to publish that again.
-async fn find_marks(store: &Store, lookup: &Lookup, deadline: Instant) -> Option<Found> {
+async fn find_marks(store: &Store, lookup: &LookupRequest, deadline: Instant) -> Option<LookupResponse> {
     let namespace = &lookup.batch.namespace;
     let mut search = Search::new(store, namespace, &lookup.subjects, deadline);
     search.advance().await?;
@@ -64,11 +65,11 @@ async fn find_marks(store: &Store, lookup: &Lookup, deadline: Instant) -> Option
         search.advance().await?;
         is_partial |= search.is_partial().await?;
     }
-    Some(Found { marks: search.into_marks(), is_partial, ..Found::default() })
+    Some(LookupResponse { marks: search.into_marks(), is_partial, ..LookupResponse::default() })
 }
 
 /// Returns whether Redis took them all.
-async fn publish(store: &Store, namespace: &str, marks: Vec<Mark>, deadline: Instant) -> bool {
-    let sync = Sync { namespace: namespace.into(), publish: marks, ..Sync::default() };
+async fn publish(store: &Store, namespace: &str, marks: Vec<FeedEntry>, deadline: Instant) -> bool {
+    let sync = SyncRequest { namespace: namespace.into(), publish: marks, ..SyncRequest::default() };
     feeds::exchange(store, &sync, deadline).await.is_some_and(|synced| !synced.marks_lost)
 }

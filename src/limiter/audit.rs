@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Context;
-use nilgate_engine::audit::Event;
+use nilgate_engine::protocol::AuditEvent;
 use tracing::warn;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
@@ -42,7 +42,7 @@ impl AuditLog {
         Ok((Self { queue, failures }, guard))
     }
 
-    pub fn write(&self, event: &Event) {
+    pub fn write(&self, event: &AuditEvent) {
         let line = serde_json::to_string(event).unwrap_or_default() + "\n";
         let _ = self.queue.clone().write_all(line.as_bytes());
     }

@@ -5,7 +5,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Once;
 
-use nilgate_engine::address::Peer;
+use nilgate_engine::base::Peer;
 use tokio::net::lookup_host;
 use tracing::warn;
 

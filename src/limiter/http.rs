@@ -13,7 +13,8 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Json, Response};
 use axum::routing::{get, post};
 use nilgate_engine::protocol::{
-    ACT_PATH, BATCH_PATH, Errand, IDS_PATH, LOOKUP_PATH, MAX_BODY_BYTES, SYNC_PATH, Sync, Synced, Verdicts,
+    ACT_PATH, BATCH_PATH, Batch, IDS_PATH, LOOKUP_PATH, MAX_BODY_BYTES, SYNC_PATH, SyncRequest, SyncResponse,
+    Verdicts,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -63,10 +64,10 @@ pub fn router(service: Arc<Service>) -> Router {
 
 async fn decide(service: &Service, request: Request) -> Result<Verdicts, Refusal> {
     let arrived = Instant::now();
-    let (errand, permit): (Errand, _) = admit(service, &service.token, request).await?;
-    validate::errand(&errand).map_err(Refusal::Invalid)?;
+    let (asked, permit): (Batch, _) = admit(service, &service.token, request).await?;
+    validate::batch(&asked).map_err(Refusal::Invalid)?;
     service.usable()?;
-    let answer = batch::decide(&service.store, &service.catalog, errand, arrived, permit).await;
+    let answer = batch::decide(&service.store, &service.catalog, asked, arrived, permit).await;
     service.metrics.decided(&answer.verdicts, arrived.elapsed());
     if answer.verdicts.iter().all(Option::is_none) {
         service.usable()?;
@@ -74,9 +75,9 @@ async fn decide(service: &Service, request: Request) -> Result<Verdicts, Refusal
     Ok(answer)
 }
 
-async fn exchange(service: &Service, request: Request) -> Result<Synced, Refusal> {
+async fn exchange(service: &Service, request: Request) -> Result<SyncResponse, Refusal> {
     let from = peer(&request);
-    let (report, _permit): (Sync, _) = admit(service, &service.token, request).await?;
+    let (report, _permit): (SyncRequest, _) = admit(service, &service.token, request).await?;
     validate::sync(&report).map_err(Refusal::Invalid)?;
     service.usable()?;
     service.metrics.tally(&report.namespace, &report.tallies);
@@ -85,7 +86,7 @@ async fn exchange(service: &Service, request: Request) -> Result<Synced, Refusal
         sync::exchange(&service.store, &service.catalog, &report),
         service.record(&report, from)
     );
-    Ok(Synced { bulletin_lost: receipt.is_lost, wants_policy: receipt.wants_policy, ..synced })
+    Ok(SyncResponse { bulletin_lost: receipt.is_lost, wants_policy: receipt.wants_policy, ..synced })
 }
 
 async fn publish(service: &Service, names: Vec<String>, request: Request) -> Result<Published, Refusal> {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
+use nilgate_engine::base::Key;
 use nilgate_engine::index::Part;
-use nilgate_engine::key::Key;
 use nilgate_engine::meter::Algorithm;
 
 const FORMAT: &str = "ng1";

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use nilgate_engine::protocol::{MAX_NAME_BYTES, Tally, Verdict};
-use nilgate_engine::stats::OTHER;
+use nilgate_engine::protocol::{MAX_NAME_BYTES, OTHER, Tally, Verdict};
 use prometheus_client::encoding::{prometheus_text, text as open_metrics};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;

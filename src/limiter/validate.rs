@@ -1,16 +1,15 @@
 //! Holds callouts to the protocol's limits, so that nothing after this needs to doubt them.
 
-use nilgate_engine::adaptive::{MAX_SAMPLED_CLIENTS, MINUTE_MS, Report, Series};
-use nilgate_engine::audit::Event;
+use nilgate_engine::features::adaptive::Series;
 use nilgate_engine::id::is_plausible;
 use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
-use nilgate_engine::policy::MAX_OUTLINE_BYTES;
+use nilgate_engine::policy::{MAX_OUTLINE_BYTES, MAX_REMEMBER_MS, MAX_STREAK};
 use nilgate_engine::protocol::{
-    About, Act, Batch, Change, Charge, Errand, Lookup, MAX_ACT_MARKS, MAX_BATCH_CHARGES, MAX_MARK_BYTES,
-    MAX_NAME_BYTES, MAX_QUESTION_CHARGES, MAX_REMEMBER_MS, MAX_REPORTED_MISSES, MAX_REPORTS, MAX_STREAK,
-    MAX_SYNC_ITEMS, Mark, Sync, is_name,
+    ActRequest, AuditEvent, Batch, Change, Charge, FeedEntry, LookupRequest, MAX_ACT_ENTRIES,
+    MAX_BATCH_CHARGES, MAX_ENTRY_BYTES, MAX_ENVOY_NAME_BYTES, MAX_NAME_BYTES, MAX_QUESTION_CHARGES,
+    MAX_REPORTED_MISSES, MAX_REPORTS, MAX_SAMPLED_CLIENTS, MAX_STATS_ITEMS, MAX_SYNC_ITEMS, MINUTE_MS,
+    QueryTarget, SeriesReport, StatsReport, SyncRequest, is_name,
 };
-use nilgate_engine::stats::{Bulletin, MAX_BULLETIN_ITEMS, MAX_ENVOY_NAME_BYTES};
 
 /// Times cross into Lua as doubles, or as six bytes of milliseconds.
 const MAX_TIME_US: u64 = 1 << 53;
@@ -25,19 +24,21 @@ pub enum Invalid {
 
 type Checked = Result<(), Invalid>;
 
-pub fn errand(Errand { batch: asked, looks }: &Errand) -> Checked {
+fn looks(batch: &Batch) -> Checked {
+    let looks = &batch.looks;
     at_most("looks", looks.len(), MAX_BATCH_CHARGES)?;
     for look in looks {
-        name("namespace", &asked.namespace)?;
-        between("a look's question, from 1,", u64::from(look.question) + 1, 1, asked.questions.len() as u64)?;
-        if let About::Index { name: index, id: text, .. } = &look.about {
+        name("namespace", &batch.namespace)?;
+        between("a look's question, from 1,", u64::from(look.question) + 1, 1, batch.questions.len() as u64)?;
+        if let QueryTarget::Index { name: index, id: text, .. } = &look.about {
             name("an index's name", index).and(id(text))?;
         }
     }
-    batch(asked)
+    Ok(())
 }
 
-fn batch(batch: &Batch) -> Checked {
+pub fn batch(batch: &Batch) -> Checked {
+    looks(batch)?;
     let charges: usize = batch.questions.iter().map(|question| question.charges.len()).sum();
     at_most("counters", batch.counters.len(), MAX_BATCH_CHARGES)?;
     at_most("questions", batch.questions.len(), MAX_BATCH_CHARGES)?;
@@ -80,7 +81,7 @@ fn spends_once(batch: &Batch, charges: &[Charge]) -> Checked {
     }
 }
 
-pub fn sync(sync: &Sync) -> Checked {
+pub fn sync(sync: &SyncRequest) -> Checked {
     name("namespace", &sync.namespace)?;
     at_most("streaks", sync.streaks.len(), MAX_SYNC_ITEMS)?;
     at_most("strikes", sync.strikes.len(), MAX_SYNC_ITEMS)?;
@@ -126,7 +127,7 @@ pub fn sync(sync: &Sync) -> Checked {
     marks(&sync.publish, MAX_SYNC_ITEMS)
 }
 
-pub fn lookup(lookup: &Lookup) -> Checked {
+pub fn lookup(lookup: &LookupRequest) -> Checked {
     name("namespace", &lookup.batch.namespace)?;
     at_most("subjects", lookup.subjects.len(), MAX_SYNC_ITEMS)?;
     let mut charges = lookup.batch.questions.iter().flat_map(|question| &question.charges);
@@ -140,17 +141,17 @@ pub fn lookup(lookup: &Lookup) -> Checked {
     batch(&lookup.batch).and(reports(&lookup.reports))
 }
 
-pub fn act(act: &Act) -> Checked {
+pub fn act(act: &ActRequest) -> Checked {
     name("namespace", &act.batch.namespace)?;
     name("the event", &act.event.event)?;
-    batch(&act.batch).and(marks(&act.publish, MAX_ACT_MARKS)).and(event(&act.event))
+    batch(&act.batch).and(marks(&act.publish, MAX_ACT_ENTRIES)).and(event(&act.event))
 }
 
-fn bulletin(bulletin: &Bulletin) -> Checked {
-    let Bulletin { tallies, heavy, refused, incidents, sizes, anomalies, envoy, outline, .. } = bulletin;
+fn bulletin(bulletin: &StatsReport) -> Checked {
+    let StatsReport { tallies, heavy, refused, incidents, sizes, anomalies, envoy, outline, .. } = bulletin;
     at_most("tallies", tallies.len(), MAX_SYNC_ITEMS)?;
     for count in [heavy.len(), refused.len(), incidents.len(), sizes.len(), anomalies.len()] {
-        at_most("items in a bulletin's list", count, MAX_BULLETIN_ITEMS)?;
+        at_most("items in a bulletin's list", count, MAX_STATS_ITEMS)?;
     }
     let incidents = incidents.iter().flat_map(|(it, _)| [&it.route, &it.gate, &it.outcome, &it.reason]);
     let sizes = sizes.iter().flat_map(|it| [&it.route, &it.gate]);
@@ -162,11 +163,11 @@ fn bulletin(bulletin: &Bulletin) -> Checked {
     at_most("bytes in an outline", outline.as_ref().map_or(0, |it| it.text.len()), MAX_OUTLINE_BYTES)
 }
 
-fn event(event: &Event) -> Checked {
+fn event(event: &AuditEvent) -> Checked {
     at_most("bytes in an event", serde_json::to_vec(event).map_or(0, |text| text.len()), MAX_EVENT_BYTES)
 }
 
-fn reports(reports: &[Report]) -> Checked {
+fn reports(reports: &[SeriesReport]) -> Checked {
     at_most("reports", reports.len(), MAX_REPORTS)?;
     for report in reports {
         name("a report's name", &report.name)?;
@@ -179,10 +180,10 @@ fn reports(reports: &[Report]) -> Checked {
     Ok(())
 }
 
-fn marks(marks: &[Mark], most: usize) -> Checked {
+fn marks(marks: &[FeedEntry], most: usize) -> Checked {
     at_most("marks", marks.len(), most)?;
     for mark in marks {
-        at_most("bytes in a mark", mark.body.len(), MAX_MARK_BYTES)?;
+        at_most("bytes in a mark", mark.body.len(), MAX_ENTRY_BYTES)?;
         between("a mark's ttl_ms", mark.ttl_ms, 0, MAX_WINDOW_MS)?;
     }
     Ok(())

@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use nilgate_engine::ban::Notice;
-use nilgate_engine::protocol::{Feed, MAX_SYNC_ITEMS, Mark, Sync};
+use nilgate_engine::protocol::{BanEntry, Feed, FeedEntry, MAX_SYNC_ITEMS, SyncRequest};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
@@ -18,9 +17,9 @@ const BACKLOG: u32 = 190_000;
 
 /// Returns whether a new Envoy kept every ban.
 pub async fn report() -> bool {
-    let mut banning = per_ip(1, "1h");
-    banning["ban"] = json!({"after": 1, "within": "1m", "for": "1h", "scope": "site"});
-    let routes = json!([{"name": "bans", "match": {"path": "/bans"}, "limits": [banning]}]);
+    let mut ban_rule = per_ip(1, "1h");
+    ban_rule["ban"] = json!({"after": 1, "within": "1m", "for": "1h", "scope": "site"});
+    let routes = json!([{"name": "bans", "match": {"path": "/bans"}, "limits": [ban_rule]}]);
     let site = Site::start(Backend::Redis, json!({"routes": routes})).await;
     println!("\n{NAME}\n");
     backlog(&site).await
@@ -31,17 +30,17 @@ async fn backlog(site: &Site) -> bool {
     earn_ban(site, oldest).await;
     let caller = Caller::connect(&site.limiters[0]).await.within("default");
     let mark = |number| {
-        let notice = Notice {
+        let notice = BanEntry {
             entry: key(number),
             subjects: vec![key(number)],
             at_ms: 1,
             count: 1,
-            ..Notice::default()
+            ..BanEntry::default()
         };
-        Mark { feed: Feed::Bans, ttl_ms: HOUR_MS, body: json!(notice).to_string() }
+        FeedEntry { feed: Feed::Bans, ttl_ms: HOUR_MS, body: json!(notice).to_string() }
     };
     for marks in Vec::from_iter((0..BACKLOG).map(mark)).chunks(MAX_SYNC_ITEMS) {
-        caller.sync(Sync { publish: marks.into(), ..Sync::default() }).await;
+        caller.sync(SyncRequest { publish: marks.into(), ..SyncRequest::default() }).await;
     }
     earn_ban(site, newest).await;
 

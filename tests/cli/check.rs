@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nilgate_engine::policy::MAX_POLICY_BYTES;
+use nilgate_engine::base::MAX_POLICY_BYTES;
 use serde_json::{Value, json};
 
 use crate::support::shell::{Outcome, Shell, limited};

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::process::Command;
 
 use futures_util::{StreamExt, stream};
-use nilgate_engine::source::Source;
+use nilgate_engine::request::Source;
 use serde_json::json;
 
 use crate::support::client::{self, Request};

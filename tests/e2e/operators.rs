@@ -2,8 +2,7 @@
 
 use std::process::Output;
 
-use nilgate_engine::ban::BRIEF_MS;
-use nilgate_engine::protocol::{ACT_PATH, BATCH_PATH, LOOKUP_PATH};
+use nilgate_engine::protocol::{ACT_PATH, BATCH_PATH, BRIEF_MS, LOOKUP_PATH};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use nilgate_engine::meter::{Algorithm, Meter};
-use nilgate_engine::protocol::{Change, Feed, Mark, Miss, StreakReport, Strike, Sync};
+use nilgate_engine::protocol::{Change, Feed, FeedEntry, StreakMiss, StreakReport, Strike, SyncRequest};
 
 use crate::rig::{ALGORITHMS, Caller, Draw, HOUR_MS, hourly, key, meter};
 use crate::support::limiter::Limiter;
@@ -142,7 +142,7 @@ async fn flushed_scripts_are_loaded_again(caller: &Caller, primaries: &[&Redis])
 
 /// Each report is about twenty clients, so on a cluster it spans the shards.
 async fn reports_reach_the_other_limiter(one: &Caller, other: &Caller) {
-    let mark = Mark { feed: Feed::Tags, ttl_ms: HOUR_MS, body: "tagged".into() };
+    let mark = FeedEntry { feed: Feed::Tags, ttl_ms: HOUR_MS, body: "tagged".into() };
     let report = |id: u32| {
         let strike =
             |client| Strike { name: "misses".into(), key: key(client), after: 2, within_ms: HOUR_MS };
@@ -152,18 +152,18 @@ async fn reports_reach_the_other_limiter(one: &Caller, other: &Caller) {
             after: 2,
             within_ms: HOUR_MS,
             reset_us: 0,
-            misses: vec![Miss { at_us: id.into(), id }],
+            misses: vec![StreakMiss { at_us: id.into(), id }],
             completes: true,
         };
-        Sync {
+        SyncRequest {
             streaks: (0..20).map(streak).collect(),
             strikes: (0..20).map(strike).collect(),
-            ..Sync::default()
+            ..SyncRequest::default()
         }
     };
-    let first = one.sync(Sync { publish: vec![mark.clone()], ..report(1) }).await;
+    let first = one.sync(SyncRequest { publish: vec![mark.clone()], ..report(1) }).await;
     assert_eq!((first.completed, first.struck_out), (vec![], vec![]));
-    let second = other.sync(Sync { cursor: Some(String::new()), ..report(2) }).await;
+    let second = other.sync(SyncRequest { cursor: Some(String::new()), ..report(2) }).await;
     assert_eq!((second.completed, second.struck_out), ((0..20).collect(), (0..20).collect()));
     assert_eq!(Vec::from_iter(second.marks.into_iter().map(|it| it.body)), [mark.body]);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nilgate_engine::protocol::{BATCH_PATH, Batch, SYNC_PATH, Sync, Synced, Verdicts};
+use nilgate_engine::protocol::{BATCH_PATH, Batch, SYNC_PATH, SyncRequest, SyncResponse, Verdicts};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +52,7 @@ async fn old_callouts_on_old_data_get_the_same_answers() {
         }
     }
     assert_eq!(parse::<Verdicts>(&rig.caller.post(BATCH_PATH, BATCH).await.text()), parse(VERDICTS));
-    assert_eq!(parse::<Synced>(&rig.caller.post(SYNC_PATH, SYNC).await.text()), parse(SYNCED));
+    assert_eq!(parse::<SyncResponse>(&rig.caller.post(SYNC_PATH, SYNC).await.text()), parse(SYNCED));
 }
 
 #[test]
@@ -62,6 +62,6 @@ fn no_field_is_renamed_or_dropped() {
     }
     check::<Batch>(BATCH);
     check::<Verdicts>(VERDICTS);
-    check::<Sync>(SYNC);
-    check::<Synced>(SYNCED);
+    check::<SyncRequest>(SYNC);
+    check::<SyncResponse>(SYNCED);
 }

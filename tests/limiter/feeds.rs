@@ -1,10 +1,9 @@
 //! The feeds of marks.
 
-use nilgate_engine::ban::{Notice, Order};
-use nilgate_engine::key::Key;
+use nilgate_engine::base::Key;
 use nilgate_engine::protocol::{
-    Feed, Found, Held, LOOKUP_PATH, MAX_BANS, MAX_BODY_BYTES, MAX_FOUND_MARKS, MAX_MARK_BYTES,
-    MAX_SYNC_ITEMS, Mark, Sync, Synced,
+    BanEntry, Feed, FeedEntry, FeedEvent, FeedHorizon, LOOKUP_PATH, LookupResponse, MAX_BANS, MAX_BODY_BYTES,
+    MAX_ENTRY_BYTES, MAX_FOUND_ENTRIES, MAX_SYNC_ITEMS, OperatorOrder, SyncRequest, SyncResponse,
 };
 use serde_json::json;
 
@@ -17,19 +16,19 @@ use crate::support::redis::Redis;
 const TAGS: &str = "ng1:test:feed:tags:{test}";
 const BANS: &str = "ng1:test:feed:bans:{test}";
 
-fn mark(feed: Feed, body: impl ToString) -> Mark {
-    Mark { feed, ttl_ms: HOUR_MS, body: body.to_string() }
+fn mark(feed: Feed, body: impl ToString) -> FeedEntry {
+    FeedEntry { feed, ttl_ms: HOUR_MS, body: body.to_string() }
 }
 
-async fn publish(caller: &Caller, marks: impl IntoIterator<Item = Mark>) {
+async fn publish(caller: &Caller, marks: impl IntoIterator<Item = FeedEntry>) {
     for marks in Vec::from_iter(marks).chunks(MAX_SYNC_ITEMS) {
-        let synced = caller.sync(Sync { publish: marks.into(), ..Sync::default() }).await;
-        assert_eq!(synced, Synced::default());
+        let synced = caller.sync(SyncRequest { publish: marks.into(), ..SyncRequest::default() }).await;
+        assert_eq!(synced, SyncResponse::default());
     }
 }
 
-async fn page(caller: &Caller, cursor: &mut String) -> Synced {
-    let synced = caller.sync(Sync { cursor: Some(cursor.clone()), ..Sync::default() }).await;
+async fn page(caller: &Caller, cursor: &mut String) -> SyncResponse {
+    let synced = caller.sync(SyncRequest { cursor: Some(cursor.clone()), ..SyncRequest::default() }).await;
     assert!(
         synced.marks.len() <= MAX_SYNC_ITEMS && serde_json::to_vec(&synced).unwrap().len() <= MAX_BODY_BYTES
     );
@@ -41,7 +40,7 @@ async fn page(caller: &Caller, cursor: &mut String) -> Synced {
 async fn catch_up(caller: &Caller, cursor: &mut String) -> Vec<String> {
     let mut bodies = Vec::new();
     loop {
-        let Synced { marks, more, .. } = page(caller, cursor).await;
+        let SyncResponse { marks, more, .. } = page(caller, cursor).await;
         bodies.extend(marks.into_iter().map(|mark| mark.body));
         if !more {
             return bodies;
@@ -49,11 +48,11 @@ async fn catch_up(caller: &Caller, cursor: &mut String) -> Vec<String> {
     }
 }
 
-fn numbers(synced: &Synced) -> Vec<u32> {
+fn numbers(synced: &SyncResponse) -> Vec<u32> {
     synced.marks.iter().map(|mark| mark.body.parse().unwrap()).collect()
 }
 
-pub async fn look_up(limiter: &Limiter, subjects: &[Key]) -> Found {
+pub async fn look_up(limiter: &Limiter, subjects: &[Key]) -> LookupResponse {
     let call = request(limiter.address, "POST", LOOKUP_PATH)
         .header("authorization", format!("Bearer {ADMIN_TOKEN}"));
     let reply = call.json(&json!({"batch": {"namespace": "test"}, "subjects": subjects})).send().await;
@@ -131,11 +130,13 @@ async fn a_lost_place_makes_lookups_partial_only_if_the_reader_holds_marks() {
     let (Rig { caller, limiter, redis }, cursor) = (&Rig::start().await, &mut String::new());
     publish(caller, [mark(Feed::Bans, "lost")]).await;
     catch_up(caller, cursor).await;
-    let is_partial_after = async |held: &[Held]| {
-        caller.sync(Sync { cursor: Some(cursor.clone()), held: held.into(), ..Sync::default() }).await;
+    let is_partial_after = async |held: &[FeedHorizon]| {
+        caller
+            .sync(SyncRequest { cursor: Some(cursor.clone()), held: held.into(), ..SyncRequest::default() })
+            .await;
         look_up(limiter, &[key(1)]).await.is_partial
     };
-    let held = [Held { feed: Feed::Bans, ttl_ms: HOUR_MS }];
+    let held = [FeedHorizon { feed: Feed::Bans, ttl_ms: HOUR_MS }];
     assert!(!is_partial_after(&held).await);
     redis.run::<()>(&["FLUSHALL"]).await;
     assert!(!is_partial_after(&[]).await);
@@ -147,21 +148,22 @@ async fn a_lost_place_makes_lookups_partial_only_if_the_reader_holds_marks() {
 async fn of_too_many_bans_on_one_account_the_customers_own_and_those_in_force_are_found() {
     let Rig { caller, limiter, .. } = &Rig::start().await;
     let account = key(1_000_000);
-    let notice = |at| Notice {
+    let notice = |at| BanEntry {
         entry: key(at),
         subjects: vec![account, key(at)],
         at_ms: 1,
         count: 1,
-        ..Notice::default()
+        ..BanEntry::default()
     };
     publish(caller, (0..1500).map(|at| mark(Feed::Bans, json!(notice(at))))).await;
-    let entries =
-        |found: &Found| Vec::from_iter(found.marks.iter().map(|it| Notice::in_mark(it).unwrap().entry));
+    let entries = |found: &LookupResponse| {
+        Vec::from_iter(found.marks.iter().map(|it| it.event().and_then(FeedEvent::into_ban).unwrap().entry))
+    };
 
     let found = look_up(limiter, &[account, key(0)]).await;
-    assert!(found.is_partial && found.marks.len() == MAX_FOUND_MARKS && entries(&found).contains(&key(0)));
+    assert!(found.is_partial && found.marks.len() == MAX_FOUND_ENTRIES && entries(&found).contains(&key(0)));
 
-    let lift = |at| Order::Ban(Notice { at_ms: 2, count: 0, ..notice(at) }).to_mark(HOUR_MS);
+    let lift = |at| OperatorOrder::Ban(BanEntry { at_ms: 2, count: 0, ..notice(at) }).into_entry(HOUR_MS);
     publish(caller, (500..1500).map(lift)).await;
     let left = entries(&look_up(limiter, &[account]).await);
     assert!((0..500).all(|at| left.contains(&key(at))));
@@ -182,11 +184,11 @@ async fn a_reader_gets_each_mark_once_and_in_order() {
 #[tokio::test]
 async fn a_mark_comes_with_the_life_that_it_has_left_and_not_after() {
     let Rig { caller, redis, .. } = &Rig::start().await;
-    publish(caller, [Mark { ttl_ms: 50, ..mark(Feed::Tags, "brief") }, mark(Feed::Tags, "long")]).await;
+    publish(caller, [FeedEntry { ttl_ms: 50, ..mark(Feed::Tags, "brief") }, mark(Feed::Tags, "long")]).await;
     eventually("the brief mark ends", async || catch_up(caller, &mut String::new()).await == ["long"]).await;
     let life_ms = async || page(caller, &mut String::new()).await.marks[0].ttl_ms;
     eventually("the other has aged as much", async || (1..=HOUR_MS - 50).contains(&life_ms().await)).await;
-    publish(caller, [Mark { ttl_ms: 1, ..mark(Feed::Tags, "later") }]).await;
+    publish(caller, [FeedEntry { ttl_ms: 1, ..mark(Feed::Tags, "later") }]).await;
     assert_eq!(redis.run::<u32>(&["XLEN", TAGS]).await, 2);
     assert!(redis.run::<u64>(&["PTTL", TAGS]).await > HOUR_MS / 2);
 }
@@ -202,7 +204,7 @@ async fn a_flood_of_one_kind_is_capped_and_holds_up_no_other() {
 
 #[tokio::test]
 async fn marks_that_grow_in_json_still_fit_a_reply() {
-    let (Rig { caller, .. }, body) = (&Rig::start().await, "\u{1}".repeat(MAX_MARK_BYTES));
+    let (Rig { caller, .. }, body) = (&Rig::start().await, "\u{1}".repeat(MAX_ENTRY_BYTES));
     for feed in [Feed::Tags, Feed::Resets].repeat(3) {
         publish(caller, vec![mark(feed, &body); 100]).await;
     }

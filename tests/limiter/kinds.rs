@@ -1,6 +1,6 @@
 //! Redis as it is rented: behind a proxy, sharded behind one address, or short of some commands.
 
-use nilgate_engine::protocol::{Feed, Mark, Sync, Tally};
+use nilgate_engine::protocol::{Feed, FeedEntry, SyncRequest, Tally};
 use redis::IntoConnectionInfo;
 use serde_json::json;
 
@@ -48,15 +48,15 @@ async fn counts_are_exact_whoever_leads_a_batch(caller: &Caller) {
 
 async fn bans_and_orders_are_found(limiter: &Limiter, caller: &Caller) {
     let marks =
-        [Feed::Bans, Feed::Orders].map(|feed| Mark { feed, ttl_ms: HOUR_MS, body: key(7).to_string() });
-    assert!(!caller.sync(Sync { publish: marks.into(), ..Sync::default() }).await.marks_lost);
+        [Feed::Bans, Feed::Orders].map(|feed| FeedEntry { feed, ttl_ms: HOUR_MS, body: key(7).to_string() });
+    assert!(!caller.sync(SyncRequest { publish: marks.into(), ..SyncRequest::default() }).await.marks_lost);
     let found = look_up(limiter, &[key(7)]).await;
     assert_eq!((found.marks.len(), found.is_partial), (2, false));
 }
 
 async fn the_console_shows_tallies(limiter: &Limiter, caller: &Caller) {
     let tally = Tally { route: "login".into(), gate: "rented".into(), outcome: "refused".into(), count: 3 };
-    caller.sync(Sync { tallies: vec![tally], ..Sync::default() }).await;
+    caller.sync(SyncRequest { tallies: vec![tally], ..SyncRequest::default() }).await;
     eventually("the console shows the gate", async || {
         let call = request(limiter.address, "POST", "/v1/console/view").json(&json!({"namespace": "test"}));
         call.header("authorization", format!("Bearer {ADMIN_TOKEN}")).send().await.text().contains("rented")

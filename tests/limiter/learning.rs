@@ -1,24 +1,29 @@
 //! Series in Redis, which every Envoy's workers report into.
 
 use futures_util::future::join_all;
-use nilgate_engine::adaptive::{MINUTE_MS, Report, Sample, Series};
-use nilgate_engine::protocol::Sync;
+use nilgate_engine::features::adaptive::Series;
+use nilgate_engine::protocol::{MINUTE_MS, Outlook, SeriesReport, SeriesSample, SyncRequest};
 
 use crate::rig::Rig;
 
 const KEY: &str = "ng1:test:series:search";
 
-fn report(minute: u64, count: u64) -> Report {
-    let sample = Sample { period: minute, counts: vec![count], ..Sample::default() };
-    Report { name: "search".into(), period_ms: MINUTE_MS, sample: Some(sample) }
+fn report(minute: u64, count: u64) -> SeriesReport {
+    let sample = SeriesSample { period: minute, counts: vec![count], ..SeriesSample::default() };
+    SeriesReport { name: "search".into(), period_ms: MINUTE_MS, sample: Some(sample) }
 }
 
 fn this_minute() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / 60
 }
 
-async fn send(rig: &Rig, report: Report) -> nilgate_engine::adaptive::Outlook {
-    rig.caller.sync(Sync { reports: vec![report], ..Sync::default() }).await.outlooks.remove(0).unwrap()
+async fn send(rig: &Rig, report: SeriesReport) -> Outlook {
+    rig.caller
+        .sync(SyncRequest { reports: vec![report], ..SyncRequest::default() })
+        .await
+        .outlooks
+        .remove(0)
+        .unwrap()
 }
 
 #[tokio::test]
@@ -39,7 +44,7 @@ async fn what_was_learned_is_told_to_a_new_envoy_and_an_anomaly_to_one_report() 
             .absorb(&report(minute, if minute < now - 10 { 100 } else { 900 }), minute * MINUTE_MS + 50_000);
     }
     rig.redis.run::<()>(&[&b"SET"[..], KEY.as_bytes(), &series.to_bytes()]).await;
-    let outlook = send(&rig, Report { sample: None, ..report(0, 0) }).await;
+    let outlook = send(&rig, SeriesReport { sample: None, ..report(0, 0) }).await;
     assert_eq!(outlook.baseline(MINUTE_MS, 3.0, now * MINUTE_MS).map(f64::round), Some(142.0));
 
     let outlooks = join_all((0..4).map(|_| send(&rig, report(now, 1)))).await;

@@ -2,8 +2,7 @@
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use nilgate_engine::audit::Event;
-use nilgate_engine::protocol::{BATCH_PATH, MAX_SYNC_ITEMS, Sync};
+use nilgate_engine::protocol::{AuditEvent, BATCH_PATH, MAX_SYNC_ITEMS, SyncRequest};
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -152,7 +151,7 @@ async fn metrics_are_open_metrics_for_those_who_ask() {
 #[tokio::test]
 async fn audit_lines_that_a_full_disk_refuses_are_counted() {
     let Rig { caller, limiter, .. } = &Rig::on(Redis::start().await, &["--audit-log", "/dev/full"]).await;
-    caller.sync(Sync { events: vec![Event::default(); 3], ..Sync::default() }).await;
+    caller.sync(SyncRequest { events: vec![AuditEvent::default(); 3], ..SyncRequest::default() }).await;
     let lost = async || limiter.metric("nilgate_limiter_audit_lines_dropped_total").await;
     eventually("all are counted", async || lost().await == 3).await;
     let warnings = || limiter.process.log().matches("cannot write the audit log: No space").count();
@@ -171,7 +170,12 @@ async fn a_stalled_reader_of_the_audit_log_holds_up_neither_verdicts_nor_the_exi
     limiter.ready().await;
     let caller = Caller::connect(&limiter).await;
     eventually("the queue is full", async || {
-        caller.sync(Sync { events: vec![Event::default(); MAX_SYNC_ITEMS], ..Sync::default() }).await;
+        caller
+            .sync(SyncRequest {
+                events: vec![AuditEvent::default(); MAX_SYNC_ITEMS],
+                ..SyncRequest::default()
+            })
+            .await;
         limiter.metric("nilgate_limiter_audit_lines_dropped_total").await > 0
     })
     .await;

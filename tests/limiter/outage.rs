@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nilgate_engine::protocol::Sync;
+use nilgate_engine::protocol::SyncRequest;
 use rustix::process::Signal;
 
 use crate::rig::{Caller, Relay, Rig, batch, hourly};
@@ -18,7 +18,7 @@ async fn assert_no_redis(limiter: &Limiter, caller: &Caller) {
     assert_eq!(limiter.metric(UP).await, 0);
     assert_eq!(caller.try_ask(&[&hourly("a", 1, 0)]).await, Err(503));
     assert_eq!(caller.send(&batch("test", &[], &[])).await, Err(503));
-    assert_eq!(caller.try_sync(Sync::default()).await, Err(503));
+    assert_eq!(caller.try_sync(SyncRequest::default()).await, Err(503));
 }
 
 #[tokio::test]

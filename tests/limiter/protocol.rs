@@ -1,9 +1,10 @@
 //! What a callout may hold, and the answer when it holds something else.
 
 use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS};
+use nilgate_engine::policy::MAX_STREAK;
 use nilgate_engine::protocol::{
-    BATCH_PATH, Change, MAX_BATCH_CHARGES, MAX_BODY_BYTES, MAX_MARK_BYTES, MAX_NAME_BYTES,
-    MAX_QUESTION_CHARGES, MAX_REPORTED_MISSES, MAX_STREAK, MAX_SYNC_ITEMS, SYNC_PATH, Sync, Tally,
+    BATCH_PATH, Change, MAX_BATCH_CHARGES, MAX_BODY_BYTES, MAX_ENTRY_BYTES, MAX_NAME_BYTES,
+    MAX_QUESTION_CHARGES, MAX_REPORTED_MISSES, MAX_SYNC_ITEMS, SYNC_PATH, SyncRequest, Tally,
 };
 use serde_json::{Value, json};
 
@@ -73,7 +74,7 @@ async fn a_sync_is_taken_up_to_each_limit_and_refused_past_it() {
             let item = one_of_each_report().pointer(list).unwrap()[0].clone();
             assert_eq!(status(list, json!(vec![item; most + past])).await, too_large, "{list}");
         }
-        for (text, most) in [("/publish/0/body", MAX_MARK_BYTES), ("/cursor", 256)] {
+        for (text, most) in [("/publish/0/body", MAX_ENTRY_BYTES), ("/cursor", 256)] {
             assert_eq!(status(text, json!("a".repeat(most + past))).await, too_large, "{text}");
         }
         for (number, most) in [
@@ -176,7 +177,7 @@ async fn metrics_hold_no_client_and_a_bounded_number_of_series() {
         |route: String| Tally { route: route.into(), gate: "a\"\n".into(), outcome: "b".into(), count: 2 };
     for round in 0..6 {
         let tallies = (0..500).map(|route| tally(format!("r{round}-{route}"))).collect();
-        rig.caller.sync(Sync { tallies, ..Sync::default() }).await;
+        rig.caller.sync(SyncRequest { tallies, ..SyncRequest::default() }).await;
     }
     let series = |labels| format!("nilgate_decisions_total{{{labels}}}");
     assert_eq!(

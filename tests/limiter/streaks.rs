@@ -1,6 +1,7 @@
 //! Streaks and strikes, merged from reports that arrive in any order.
 
-use nilgate_engine::protocol::{MAX_STREAK, Miss, StreakReport, Strike, Sync};
+use nilgate_engine::policy::MAX_STREAK;
+use nilgate_engine::protocol::{StreakMiss, StreakReport, Strike, SyncRequest};
 
 use crate::rig::{Rig, START_MS, key};
 use Outcome::{Completed, Ended, Nothing};
@@ -23,7 +24,7 @@ fn report(reset: Option<u32>, misses: &[u32]) -> StreakReport {
         after: 3,
         within_ms: WITHIN_MS,
         reset_us: reset.map_or(0, at_us),
-        misses: misses.iter().map(|&second| Miss { at_us: at_us(second), id: second }).collect(),
+        misses: misses.iter().map(|&second| StreakMiss { at_us: at_us(second), id: second }).collect(),
         completes: !misses.is_empty(),
     }
 }
@@ -41,7 +42,11 @@ fn bystander(seconds: &[u32]) -> StreakReport {
 }
 
 async fn send(rig: &Rig, namespace: &str, streaks: &[StreakReport]) -> Vec<Outcome> {
-    let synced = rig.caller.within(namespace).sync(Sync { streaks: streaks.into(), ..Sync::default() }).await;
+    let synced = rig
+        .caller
+        .within(namespace)
+        .sync(SyncRequest { streaks: streaks.into(), ..SyncRequest::default() })
+        .await;
     let outcome = |index| match (synced.completed.contains(&index), synced.ended.contains(&index)) {
         (false, false) => Nothing,
         (true, false) => Completed,
@@ -174,6 +179,10 @@ async fn strikes_are_out_from_the_last_one_allowed_until_they_age() {
     {
         clock.set_clock(START_MS + at_ms);
         let strikes = vec![Strike { name: "route".into(), key: key(0), after, within_ms: 1000 }; count];
-        assert_eq!(rig.caller.sync(Sync { strikes, ..Sync::default() }).await.struck_out, out, "at {at_ms}");
+        assert_eq!(
+            rig.caller.sync(SyncRequest { strikes, ..SyncRequest::default() }).await.struck_out,
+            out,
+            "at {at_ms}"
+        );
     }
 }

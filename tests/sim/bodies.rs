@@ -1,7 +1,7 @@
 //! Requests that are held for their bodies.
 
-use nilgate_engine::edge::{Step, StreamId};
-use nilgate_engine::http::Body;
+use nilgate_engine::base::{Body, StreamId};
+use nilgate_engine::edge::Step;
 use serde_json::{Value, json};
 
 use crate::json::merged;
@@ -23,7 +23,7 @@ fn login(client: u32) -> Call {
 fn outcome(step: Step) -> &'static str {
     match step {
         Step::ReadBody => "held",
-        Step::Rule(ruling) => reason(&ruling),
+        Step::Rule(decision) => reason(&decision),
         Step::Wait => "waits",
     }
 }

@@ -1,7 +1,7 @@
 //! Envoy's time of day steps, while its steady clock runs on.
 
-use nilgate_engine::edge::{Output, Step, StreamId};
-use nilgate_engine::link::CallId;
+use nilgate_engine::base::StreamId;
+use nilgate_engine::edge::{CallId, Output, Step};
 use nilgate_engine::meter::{Algorithm, Meter, Take};
 use nilgate_engine::protocol::{Batch, Change, Verdict, Verdicts};
 use proptest::prelude::*;
@@ -169,7 +169,7 @@ fn a_charge_from_before_the_step_is_refunded() {
 #[derive(Default)]
 struct Polled {
     /// With the milliseconds after which each came.
-    rulings: Vec<(StreamId, u64)>,
+    decisions: Vec<(StreamId, u64)>,
     batches: Vec<(CallId, Batch)>,
 }
 
@@ -180,7 +180,7 @@ fn poll(sim: &mut Sim, duration_ms: u64) -> Polled {
         sim.wait_ms(after_ms.min(1));
         while let Some(output) = sim.edge.poll(sim.now_us) {
             match output {
-                Output::Rule(stream, _) => polled.rulings.push((stream, after_ms)),
+                Output::Rule(stream, _) => polled.decisions.push((stream, after_ms)),
                 Output::Call(call) if call.id == CallId::Sync => {
                     sim.edge.on_answer(call.id, Some(200), b"{}", sim.now_us);
                 }
@@ -200,7 +200,7 @@ fn ask(sim: &mut Sim, client: u32, verdict: Option<Verdict>) {
     let status = if verdict.is_some() { 200 } else { 503 };
     let body = serde_json::to_vec(&Verdicts { verdicts: vec![verdict], is_full: false }).unwrap();
     sim.edge.on_answer(id, Some(status), &body, sim.now_us);
-    assert_eq!(poll(sim, 0).rulings.len(), 1);
+    assert_eq!(poll(sim, 0).decisions.len(), 1);
 }
 
 #[test]
@@ -214,7 +214,7 @@ fn a_leaky_bucket_holds_no_request_past_max_delay() {
         }
         step(&mut sim, step_ms);
         assert_eq!(sim.begin(&get("/")) == Step::Wait, step_ms < 0);
-        let released = poll(&mut sim, 400).rulings;
+        let released = poll(&mut sim, 400).decisions;
         let expected = [(2, 100), (3, 200), (4, 300)];
         assert_eq!(released, expected[..if step_ms < 0 { 3 } else { 2 }], "{step_ms}");
     }
@@ -227,7 +227,7 @@ fn a_request_waits_for_its_verdict_as_long_as_the_timeout() {
         assert_eq!(sim.begin(&get("/")), Step::Wait);
         assert_eq!(poll(&mut sim, 20).batches.len(), 1);
         step(&mut sim, step_ms);
-        assert_eq!(poll(&mut sim, 100).rulings, [(1, 30)], "{step_ms}");
+        assert_eq!(poll(&mut sim, 100).decisions, [(1, 30)], "{step_ms}");
     }
 }
 

@@ -74,7 +74,7 @@ fn a_leaky_bucket_releases_at_an_even_rate_and_bounds_the_wait() {
     let even = json!({"name": "n", "key": [], "algorithm": "leaky_bucket", "limit": 10, "window": "1s", "max_delay": "300ms"});
     let mut sim = Sim::new(&json!({"limits": [even]}));
     let steps = [(); 5].map(|()| match sim.begin(&get("/")) {
-        Step::Rule(ruling) => reason(&ruling),
+        Step::Rule(decision) => reason(&decision),
         _ => "waits",
     });
     assert_eq!(steps, ["passed", "waits", "waits", "waits", "limit"]);
@@ -187,8 +187,8 @@ fn limits_that_flag_on_one_counter_each_fire_at_their_own_size() {
     for limits in [[&low, &high], [&high, &low]] {
         let mut sim = Sim::new(&json!({"limits": limits}));
         let flags = [(); 7].map(|()| {
-            let ruling = sim.exchange(&get("/"), 200).0;
-            header(&ruling, "x-nilgate-flag").map_or(0, |names| names.split(',').count())
+            let decision = sim.exchange(&get("/"), 200).0;
+            header(&decision, "x-nilgate-flag").map_or(0, |names| names.split(',').count())
         });
         assert_eq!(flags, [0, 0, 1, 1, 1, 2, 2]);
     }

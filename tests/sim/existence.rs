@@ -1,6 +1,6 @@
 //! The arithmetic of the index.
 
-use nilgate_engine::index::{Plan, Shape};
+use nilgate_engine::index::{IndexPlan, Shape};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use crate::json::merged;
 use crate::misses::{ID, policy};
 use crate::sim::{DAY_MS, START_MS, parse};
 
-fn plan(id: Value, capacity: u64) -> Plan {
+fn plan(id: Value, capacity: u64) -> IndexPlan {
     let check = merged(json!({"from": "path:1", "max_age": "90d", "index": "a"}), id);
     let policy = json!({"indexes": {"a": {"capacity": capacity}}, "routes": [{"name": "a", "id": check}]});
     parse(&policy.to_string()).unwrap().index_plan("a").unwrap()
@@ -20,7 +20,7 @@ fn days() -> Value {
 
 #[test]
 fn stored_parts_keep_their_names_and_bits() {
-    let found = |plan: Plan, id: u64| {
+    let found = |plan: IndexPlan, id: u64| {
         let (spot, _) = plan.find(&id.to_string(), START_MS).unwrap();
         (
             plan.tag,

@@ -1,7 +1,6 @@
 //! What a flood does to a worker, the limiter or Redis is no outage, and switches no limit off.
 
-use nilgate_engine::edge::{Edge, Output, Step};
-use nilgate_engine::link::CallId;
+use nilgate_engine::edge::{CallId, Edge, Output, Step};
 use nilgate_engine::protocol::{Verdict, Verdicts};
 use serde_json::json;
 
@@ -40,9 +39,9 @@ fn a_workers_backlog_does_not_use_up_the_timeout() {
     for client in 0..5 {
         let batch = ask(&mut sim, client);
         for _ in 0..9 {
-            assert_eq!(turn(&mut sim, 400).rulings, []);
+            assert_eq!(turn(&mut sim, 400).decisions, []);
         }
-        assert_eq!(answer(&mut sim, &batch, &Verdict::default()).rulings, [(client + 1, "passed")]);
+        assert_eq!(answer(&mut sim, &batch, &Verdict::default()).decisions, [(client + 1, "passed")]);
     }
     assert_eq!((sim.memory.count("callout_failed"), outages(&sim)), (0, 0));
 }
@@ -54,24 +53,24 @@ fn a_silent_limiter_is_waited_for_the_timeout_or_ten_turns() {
         // The idle time before the request is not its own.
         sim.wait_ms(90);
         ask(&mut sim, 0);
-        assert_eq!((1..100).find(|_| turn(&mut sim, turn_ms).rulings == [(1, "no_verdict")]), Some(turns));
+        assert_eq!((1..100).find(|_| turn(&mut sim, turn_ms).decisions == [(1, "no_verdict")]), Some(turns));
     }
 }
 
 #[test]
 fn a_callout_that_envoy_ends_during_a_backlog_is_counted_here() {
     let mut sim = ticking("refuse");
-    let mut rulings = Vec::new();
+    let mut decisions = Vec::new();
     for _ in 0..5 {
         let batch = ask(&mut sim, 0);
         turn(&mut sim, 6000);
         let polled = fail(&mut sim, &batch, 504);
-        rulings.extend(polled.rulings.iter().map(|(_, reason)| *reason));
+        decisions.extend(polled.decisions.iter().map(|(_, reason)| *reason));
         answer(&mut sim, &polled.batches[0], &Verdict::default());
     }
-    assert_eq!((rulings, outages(&sim)), (vec!["passed"; 5], 0));
+    assert_eq!((decisions, outages(&sim)), (vec!["passed"; 5], 0));
     let batch = ask(&mut sim, 0);
-    assert_eq!(fail(&mut sim, &batch, 504).rulings, [(6, "limit")]);
+    assert_eq!(fail(&mut sim, &batch, 504).decisions, [(6, "limit")]);
 }
 
 #[test]
@@ -130,7 +129,7 @@ fn a_flood_on_one_worker_is_no_outage_on_another() {
     });
     sim.edge = Edge::new(parse(&policy.to_string()).unwrap(), sim.memory.clone(), b"second worker");
     let batch = ask(&mut sim, 7);
-    assert_eq!(fail(&mut sim, &batch, 503).rulings, [(sim.stream, "passed")]);
+    assert_eq!(fail(&mut sim, &batch, 503).decisions, [(sim.stream, "passed")]);
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::cell::RefCell;
 
-use nilgate_engine::address;
+use nilgate_engine::base::address_text;
+use nilgate_engine::base::path::PathReading;
 use nilgate_engine::edge::Output;
-use nilgate_engine::path::Reading;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -98,10 +98,10 @@ fn no_spelling_of_a_path_escapes_its_route() {
 #[test]
 fn the_short_cuts_agree_with_the_long_ways() {
     check(("[/ab.;%\\\\?#é]{0,8}", any::<std::net::IpAddr>()), |(path, client)| {
-        if let Some(plain) = Reading::plain(path.as_bytes()) {
-            assert_eq!([plain], *Reading::all(path.as_bytes()).unwrap());
+        if let Some(plain) = PathReading::plain(path.as_bytes()) {
+            assert_eq!([plain], *PathReading::all(path.as_bytes()).unwrap());
         }
-        assert_eq!(address::text(client), client.to_string().as_bytes());
+        assert_eq!(address_text(client), client.to_string().as_bytes());
     });
 }
 
@@ -182,17 +182,17 @@ fn the_limiters_answers() {
         json!([{"name": "n", "key": ["ip"], "limit": 2, "window": "1m", "count": {"status": [401]}}]);
     let answer = r#"{"verdicts":[{"waits_ms":[0],"at_ms":[5],"delay_ms":0}],"completed":[0],"ended":[1],"struck_out":[0],"cursor":"1","marks":[{"feed":"resets","ttl_ms":9,"body":"{}"}]}"#;
     check(mutated(answer.into(), "0|1|18446744073709551615|,|null|[|]"), |answer| {
-        let (mut sim, mut rulings) = (Sim::new(&policy), 0);
+        let (mut sim, mut decisions) = (Sim::new(&policy), 0);
         sim.begin(&get("/items/0"));
         for _ in 0..3 {
             while let Some(output) = sim.edge.poll(sim.now_us) {
                 match output {
                     Output::Call(call) => sim.edge.on_answer(call.id, Some(200), &answer, sim.now_us),
-                    Output::Rule(..) => rulings += 1,
+                    Output::Rule(..) => decisions += 1,
                 }
             }
             sim.wait_ms(120_000);
         }
-        assert_eq!(rulings, 1);
+        assert_eq!(decisions, 1);
     });
 }

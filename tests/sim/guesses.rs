@@ -77,8 +77,8 @@ fn a_guess_spends_nothing_that_clients_share_nor_what_a_miss_would_get_back() {
 fn guesses_earn_the_tag_and_are_then_cache_misses() {
     let mut sim = start(json!({"key": []}), json!({}));
     for _ in 0..3 {
-        let (ruling, _) = sim.exchange(&ask("/gone"), 200);
-        assert_eq!((reason(&ruling), header(&ruling, "set-cookie").is_some()), (REMEMBERED, true));
+        let (decision, _) = sim.exchange(&ask("/gone"), 200);
+        assert_eq!((reason(&decision), header(&decision, "set-cookie").is_some()), (REMEMBERED, true));
     }
     assert_eq!(sim.send(&ask("/gone")), "cache_only_miss");
     assert!(is_tagged(&mut sim, &ask("/real")));

@@ -1,7 +1,7 @@
 //! Bans and drops over time.
 
+use nilgate_engine::base::Key;
 use nilgate_engine::edge::Output;
-use nilgate_engine::key::Key;
 use nilgate_engine::protocol::{MAX_BANS, MAX_ORDERS};
 use serde_json::{Value, json};
 

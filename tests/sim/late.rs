@@ -22,7 +22,7 @@ fn settled(on_failure: &str, more: Value, status: u16, origin_is_first: bool) ->
     let batch = ask(&mut sim, 0);
     assert!(on_failure != "refuse" || batch.1.counters[0].meter.refundable);
     sim.wait_ms(100);
-    assert_eq!(poll(&mut sim).rulings.len(), 1);
+    assert_eq!(poll(&mut sim).decisions.len(), 1);
     if origin_is_first {
         sim.respond(status, &[], 0);
     }
@@ -63,7 +63,7 @@ fn late_verdicts_are_an_outage_and_their_refusals_hold_under_allow() {
     for client in 0..3 {
         let batch = ask(&mut sim, client);
         sim.wait_ms(130);
-        assert_eq!(poll(&mut sim).rulings, [(client + 1, "passed")]);
+        assert_eq!(poll(&mut sim).decisions, [(client + 1, "passed")]);
         answer(&mut sim, &batch, &refusal(60_000));
     }
     assert_eq!((outages(&sim), sim.memory.count("callout_failed")), (1, 3));

@@ -1,15 +1,15 @@
 //! Batches, deadlines and the breaker, against a limiter that says what each test tells it to.
 
-use nilgate_engine::edge::{Output, Step, StreamId};
-use nilgate_engine::link::CallId;
-use nilgate_engine::protocol::{Batch, MAX_BATCH_CHARGES, Sync, Verdict, Verdicts};
+use nilgate_engine::base::StreamId;
+use nilgate_engine::edge::{CallId, Output, Step};
+use nilgate_engine::protocol::{Batch, MAX_BATCH_CHARGES, SyncRequest, Verdict, Verdicts};
 use serde_json::{Value, json};
 
 use crate::sim::{Sim, get, header, reason};
 
 #[derive(Default)]
 pub struct Polled {
-    pub rulings: Vec<(StreamId, &'static str)>,
+    pub decisions: Vec<(StreamId, &'static str)>,
     pub retry_after: Option<String>,
     pub batches: Vec<(CallId, Batch)>,
 }
@@ -53,9 +53,9 @@ pub fn poll(sim: &mut Sim) -> Polled {
     let mut polled = Polled::default();
     while let Some(output) = sim.edge.poll(sim.now_us) {
         match output {
-            Output::Rule(stream, ruling) => {
-                polled.rulings.push((stream, reason(&ruling)));
-                polled.retry_after = header(&ruling, "retry-after").map(String::from);
+            Output::Rule(stream, decision) => {
+                polled.decisions.push((stream, reason(&decision)));
+                polled.retry_after = header(&decision, "retry-after").map(String::from);
             }
             Output::Call(call) if call.id == CallId::Sync => {
                 sim.edge.on_answer(call.id, Some(200), b"{}", sim.now_us)
@@ -84,7 +84,7 @@ fn one_request_leaves_at_once_and_the_next_ones_travel_together() {
     (1..=30).for_each(|client| assert_eq!(sim.begin(&get("/").from(client)), Step::Wait));
     assert!(poll(&mut sim).batches.is_empty());
     let next = answer(&mut sim, &first, &Verdict::default());
-    assert_eq!((next.rulings, next.batches[0].1.questions.len()), (vec![(1, "passed")], 30));
+    assert_eq!((next.decisions, next.batches[0].1.questions.len()), (vec![(1, "passed")], 30));
 }
 
 #[test]
@@ -97,11 +97,11 @@ fn a_refusal_is_repeated_for_a_second_unless_it_is_provisional() {
     assert_eq!(sim.send(&get("/").from(0)), "limit");
     sim.wait_ms(1);
     let batch = ask(&mut sim, 0);
-    assert_eq!(answer(&mut sim, &batch, &refusal).rulings, [(3, "limit")]);
+    assert_eq!(answer(&mut sim, &batch, &refusal).decisions, [(3, "limit")]);
     let batch = ask(&mut sim, 1);
-    assert_eq!(answer(&mut sim, &batch, &Verdict { provisional: true, ..refusal }).rulings, [(4, "limit")]);
+    assert_eq!(answer(&mut sim, &batch, &Verdict { provisional: true, ..refusal }).decisions, [(4, "limit")]);
     let batch = ask(&mut sim, 1);
-    assert_eq!(answer(&mut sim, &batch, &Verdict::default()).rulings, [(5, "passed")]);
+    assert_eq!(answer(&mut sim, &batch, &Verdict::default()).decisions, [(5, "passed")]);
 }
 
 #[test]
@@ -112,13 +112,13 @@ fn each_request_keeps_its_own_deadline_and_is_ruled_on_once() {
     ask(&mut sim, 1);
     let mut after = |ms| {
         sim.wait_ms(ms);
-        poll(&mut sim).rulings
+        poll(&mut sim).decisions
     };
     assert_eq!(
         [after(29), after(1), after(19), after(1)],
         [vec![], vec![(1, "passed")], vec![], vec![(2, "passed")]]
     );
-    assert_eq!(answer(&mut sim, &first, &Verdict::default()).rulings, []);
+    assert_eq!(answer(&mut sim, &first, &Verdict::default()).decisions, []);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn three_failures_stop_the_waiting_until_a_probe_is_answered() {
     for client in 0..3 {
         let (id, _) = ask(&mut sim, client);
         sim.edge.on_answer(id, Some(503), b"", sim.now_us);
-        assert_eq!(poll(&mut sim).rulings.len(), 1);
+        assert_eq!(poll(&mut sim).decisions.len(), 1);
     }
     assert_eq!(sim.send_all(vec![get("/").from(0); 2]), ["passed", "limit"]);
     sim.wait_ms(200);
@@ -165,7 +165,7 @@ fn lost_marks_are_tried_singly_and_keep_no_replaced_worker_waiting() {
         let mut sent = 0;
         while let Some(output) = sim.edge.poll(sim.now_us) {
             let Output::Call(call) = output else { continue };
-            sent += serde_json::from_slice::<Sync>(&call.body).unwrap().publish.len();
+            sent += serde_json::from_slice::<SyncRequest>(&call.body).unwrap().publish.len();
             sim.edge.on_answer(call.id, Some(200), answer.as_bytes(), sim.now_us);
         }
         assert_eq!((sent, sim.edge.is_drained()), (expected, true), "{answer}");
@@ -187,8 +187,8 @@ fn no_verdict_delays_a_request_past_two_minutes() {
     let mut sim = start();
     let batch = ask(&mut sim, 0);
     assert!(
-        answer(&mut sim, &batch, &Verdict { delay_ms: u64::MAX, ..Verdict::default() }).rulings.is_empty()
+        answer(&mut sim, &batch, &Verdict { delay_ms: u64::MAX, ..Verdict::default() }).decisions.is_empty()
     );
     sim.wait_ms(120_000);
-    assert_eq!(poll(&mut sim).rulings, [(1, "passed")]);
+    assert_eq!(poll(&mut sim).decisions, [(1, "passed")]);
 }

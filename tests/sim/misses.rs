@@ -1,5 +1,6 @@
 //! Remembered misses and their controller.
 
+use nilgate_engine::features::existence::{OriginResults, TtlController};
 use serde_json::{Value, json};
 
 use crate::sim::{Call, DAY_MS, START_MS, Sim, call, get, parse, reason};
@@ -259,8 +260,7 @@ fn control(stages: &[(u32, u64, f64)]) -> Vec<Vec<(f64, f64, f64)>> {
     let remember = json!({"adaptive": {}});
     let policy = parse(&policy(remember).to_string()).unwrap();
     let control = policy.routes[0].remember().unwrap().control.as_ref().unwrap();
-    let (mut controller, mut now_ms, mut until) =
-        (nilgate_engine::existence::Controller::default(), START_MS, Vec::new());
+    let (mut controller, mut now_ms, mut until) = (TtlController::default(), START_MS, Vec::new());
     let mut lasts_ms = 30_000;
     let mut minute = |ids: u64, base_load: f64| {
         let (mut misses, mut loads) = (0.0, 0.0);
@@ -270,8 +270,7 @@ fn control(stages: &[(u32, u64, f64)]) -> Vec<Vec<(f64, f64, f64)>> {
             let forgotten = until.iter_mut().filter(|until_ms| **until_ms <= now_ms).take(50);
             let empty = forgotten.map(|until_ms| *until_ms = now_ms + lasts_ms).count() as f64;
             let (count, load) = (100.0 + empty, base_load + 10.0 * empty);
-            let results =
-                nilgate_engine::existence::Results { count, empty, reports: count, load: load * count };
+            let results = OriginResults { count, empty, reports: count, load: load * count };
             lasts_ms = controller.absorb(results, control, 30_000, now_ms);
             (misses, loads) = (misses + empty, loads + load);
         }

@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 
-use nilgate_engine::ban::Order;
-use nilgate_engine::edge::{Output, Step};
-use nilgate_engine::link::CallId;
-use nilgate_engine::operator::{Case, Deed};
-use nilgate_engine::protocol::{Feed, Found, Held, Lookup, Mark, SPREAD_MS, Sync, Synced, Verdict, Verdicts};
+use nilgate_engine::edge::{CallId, Output, Step};
+use nilgate_engine::protocol::{
+    Feed, FeedEntry, FeedHorizon, LookupRequest, LookupResponse, OperatorOrder, SPREAD_MS, SyncRequest,
+    SyncResponse, Verdict, Verdicts,
+};
+use nilgate_limiter::operator::{CustomerQuery, OperatorAction};
 use serde_json::{Value, json};
 
 use crate::sim::{DAY_MS, START_MS, Sim, get, parse, reason};
@@ -18,11 +19,11 @@ const HOUR_MS: u64 = 3_600_000;
 struct Site {
     policy: Value,
     sim: Sim,
-    marks: Vec<Mark>,
+    marks: Vec<FeedEntry>,
     /// How many of `marks` the Envoy has read.
     read: usize,
     /// What its last poll said that it holds.
-    held: Vec<Held>,
+    held: Vec<FeedHorizon>,
     has_lost_marks: bool,
 }
 
@@ -39,7 +40,7 @@ impl Site {
 
     fn send(&mut self) -> &'static str {
         match self.sim.begin(&get("/")) {
-            Step::Rule(ruling) => reason(&ruling),
+            Step::Rule(decision) => reason(&decision),
             _ => self.answer_callouts().unwrap(),
         }
     }
@@ -50,8 +51,8 @@ impl Site {
         while let Some(output) = self.sim.edge.poll(self.sim.now_us) {
             let call = match output {
                 Output::Call(call) => call,
-                Output::Rule(_, ruling) => {
-                    ruled = Some(reason(&ruling));
+                Output::Rule(_, decision) => {
+                    ruled = Some(reason(&decision));
                     continue;
                 }
             };
@@ -66,15 +67,15 @@ impl Site {
         ruled
     }
 
-    fn sync(&mut self, sync: Sync) -> Synced {
+    fn sync(&mut self, sync: SyncRequest) -> SyncResponse {
         self.marks.extend(sync.publish);
         if sync.cursor.is_none() {
-            return Synced::default();
+            return SyncResponse::default();
         }
         let marks = self.marks[self.read..].to_vec();
         self.read = self.marks.len();
         self.held = sync.held;
-        Synced { marks, cursor: Some(self.read.to_string()), ..Synced::default() }
+        SyncResponse { marks, cursor: Some(self.read.to_string()), ..SyncResponse::default() }
     }
 
     fn wait_for_a_poll(&mut self) {
@@ -88,25 +89,30 @@ impl Site {
         self.has_lost_marks = true;
     }
 
-    fn look_up(&mut self, lookup: Lookup) -> Found {
+    fn look_up(&mut self, lookup: LookupRequest) -> LookupResponse {
         if self.has_lost_marks {
             self.marks.extend(lookup.recalls);
             self.wait_for_a_poll();
         }
         let verdicts = vec![Some(Verdict::default()); lookup.batch.questions.len()];
-        Found { marks: self.marks.clone(), is_partial: self.has_lost_marks, verdicts, ..Found::default() }
+        LookupResponse {
+            marks: self.marks.clone(),
+            is_partial: self.has_lost_marks,
+            verdicts,
+            ..LookupResponse::default()
+        }
     }
 
-    fn with_case<T>(&mut self, work: impl FnOnce(&Case<'_>) -> T) -> T {
+    fn with_case<T>(&mut self, work: impl FnOnce(&CustomerQuery<'_>) -> T) -> T {
         let policy = parse(&self.policy.to_string()).unwrap();
         let now_ms = self.sim.now_us / 1000;
         let site = RefCell::new(self);
         let ask = |lookup| Ok(site.borrow_mut().look_up(lookup));
-        work(&Case::open(&policy, &[ADDRESS.into()], &ask, now_ms).unwrap())
+        work(&CustomerQuery::open(&policy, &[ADDRESS.into()], &ask, now_ms).unwrap())
     }
 
     /// The Envoy hears of it at its next poll.
-    fn act(&mut self, deed: Deed) -> String {
+    fn act(&mut self, deed: OperatorAction) -> String {
         let plan = self.with_case(|case| case.plan(deed, "support", "").unwrap());
         self.marks.extend(plan.act.publish);
         plan.outcome
@@ -117,7 +123,7 @@ impl Site {
 fn a_retry_while_a_reset_spreads_earns_no_ban() {
     let mut site = Site::new(2);
     assert_eq!(site.send(), "limit");
-    assert_eq!(site.act(Deed::Reset), "counts reset: 1");
+    assert_eq!(site.act(OperatorAction::Reset), "counts reset: 1");
     assert_eq!([site.send(), site.send()], ["limit", "banned"], "the Envoy has not heard of it yet");
     site.wait_for_a_poll();
     assert_eq!([(); 5].map(|()| site.send()), ["limit"; 5]);
@@ -132,7 +138,10 @@ fn a_reset_leaves_a_ban_in_force_and_says_so() {
     let mut site = Site::new(1);
     assert_eq!(site.send(), "limit");
     site.wait_for_a_poll();
-    assert_eq!(site.act(Deed::Reset), "counts reset: 1; bans still in force: 1 (`unban` lifts them)");
+    assert_eq!(
+        site.act(OperatorAction::Reset),
+        "counts reset: 1; bans still in force: 1 (`unban` lifts them)"
+    );
     site.wait_for_a_poll();
     assert_eq!(site.send(), "banned");
 }
@@ -143,7 +152,7 @@ fn a_ban_that_redis_has_lost_is_still_found_and_lifted() {
     assert_eq!(site.send(), "limit");
     site.wait_for_a_poll();
     site.wait_for_a_poll();
-    assert_eq!(site.held, [Held { feed: Feed::Bans, ttl_ms: HOUR_MS + DAY_MS - 200 }]);
+    assert_eq!(site.held, [FeedHorizon { feed: Feed::Bans, ttl_ms: HOUR_MS + DAY_MS - 200 }]);
 
     site.lose_marks();
     let answer = site.with_case(|case| case.inspect().unwrap());
@@ -152,7 +161,7 @@ fn a_ban_that_redis_has_lost_is_still_found_and_lifted() {
 
     site.lose_marks();
     assert!(
-        site.act(Deed::Unban)
+        site.act(OperatorAction::Unban)
             .starts_with("bans lifted: 1; tags lifted: 0; the list from Redis is incomplete")
     );
     site.wait_for_a_poll();
@@ -168,11 +177,15 @@ fn each_lift_lives_as_long_as_the_next_ban_of_its_own_gate_would() {
     };
     let policy =
         parse(&json!({"routes": [route("mild", "2h"), route("stern", "180d")]}).to_string()).unwrap();
-    let case = Case::open(&policy, &["192.0.2.1".into()], &|_| Ok(Found::default()), START_MS).unwrap();
+    let case =
+        CustomerQuery::open(&policy, &["192.0.2.1".into()], &|_| Ok(LookupResponse::default()), START_MS)
+            .unwrap();
 
-    let marks = case.plan(Deed::Unban, "support", "").unwrap().act.publish;
+    let marks = case.plan(OperatorAction::Unban, "support", "").unwrap().act.publish;
     let mut lives = Vec::from_iter(marks.iter().map(|mark| {
-        let Ok(Order::Ban(notice)) = serde_json::from_str(&mark.body) else { panic!("{}", mark.body) };
+        let Ok(OperatorOrder::Ban(notice)) = serde_json::from_str(&mark.body) else {
+            panic!("{}", mark.body)
+        };
         format!("{}: {} s", notice.route, mark.ttl_ms / 1000)
     }));
     lives.sort();

@@ -1,6 +1,6 @@
 //! What a pass is good for, and what is no pass.
 
-use nilgate_engine::ruling::Ruling;
+use nilgate_engine::decision::Decision;
 use serde_json::{Value, json};
 
 use crate::puzzle::{solve, zeros};
@@ -20,8 +20,8 @@ fn with(pass: &str) -> Call {
     get("/").header("nilgate-pass", pass)
 }
 
-fn cookie(ruling: &Ruling) -> &str {
-    header(ruling, "set-cookie").unwrap().split(';').next().unwrap()
+fn cookie(decision: &Decision) -> &str {
+    header(decision, "set-cookie").unwrap().split(';').next().unwrap()
 }
 
 #[test]
@@ -130,8 +130,8 @@ fn a_routes_own_check_takes_only_the_pass_that_the_origin_grants_for_it() {
 fn the_way_back_never_leaves_the_site_and_a_form_is_never_redirected() {
     let mut sim = Sim::new(&policy(json!({"url": "/captcha?v=2"})));
     let mut location = |call: Call| {
-        let ruling = sim.exchange(&call.header("accept", "text/html,*/*"), 200).0;
-        header(&ruling, "location").map(|url| url.strip_prefix("/captcha?v=2&return=").unwrap().to_owned())
+        let decision = sim.exchange(&call.header("accept", "text/html,*/*"), 200).0;
+        header(&decision, "location").map(|url| url.strip_prefix("/captcha?v=2&return=").unwrap().to_owned())
     };
     assert_eq!(location(get("/a?b=\"<c>")).unwrap(), "%2Fa%3Fb%3D%22%3Cc%3E");
     for target in ["//evil", "/\\evil", "/\t/evil", "\\\\evil"] {

@@ -1,6 +1,6 @@
 //! What a wrong policy is told.
 
-use nilgate_engine::policy::MAX_POLICY_BYTES;
+use nilgate_engine::base::MAX_POLICY_BYTES;
 use serde_json::{Value, json};
 
 use crate::json::merged;

@@ -20,7 +20,7 @@ fn judge(sim: &mut Sim, call: &Call, verdict: &Verdict) -> (Polled, bool) {
 }
 
 fn outcome(sim: &mut Sim, call: &Call, verdict: &Verdict) -> &'static str {
-    judge(sim, call, verdict).0.rulings[0].1
+    judge(sim, call, verdict).0.decisions[0].1
 }
 
 fn failed_logins() -> Value {
@@ -36,7 +36,7 @@ fn it_holds_under_every_on_failure() {
             sim.wait_ms(2000);
             for (client, expected) in [(0, "limit"), (1, others), (2, others)] {
                 let batch = ask(&mut sim, client);
-                assert_eq!(fail(&mut sim, &batch, 503).rulings[0].1, expected);
+                assert_eq!(fail(&mut sim, &batch, 503).decisions[0].1, expected);
             }
             assert_eq!((outages(&sim), sim.send(&get("/").from(0))), (1, "limit"));
             sim.wait_ms(58_000);
@@ -51,10 +51,10 @@ fn it_holds_to_its_end_when_redis_has_lost_the_key_and_spends_nothing() {
     outcome(&mut sim, &get("/"), &refusal(60_000));
     sim.wait_ms(59_000);
     let (polled, spends) = judge(&mut sim, &get("/"), &admission());
-    assert_eq!((polled.rulings[0].1, polled.retry_after.as_deref(), spends), ("limit", Some("1"), false));
+    assert_eq!((polled.decisions[0].1, polled.retry_after.as_deref(), spends), ("limit", Some("1"), false));
     sim.wait_ms(1000);
     let (polled, spends) = judge(&mut sim, &get("/"), &admission());
-    assert_eq!((polled.rulings[0].1, spends), ("passed", true));
+    assert_eq!((polled.decisions[0].1, spends), ("passed", true));
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn an_admission_that_was_overtaken_neither_ends_it_nor_is_refused() {
     sim.wait_ms(10);
     let second = ask(&mut sim, 0);
     answer(&mut sim, &second, &refusal(60_000));
-    assert_eq!(answer(&mut sim, &first, &admission()).rulings, [(1, "passed")]);
+    assert_eq!(answer(&mut sim, &first, &admission()).decisions, [(1, "passed")]);
     assert_eq!(sim.send(&get("/").from(0)), "limit");
 }
 

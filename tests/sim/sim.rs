@@ -4,12 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use nilgate_engine::address::Peer;
-use nilgate_engine::edge::{Edge, Step, StreamId};
-use nilgate_engine::host::{Host, Signal};
-use nilgate_engine::http::{Body, Headers, Request, Response, RouteHint};
-use nilgate_engine::policy::{Policy, PolicyError};
-use nilgate_engine::ruling::{Edit, Ruling};
+use nilgate_engine::base::{
+    Body, Headers, Host, Peer, PolicyError, Request, Response, RouteHint, Signal, StreamId,
+};
+use nilgate_engine::decision::{Decision, Edit};
+use nilgate_engine::edge::{Edge, Step};
+use nilgate_engine::policy::Policy;
 use serde_json::Value;
 
 pub const SECRET: &str = "a-secret-for-tests-0123456789abcdef";
@@ -155,17 +155,22 @@ impl Sim {
     }
 
     /// The rulings on the request, and on the origin's answer if it got one.
-    pub fn exchange(&mut self, call: &Call, status: u16) -> (Ruling, Ruling) {
+    pub fn exchange(&mut self, call: &Call, status: u16) -> (Decision, Decision) {
         self.exchange_with(call, status, &[])
     }
 
-    pub fn exchange_with(&mut self, call: &Call, status: u16, headers: &[(&str, &str)]) -> (Ruling, Ruling) {
-        let Step::Rule(ruling) = self.begin(call) else { panic!("the request waits") };
-        (ruling, self.respond(status, headers, 0))
+    pub fn exchange_with(
+        &mut self,
+        call: &Call,
+        status: u16,
+        headers: &[(&str, &str)],
+    ) -> (Decision, Decision) {
+        let Step::Rule(decision) = self.begin(call) else { panic!("the request waits") };
+        (decision, self.respond(status, headers, 0))
     }
 
     /// Answers the last request as if that took `took_ms`, and leaves the clock alone.
-    pub fn respond(&mut self, status: u16, headers: &[(&str, &str)], took_ms: u64) -> Ruling {
+    pub fn respond(&mut self, status: u16, headers: &[(&str, &str)], took_ms: u64) -> Decision {
         let (status, then_us) = (status.to_string(), self.now_us + took_ms * 1000);
         let all = [(":status", &*status)].into_iter().chain(headers.iter().copied());
         let headers = Headers(all.map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect());
@@ -188,16 +193,17 @@ impl Sim {
     }
 }
 
-pub fn reason(ruling: &Ruling) -> &'static str {
-    ruling.reply.as_ref().map_or(if ruling.drops { "dropped" } else { "passed" }, |reply| reply.reason)
+pub fn reason(decision: &Decision) -> &'static str {
+    decision.reply.as_ref().map_or(if decision.drops { "dropped" } else { "passed" }, |reply| reply.reason)
 }
 
 /// A header of the reply, or one that the ruling sets.
-pub fn header<'a>(ruling: &'a Ruling, wanted: &str) -> Option<&'a str> {
-    let edits = ruling.edits.iter().filter_map(|edit| match edit {
+pub fn header<'a>(decision: &'a Decision, wanted: &str) -> Option<&'a str> {
+    let edits = decision.edits.iter().filter_map(|edit| match edit {
         Edit::Set(name, value) | Edit::Add(name, value) => Some((name, &**value)),
         Edit::Remove(_) => None,
     });
-    let replied = ruling.reply.iter().flat_map(|reply| &reply.headers).map(|(name, value)| (name, &**value));
+    let replied =
+        decision.reply.iter().flat_map(|reply| &reply.headers).map(|(name, value)| (name, &**value));
     edits.chain(replied).find(|(name, _)| **name == wanted).map(|(_, value)| value)
 }

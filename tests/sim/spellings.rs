@@ -1,7 +1,7 @@
 //! Another spelling of a route, a key or an address gets no new quota, and two clients never share one.
 
-use nilgate_engine::key::KeyHasher;
-use nilgate_engine::source::Source;
+use nilgate_engine::base::KeyHasher;
+use nilgate_engine::request::Source;
 use serde_json::{Value, json};
 
 use crate::sim::{Call, Sim, call, get, reason};

@@ -1,8 +1,8 @@
 //! What users have stored with version 1. Later versions add fixtures, and never change these.
 
-use nilgate_engine::adaptive::{Report, Series};
 use nilgate_engine::edge::Output;
-use nilgate_engine::protocol::Batch;
+use nilgate_engine::features::adaptive::Series;
+use nilgate_engine::protocol::{Batch, SeriesReport};
 use serde_json::json;
 
 use crate::sim::{DAY_MS, Sim, get};
@@ -66,7 +66,7 @@ fn bans_in_redis_still_hold_and_end_on_time() {
 /// It learned four days of 100 and 140 requests a minute by turns, from clients that used 2 and 4.
 #[test]
 fn what_was_learned_is_still_known() {
-    let inquiry = Report { name: "a".into(), period_ms: 60_000, sample: None };
+    let inquiry = SeriesReport { name: "a".into(), period_ms: 60_000, sample: None };
     let outlook = Series::from_bytes(include_bytes!("fixtures/series-v1.bin")).absorb(&inquiry, 4 * DAY_MS);
     let norm = outlook.norms[1].unwrap();
     assert_eq!([norm.mean, norm.deviation, outlook.typical.unwrap()].map(f64::round), [120.0, 20.0, 3.0]);

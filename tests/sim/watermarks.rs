@@ -1,7 +1,7 @@
 //! What an index vouches for, given the IDs that it has seen.
 
 use nilgate_engine::id::{Census, Preset};
-use nilgate_engine::index::{Edition, Export, Manifest, Newest, Order, Plan};
+use nilgate_engine::index::{Edition, Export, ExportOrder, IndexPlan, Manifest, Newest};
 use serde_json::{Value, json};
 
 use crate::sim::{DAY_MS, parse};
@@ -14,7 +14,7 @@ const HOUR_MS: u64 = 3_600_000;
 const LINEAGE: &str = "primary";
 
 struct Index {
-    plan: Plan,
+    plan: IndexPlan,
     manifest: Manifest,
     lineage: &'static str,
     now_ms: u64,
@@ -42,7 +42,7 @@ impl Index {
 
     /// From a file that was copied just now.
     fn load(&mut self, ids: &[u64]) {
-        let (mut newest, mut order) = (Newest::default(), Order::default());
+        let (mut newest, mut order) = (Newest::default(), ExportOrder::default());
         for id in ids.iter().map(u64::to_string) {
             let Some((_, issued)) = self.plan.find(&id, self.now_ms) else { continue };
             newest.add(&issued, self.now_ms);

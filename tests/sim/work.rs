@@ -3,10 +3,8 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use nilgate_engine::http::Body;
-use nilgate_engine::pattern::Pattern;
-use nilgate_engine::policy::Mode;
-use nilgate_engine::routing::Router;
+use nilgate_engine::base::{Body, Mode, Pattern};
+use nilgate_engine::policy::Router;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use nilgate_engine::protocol::{BATCH_PATH, Batch, Change, SYNC_PATH, Sync, Synced, Verdict, Verdicts};
+use nilgate_engine::protocol::{
+    BATCH_PATH, Batch, Change, SYNC_PATH, SyncRequest, SyncResponse, Verdict, Verdicts,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
@@ -56,11 +58,11 @@ impl Caller {
         self.exchange::<Verdicts>(BATCH_PATH, batch).await.map(|answer| answer.verdicts)
     }
 
-    pub async fn try_sync(&self, sync: Sync) -> Result<Synced, u16> {
-        self.exchange(SYNC_PATH, &Sync { namespace: self.namespace.clone(), ..sync }).await
+    pub async fn try_sync(&self, sync: SyncRequest) -> Result<SyncResponse, u16> {
+        self.exchange(SYNC_PATH, &SyncRequest { namespace: self.namespace.clone(), ..sync }).await
     }
 
-    pub async fn sync(&self, sync: Sync) -> Synced {
+    pub async fn sync(&self, sync: SyncRequest) -> SyncResponse {
         self.try_sync(sync).await.unwrap()
     }
 

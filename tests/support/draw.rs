@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use nilgate_engine::key::{Key, KeyHasher};
-use nilgate_engine::meter::{Algorithm, MAX_WINDOW_MS, Meter, Take};
-use nilgate_engine::protocol::{Batch, Change, Charge, Counter, Question, Settlement};
+use nilgate_engine::base::{Key, KeyHasher};
+use nilgate_engine::meter::{Algorithm, Counter, MAX_WINDOW_MS, Meter, Take};
+use nilgate_engine::protocol::{Batch, Change, Charge, Question, Settlement};
 
 use super::process::PATIENCE;
 
@@ -62,7 +62,13 @@ pub fn batch(namespace: &str, settlements: &[(Draw, Change)], questions: &[Vec<D
         patience_ms: PATIENCE.as_millis() as u32,
         charges: draws.iter().map(&mut charge).collect(),
     });
-    Batch { namespace: namespace.into(), settlements, questions: questions.collect(), counters }
+    Batch {
+        namespace: namespace.into(),
+        settlements,
+        questions: questions.collect(),
+        counters,
+        looks: Vec::new(),
+    }
 }
 
 impl Draw {

@@ -24,7 +24,7 @@ use super::policy_file::PolicyFile;
 use super::redis_options::RedisOptions;
 use super::run::children::{Children, free_address, supervise};
 use super::run::{self, Gateway, LimiterFlags};
-use crate::limiter::now_ms;
+use nilgate_limiter::now_ms;
 
 pub const EXAMPLE: &str = include_str!("../../../envoy/policy.json");
 const GET_REDIS: &str = "Install Redis or Valkey, or give its path with --redis-server";

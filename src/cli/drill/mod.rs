@@ -14,7 +14,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 
-use nilgate_engine::policy::{IdCheck, Span};
+use nilgate_engine::base::Span;
+use nilgate_engine::policy::IdCheck;
 use serde_json::json;
 
 use self::client::{Client, Site};
@@ -23,7 +24,7 @@ use self::traffic::Drill;
 use super::ids::file::IdFile;
 use super::policy_file::PolicyFile;
 use super::{choose, demo, print, span};
-use crate::limiter::now_ms;
+use nilgate_limiter::now_ms;
 
 const LONGEST: Span = Span::seconds(600);
 const DEMO: &str = "http://127.0.0.1:10000";

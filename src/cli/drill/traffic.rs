@@ -8,7 +8,7 @@ use anyhow::Context;
 use axum::http::header::{COOKIE, SET_COOKIE};
 use axum::http::{HeaderMap, HeaderValue, Response};
 use bytes::Bytes;
-use nilgate_engine::http::{self, Headers};
+use nilgate_engine::base::{Headers, Response as OriginResponse};
 use nilgate_engine::policy::Route;
 use serde_json::Value;
 use tokio::task::JoinSet;
@@ -138,7 +138,7 @@ impl Drill {
         let headers =
             response.headers().iter().map(|(name, value)| (name.as_str().as_bytes(), value.as_bytes()));
         let headers = Headers(headers.chain([(&b":status"[..], status.as_str().as_bytes())]).collect());
-        let seen = http::Response { headers, from_origin: true, has_body: true };
+        let seen = OriginResponse { headers, from_origin: true, has_body: true };
         match self
             .route
             .empty

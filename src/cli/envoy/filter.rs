@@ -1,6 +1,6 @@
 //! The filter's entries in `http_filters`.
 
-use nilgate_engine::proxies;
+use nilgate_engine::base::PROXIES_VARIABLE;
 use serde_json::{Value, json};
 
 use super::{Trust, type_url};
@@ -68,7 +68,7 @@ fn vm(file: &PolicyFile, module: &Module) -> Value {
         vm["environment_variables"]["host_env_keys"] = json!(file.variables);
     }
     if let Some(trusted) = module.trust.for_filter() {
-        vm["environment_variables"]["key_values"] = json!({proxies::VARIABLE: trusted});
+        vm["environment_variables"]["key_values"] = json!({PROXIES_VARIABLE: trusted});
         environment.push(trusted);
     }
     if !environment.is_empty() {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{bail, ensure};
 use ipnet::{IpNet, Ipv6Net};
-use nilgate_engine::address::network;
+use nilgate_engine::base::parse_network;
 use serde_json::{Value, json};
 
 use super::extension;
@@ -92,7 +92,7 @@ fn proxies(text: &str) -> Result<Proxies, &'static str> {
     if text.eq_ignore_ascii_case("none") {
         return Ok(Proxies::None);
     }
-    let range = network(text).ok_or("expected `none`, an address, or a range such as 10.0.0.0/8")?;
+    let range = parse_network(text).ok_or("expected `none`, an address, or a range such as 10.0.0.0/8")?;
     Ok(Proxies::Within(range.trunc()))
 }
 

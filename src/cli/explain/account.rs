@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use nilgate_engine::explain::{Fit, Issue, Kind, Reading, Standing, Stop, Trace};
-use nilgate_engine::http::Request;
+use nilgate_engine::base::{Mode, Reason, Request};
+use nilgate_engine::decision::{Decision, Edit};
+use nilgate_engine::edge::{DecodedId, GateKind, GateResult, GateStep, RouteFit, Trace, ValueRead};
 use nilgate_engine::id::IdRange;
 use nilgate_engine::meter::{Algorithm, Meter};
-use nilgate_engine::policy::Mode;
-use nilgate_engine::reason::Reason;
-use nilgate_engine::ruling::{Edit, Ruling};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -85,26 +83,26 @@ impl Account {
         trace: &Trace,
         policy: &Value,
         decisions: &[Label],
-        ruling: Ruling,
+        decision: Decision,
     ) -> Self {
         let routes = trace.routes.iter().enumerate().map(|(index, (name, fit))| RouteRow {
             name: name.to_string(),
-            fits: matches!(fit, Fit::Named | Fit::First | Fit::Later),
+            fits: matches!(fit, RouteFit::Named | RouteFit::First | RouteFit::Later),
             why: why(*fit),
             matcher: policy["routes"][index]["match"].clone(),
         });
-        let added = ruling.edits.into_iter().filter_map(|edit| match edit {
+        let added = decision.edits.into_iter().filter_map(|edit| match edit {
             Edit::Set(name, value) | Edit::Add(name, value) => Some((name, value)),
             Edit::Remove(_) => None,
         });
-        let reply = ruling.reply.as_ref();
+        let reply = decision.reply.as_ref();
         let replied = reply.iter().flat_map(|it| &it.headers).map(|(name, value)| (*name, value.to_string()));
         let captures = trace.choice.captures.iter();
         Self {
             request: printable(&[request.method(), b" ", request.authority(), request.target()].concat()),
             ip: request.peer.address,
             at: time(now_ms.into()),
-            outcome: reply.map_or(if ruling.drops { "dropped" } else { "passed" }, |_| "refused"),
+            outcome: reply.map_or(if decision.drops { "dropped" } else { "passed" }, |_| "refused"),
             status: reply.map(|reply| reply.status),
             reason: reply.map(|reply| reply.reason),
             headers: added.chain(replied).collect(),
@@ -118,23 +116,23 @@ impl Account {
     }
 }
 
-fn why(fit: Fit) -> &'static str {
+fn why(fit: RouteFit) -> &'static str {
     match fit {
-        Fit::Named => "chosen: Envoy's route metadata names it",
-        Fit::First => "chosen: the first that fits",
-        Fit::Later => "fits, but another comes first",
-        Fit::OnlyByName => "has no `match`; try --route",
-        Fit::OtherMethod => "not this method",
-        Fit::OtherHost => "not this host",
-        Fit::OtherPath => "not this path",
+        RouteFit::Named => "chosen: Envoy's route metadata names it",
+        RouteFit::First => "chosen: the first that fits",
+        RouteFit::Later => "fits, but another comes first",
+        RouteFit::OnlyByName => "has no `match`; try --route",
+        RouteFit::OtherMethod => "not this method",
+        RouteFit::OtherHost => "not this host",
+        RouteFit::OtherPath => "not this path",
     }
 }
 
 impl GateRow {
-    fn new(stop: &Stop, trace: &Trace, decisions: &[Label], now_ms: u64) -> Self {
+    fn new(stop: &GateStep, trace: &Trace, decisions: &[Label], now_ms: u64) -> Self {
         let (mut reason, name) = (None, &*stop.gate.name);
         let (result, detail) = match (&stop.standing, stop.kind) {
-            (Standing::Caught { outcome, problem }, _) => {
+            (GateResult::Caught { outcome, problem }, _) => {
                 let code = problem.reason.code_and_status().0;
                 reason = Some(code);
                 // The client's sentence for these two would be wrong for an action that lets it by.
@@ -144,38 +142,38 @@ impl GateRow {
                     _ => (*outcome, format!("{code}: {}", problem.detail)),
                 }
             }
-            (Standing::Counted { cost, meter }, _) => {
+            (GateResult::Counted { cost, meter }, _) => {
                 // Gates can share a name, and a limit with room to spare has decided nothing.
                 let is_near = cost + meter.low > meter.capacity();
                 let is_its = |it: &&Label| is_near && it.gate == name && !it.outcome.starts_with("missing_");
                 let outcome = decisions.iter().rfind(is_its).map_or("passed", |label| label.outcome);
                 (outcome, format!("takes {} of {}", number((*cost).into()), size(meter)))
             }
-            (Standing::Clear, Kind::Ban | Kind::Tag) => {
+            (GateResult::Clear, GateKind::Ban | GateKind::Tag) => {
                 ("passed", "unless this client has earned one".into())
             }
-            (Standing::Clear, Kind::Rule) => ("passed", "`when` does not hold".into()),
-            (Standing::Clear, Kind::List) => ("passed", "the address is not listed".into()),
-            (Standing::Clear, _) => ("passed", String::new()),
-            (Standing::Skipped(cause), _) => ("skipped", (*cause).into()),
-            (Standing::NotReached, _) => ("not_reached", String::new()),
-            (Standing::Off, _) => ("off", String::new()),
+            (GateResult::Clear, GateKind::Rule) => ("passed", "`when` does not hold".into()),
+            (GateResult::Clear, GateKind::List) => ("passed", "the address is not listed".into()),
+            (GateResult::Clear, _) => ("passed", String::new()),
+            (GateResult::Skipped(cause), _) => ("skipped", (*cause).into()),
+            (GateResult::NotReached, _) => ("not_reached", String::new()),
+            (GateResult::Off, _) => ("off", String::new()),
         };
         let kind = match stop.kind {
-            Kind::List => "list",
-            Kind::Path => "path",
-            Kind::Rule => "rule",
-            Kind::Ban => "ban",
-            Kind::Tag => "tag",
-            Kind::Id => "id",
-            Kind::Index => "index",
-            Kind::Memory => "remember",
-            Kind::Limit => "limit",
+            GateKind::List => "list",
+            GateKind::Path => "path",
+            GateKind::Rule => "rule",
+            GateKind::Ban => "ban",
+            GateKind::Tag => "tag",
+            GateKind::Id => "id",
+            GateKind::Index => "index",
+            GateKind::Memory => "remember",
+            GateKind::Limit => "limit",
         };
         let values = stop.readings.iter().map(|reading| ValueRow::new(reading, now_ms)).collect();
         let check = trace.choice.route.as_ref().and_then(|route| route.id.as_ref());
         Self {
-            allowed: check.filter(|_| matches!(stop.kind, Kind::Id)).map(|it| allowed(&it.range, now_ms)),
+            allowed: check.filter(|_| matches!(stop.kind, GateKind::Id)).map(|it| allowed(&it.range, now_ms)),
             gate: name.into(),
             kind,
             shadow: stop.gate.mode == Mode::Shadow,
@@ -188,8 +186,8 @@ impl GateRow {
 }
 
 impl ValueRow {
-    fn new(reading: &Reading, now_ms: u64) -> Self {
-        let decode = |Issue { period_ms, fields }: &Issue| Decoded {
+    fn new(reading: &ValueRead, now_ms: u64) -> Self {
+        let decode = |DecodedId { period_ms, fields }: &DecodedId| Decoded {
             time: time(period_ms.start),
             unit: span((period_ms.end - period_ms.start) as u64),
             age: age(i128::from(now_ms) - period_ms.start),

@@ -11,15 +11,13 @@ use std::rc::Rc;
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
-use nilgate_engine::address::Peer;
-use nilgate_engine::edge::Step;
-use nilgate_engine::explain::Trace;
-use nilgate_engine::http::{Body, Headers, Request, RouteHint};
+use nilgate_engine::base::{Body, Headers, Peer, Request, RouteHint};
+use nilgate_engine::edge::{Step, Trace};
 
 use self::account::Account;
 use self::curl::Curl;
 use self::offline::{Memory, load, start};
-use crate::limiter::now_ms;
+use nilgate_limiter::now_ms;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -70,10 +68,10 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
 
     let mut edge = start(&file, &memory)?;
     let trace = Trace::new(&file.policy, memory.clone(), &request, now_ms);
-    let Step::Rule(ruling) = edge.on_request(1, &request, now_ms * 1000) else {
+    let Step::Rule(decision) = edge.on_request(1, &request, now_ms * 1000) else {
         bail!("the request waits, though nothing came before it");
     };
-    let account = Account::new(&request, now_ms, &trace, &file.document()?, &memory.labels(), ruling);
+    let account = Account::new(&request, now_ms, &trace, &file.document()?, &memory.labels(), decision);
     super::print(&if arguments.json {
         serde_json::to_string_pretty(&account)? + "\n"
     } else {

@@ -8,17 +8,16 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, bail, ensure};
-use nilgate_engine::audit::timestamp;
+use nilgate_engine::base::{Span, timestamp};
 use nilgate_engine::id::Census;
-use nilgate_engine::index::{Edition, Export, HEADER_BYTES, Newest, Order, Unplaced};
-use nilgate_engine::policy::Span;
+use nilgate_engine::index::{Edition, Export, ExportOrder, HEADER_BYTES, Newest, Unplaced};
 
 use super::file::IdFile;
 use super::sorter::Sorter;
 use super::{Target, Which};
 use crate::cli::{print, progress_bar, span};
-use crate::limiter::index::{Load, read_watermark};
-use crate::limiter::now_ms;
+use nilgate_limiter::index::{Load, read_watermark};
+use nilgate_limiter::now_ms;
 
 const MAX_PARTS: u64 = 1_000_000;
 /// An index with fewer IDs than this may well halve from one load to the next.
@@ -54,7 +53,7 @@ pub struct Gathered<'a> {
     by_period: BTreeMap<u32, u64>,
     census: Census<'a>,
     newest: Newest,
-    order: Order,
+    order: ExportOrder,
     skipped: BTreeMap<Unplaced, u64>,
 }
 
@@ -99,7 +98,7 @@ impl<'a> Gathered<'a> {
             by_period: BTreeMap::new(),
             census: Census::new(&target.plan.formats, target.plan.max_future_ms, started_ms),
             newest: Newest::default(),
-            order: Order::default(),
+            order: ExportOrder::default(),
             skipped: BTreeMap::new(),
         })
     }

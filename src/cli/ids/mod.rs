@@ -10,16 +10,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
-use nilgate_engine::index::Plan;
+use nilgate_engine::index::IndexPlan;
 use nilgate_engine::policy::Policy;
-use nilgate_engine::protocol::{About, Existence, Look};
+use nilgate_engine::protocol::{Existence, ExistenceQuery, QueryTarget};
 use tokio::time::Instant;
 
 use super::database::{PATIENCE, Unfit};
 use super::policy_file::PolicyFile;
 use super::redis_options::RedisOptions;
-use crate::limiter::index::{Catalog, IndexName};
-use crate::limiter::now_ms;
+use nilgate_limiter::index::{Catalog, IndexName};
+use nilgate_limiter::now_ms;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -48,7 +48,7 @@ struct Which {
 pub struct Target {
     pub catalog: Arc<Catalog>,
     pub index: IndexName,
-    pub plan: Plan,
+    pub plan: IndexPlan,
     checks_fresh: bool,
 }
 
@@ -79,9 +79,12 @@ impl Target {
 
     /// What the index holds of each ID, however new it is.
     async fn look(&self, ids: &[impl AsRef<str>]) -> Vec<Existence> {
-        let about =
-            |id: &str| About::Index { name: self.index.name.clone(), id: id.into(), checks_fresh: true };
-        let looks = Vec::from_iter(ids.iter().map(|id| Look {
+        let about = |id: &str| QueryTarget::Index {
+            name: self.index.name.clone(),
+            id: id.into(),
+            checks_fresh: true,
+        };
+        let looks = Vec::from_iter(ids.iter().map(|id| ExistenceQuery {
             question: 0,
             refuses: false,
             about: about(id.as_ref()),

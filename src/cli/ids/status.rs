@@ -1,12 +1,12 @@
 //! `nilgate ids status`.
 
 use indicatif::HumanBytes;
-use nilgate_engine::audit::timestamp;
+use nilgate_engine::base::timestamp;
 use serde_json::json;
 
 use super::{Target, Which};
 use crate::cli::print;
-use crate::limiter::index::{State, Status};
+use nilgate_limiter::index::{State, Status};
 
 #[derive(clap::Args)]
 pub struct Arguments {

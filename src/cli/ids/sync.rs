@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use futures_util::TryStreamExt;
-use nilgate_engine::audit::timestamp;
+use nilgate_engine::base::{Span, timestamp};
 use nilgate_engine::id::{Format, decimal};
 use nilgate_engine::index::{Export, Newest};
-use nilgate_engine::policy::Span;
 use nilgate_engine::protocol::Existence;
 use sqlx::{AssertSqlSafe, MySqlConnection};
 use tokio::time::{Instant, timeout};
@@ -17,8 +16,8 @@ use super::load::Gathered;
 use super::{Target, Which};
 use crate::cli::database::{PATIENCE, Table, Unfit};
 use crate::cli::span;
-use crate::limiter::index::{MAX_PUBLISHED_IDS, State};
-use crate::limiter::now_ms;
+use nilgate_limiter::index::{MAX_PUBLISHED_IDS, State};
+use nilgate_limiter::now_ms;
 
 const REVIEW_EVERY: Duration = Duration::from_secs(60);
 /// It rests for this many times as long as it has worked.

@@ -17,7 +17,7 @@ use anyhow::{Context, ensure};
 use self::gates::Catalog;
 use self::output::Report;
 use super::policy_file::PolicyFile;
-use crate::limiter::now_ms;
+use nilgate_limiter::now_ms;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use nilgate_engine::pattern::{Pattern, fixed_start};
+use nilgate_engine::base::{Pattern, fixed_start};
 
 pub struct Regex {
     /// In regex-lite's syntax.

@@ -6,9 +6,9 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Error, bail};
-use nilgate_engine::operator::{Answer, Case, Deed, Finding, Plan};
-use nilgate_engine::policy::Span;
+use nilgate_engine::base::Span;
 use nilgate_engine::protocol::{ACT_PATH, LOOKUP_PATH};
+use nilgate_limiter::operator::{ActionPlan, CustomerQuery, Inspection, Observation, OperatorAction};
 use serde_json::json;
 
 pub use self::client::ADMIN_TOKEN_VARIABLE;
@@ -16,7 +16,7 @@ use self::client::Client;
 use super::envoy::Endpoint;
 use super::policy_file::PolicyFile;
 use super::span;
-use crate::limiter::now_ms;
+use nilgate_limiter::now_ms;
 
 #[derive(clap::Args)]
 #[command(after_help = "NILGATE_ADMIN_TOKEN must hold the limiter's admin token.")]
@@ -61,39 +61,43 @@ pub fn inspect(target: Target) -> anyhow::Result<()> {
 }
 
 pub fn ban(BanArguments { change, lasts }: BanArguments) -> anyhow::Result<()> {
-    change.make(Deed::Ban(lasts))
+    change.make(OperatorAction::Ban(lasts))
 }
 
 pub fn unban(change: Change) -> anyhow::Result<()> {
-    change.make(Deed::Unban)
+    change.make(OperatorAction::Unban)
 }
 
 pub fn reset(change: Change) -> anyhow::Result<()> {
-    change.make(Deed::Reset)
+    change.make(OperatorAction::Reset)
 }
 
 impl Target {
     /// Prints what `work` returns.
-    fn handle(&self, work: impl FnOnce(&Case<'_>, &Client) -> anyhow::Result<String>) -> anyhow::Result<()> {
+    fn handle(
+        &self,
+        work: impl FnOnce(&CustomerQuery<'_>, &Client) -> anyhow::Result<String>,
+    ) -> anyhow::Result<()> {
         let file = PolicyFile::load(&self.policy)?;
         if let Some(name) = file.key_secret_variable().filter(|name| std::env::var(name).is_err()) {
             bail!("{name} is not set; without the policy's `key_secret`, no client's key can be made");
         }
         let client = Client::new(self.limiter.clone())?;
         let ask = |lookup| client.post(LOOKUP_PATH, &lookup).map_err(|error| format!("{error:#}"));
-        let case = Case::open(&file.policy, &self.names, &ask, now_ms()).map_err(Error::msg)?;
+        let case = CustomerQuery::open(&file.policy, &self.names, &ask, now_ms()).map_err(Error::msg)?;
         super::print(&work(&case, &client)?)
     }
 }
 
 impl Change {
-    fn make(&self, deed: Deed) -> anyhow::Result<()> {
+    fn make(&self, deed: OperatorAction) -> anyhow::Result<()> {
         self.target.handle(|case, client| {
             let operator = std::env::var("USER").unwrap_or_else(|_| "unknown".into());
-            let Plan { act, mut outcome } = case.plan(deed, &operator, &self.reason).map_err(Error::msg)?;
+            let ActionPlan { act, mut outcome } =
+                case.plan(deed, &operator, &self.reason).map_err(Error::msg)?;
             client.post::<()>(ACT_PATH, &act)?;
             // The unban is done, so a failure to look further is no failure of the command.
-            if matches!(deed, Deed::Unban) && case.needs_reset().unwrap_or(false) {
+            if matches!(deed, OperatorAction::Unban) && case.needs_reset().unwrap_or(false) {
                 outcome += "; a limit still blocks them, and retries can earn a ban (`reset` clears it)";
             }
             Ok(match self.target.json {
@@ -104,7 +108,7 @@ impl Change {
     }
 }
 
-fn text(answer: &Answer, names: &[String]) -> anyhow::Result<String> {
+fn text(answer: &Inspection, names: &[String]) -> anyhow::Result<String> {
     let until =
         |time: &Option<String>| time.as_ref().map(|time| format!(" until {time}")).unwrap_or_default();
     let state = match (answer.blocked, answer.unchecked.is_empty()) {
@@ -113,7 +117,7 @@ fn text(answer: &Answer, names: &[String]) -> anyhow::Result<String> {
         (false, false) => "no block found",
     };
     let mut text = format!("{}: {state}{}\n", names.join(", "), until(&answer.until));
-    for Finding { route, gate, shadow, detail, until: end, .. } in &answer.findings {
+    for Observation { route, gate, shadow, detail, until: end, .. } in &answer.findings {
         let shadow = if *shadow { " (shadow: not enforced)" } else { "" };
         writeln!(text, "  {route}/{gate}: {detail}{}{shadow}", until(end))?;
     }

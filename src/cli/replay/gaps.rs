@@ -1,8 +1,9 @@
 //! The gates that a log cannot feed. Left on, one that misses a value would seem to refuse everybody.
 
+use nilgate_engine::base::{Action, Gate, Mode};
 use nilgate_engine::meter::Algorithm;
-use nilgate_engine::policy::{Action, Count, Empty, Gate, Gates, Limit, Mode, OnMissing, Route};
-use nilgate_engine::source::Source;
+use nilgate_engine::policy::{Count, Empty, Gates, Limit, OnMissing, Route};
+use nilgate_engine::request::Source;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -102,9 +103,9 @@ impl Survey<'_> {
                 self.gate(Some(route), &remember.gate, format!("{pointer}/empty/remember"), faults);
             }
             self.gate(Some(route), &empty.gate, format!("{pointer}/empty"), self.empty(empty));
-            if let Some(tagging) = &empty.tag {
+            if let Some(tag_rule) = &empty.tag {
                 let faults = self.empty(empty).into_iter().filter(|(effect, _)| *effect == LeftOut).collect();
-                self.gate(Some(route), &tagging.gate, format!("{pointer}/empty/tag"), faults);
+                self.gate(Some(route), &tag_rule.gate, format!("{pointer}/empty/tag"), faults);
             }
         }
     }

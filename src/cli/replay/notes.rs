@@ -1,6 +1,7 @@
 //! What a reader must know before trusting a replay's numbers.
 
-use nilgate_engine::policy::{Mode, Policy};
+use nilgate_engine::base::Mode;
+use nilgate_engine::policy::Policy;
 
 use super::log::{Fact, Facts, OWN_FORMAT, Options};
 use super::order::Timeline;

@@ -4,9 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::rc::Rc;
 
-use nilgate_engine::address::Grouping;
-use nilgate_engine::edge::{BUSY_TICK_MS, Edge, IDLE_TICK_MS, Output, Step, StreamId};
-use nilgate_engine::http::{Headers, Response};
+use nilgate_engine::base::{BUSY_TICK_MS, Grouping, Headers, IDLE_TICK_MS, Response, StreamId};
+use nilgate_engine::edge::{Edge, Output, Step};
 
 use super::log::Entry;
 use super::suggest::Suggester;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use nilgate_engine::address::Grouping;
+use nilgate_engine::base::Grouping;
 use nilgate_engine::policy::Policy;
 use serde::Serialize;
 

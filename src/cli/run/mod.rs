@@ -27,8 +27,8 @@ use super::limiter::raise_descriptor_limit;
 use super::operate::ADMIN_TOKEN_VARIABLE;
 use super::policy_file::{self, PolicyFile, TOKEN_VARIABLE};
 use super::wasm;
-use crate::limiter::KEY_SECRET_VARIABLE;
-use crate::limiter::log_file::Rotations;
+use nilgate_limiter::KEY_SECRET_VARIABLE;
+use nilgate_limiter::log_file::Rotations;
 
 const LIMITER: &str = "the limiter";
 const GET_ENVOY: &str = "Install Envoy 1.36 or later (https://www.envoyproxy.io/docs/envoy/latest/start/install), \

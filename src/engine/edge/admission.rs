@@ -3,20 +3,19 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::exchange::{Exchange, Hold, Phase, Waiver};
-use super::known::Known;
-use super::{Edge, Output, StreamId};
-use crate::adaptive::Sign;
-use crate::claim::Claim;
-use crate::link::LateCharge;
-use crate::policy::{Action, Count, LONGEST_DELAY, Mode, OnFailure};
+use super::exchange::{Exchange, Phase, Waiver};
+use super::known::KnownRefusal;
+use super::{Edge, Output};
+use crate::base::{Action, Mode, Problem, Reason, StreamId};
+use crate::decision::{Decision, GateHit};
+use crate::features::adaptive::RouteMetric;
+use crate::limit::{Hold, LateCharge, PendingCharge};
+use crate::policy::{Count, LONGEST_DELAY, OnFailure};
 use crate::protocol::Verdict;
-use crate::reason::{Problem, Reason};
-use crate::ruling::{Finding, Ruling};
 
 /// Why a request has no verdict.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Silence {
+pub enum NoVerdict {
     /// The limiter or Redis has failed, so `on_failure` applies.
     Failure,
     /// Clients can have caused it, so this Envoy counts the request whatever `on_failure` says.
@@ -29,55 +28,61 @@ impl Edge {
         &mut self,
         stream: StreamId,
         mut exchange: Box<Exchange>,
-        mut claims: Vec<Claim>,
+        mut charges: Vec<PendingCharge>,
         refusal: Option<Verdict>,
         now_us: u64,
-    ) -> Option<Ruling> {
+    ) -> Option<Decision> {
         let now_ms = now_us / 1000;
-        for claim in &mut claims {
-            let counts_now = matches!(claim.limit.count, Count::Requests);
-            self.watcher.demand(claim, if counts_now { claim.take.cost } else { 0 }, now_ms);
-            self.apportion_blame(claim, now_ms);
+        for charge in &mut charges {
+            let counts_now = matches!(charge.limit.count, Count::Requests);
+            self.adaptive.demand(charge, if counts_now { charge.take.cost } else { 0 }, now_ms);
+            self.apportion_blame(charge, now_ms);
         }
         match refusal {
-            Some(verdict) => exchange.note(&claims, &verdict),
-            None => self.count(stream, &mut exchange, claims, now_us),
+            Some(verdict) => exchange.note(&charges, &verdict),
+            None => self.count(stream, &mut exchange, charges, now_us),
         }
         self.conclude(stream, exchange, now_us)
     }
 
-    fn count(&mut self, stream: StreamId, exchange: &mut Exchange, mut claims: Vec<Claim>, now_us: u64) {
-        if let (None, Some(search)) = (&self.uplink, &mut exchange.search) {
-            search.on_verdict(None, &mut exchange.findings);
+    fn count(
+        &mut self,
+        stream: StreamId,
+        exchange: &mut Exchange,
+        mut charges: Vec<PendingCharge>,
+        now_us: u64,
+    ) {
+        if let (None, Some(search)) = (&self.limiter, &mut exchange.search) {
+            search.on_verdict(None, &mut exchange.hits);
             if search.is_guess() {
-                claims = Claim::for_guess(&claims);
+                charges = PendingCharge::for_guess(&charges);
             }
         }
-        let known = self.recall(&claims, now_us / 1000);
-        let Some(uplink) = &mut self.uplink else { return self.decide_here(exchange, &claims, now_us) };
-        uplink.has_traffic = true;
+        let known = self.recall(&charges, now_us / 1000);
+        let Some(limiter) = &mut self.limiter else { return self.decide_here(exchange, &charges, now_us) };
+        limiter.has_traffic = true;
         match known {
-            Some(Known::Fresh(verdict)) => {
-                if let Some(claims) = exchange.apply(&claims, &verdict, &[], false, now_us) {
-                    self.count(stream, exchange, claims, now_us);
+            Some(KnownRefusal::Fresh(verdict)) => {
+                if let Some(charges) = exchange.apply(&charges, &verdict, &[], false, now_us) {
+                    self.count(stream, exchange, charges, now_us);
                 }
                 return;
             }
             // The limiter is asked only how long the wait is. If Redis has lost the key, it must charge nothing.
-            Some(Known::Certain(verdict)) => {
-                claims.iter_mut().for_each(|claim| claim.peek = true);
+            Some(KnownRefusal::Certain(verdict)) => {
+                charges.iter_mut().for_each(|charge| charge.peek = true);
                 exchange.certain_refusal = Some(verdict);
             }
             None => {}
         }
         let looks = exchange.search.as_ref().map(|search| search.looks()).unwrap_or_default();
-        if !claims.is_empty() || !looks.is_empty() {
-            let claims: Rc<[Claim]> = claims.into();
-            if uplink.ask(stream, &claims, looks, &self.monitor, now_us) {
-                exchange.phase = Phase::Asking(claims);
+        if !charges.is_empty() || !looks.is_empty() {
+            let charges: Rc<[PendingCharge]> = charges.into();
+            if limiter.ask(stream, &charges, looks, &self.telemetry, now_us) {
+                exchange.phase = Phase::Asking(charges);
             } else {
-                let silence = uplink.silence(now_us);
-                self.do_without_verdict(exchange, &claims, silence, now_us);
+                let silence = limiter.silence(now_us);
+                self.do_without_verdict(exchange, &charges, silence, now_us);
             }
         }
     }
@@ -88,51 +93,51 @@ impl Edge {
 
     /// Ends the wait of a request that [`Self::awaits_verdict`].
     pub(super) fn on_verdict(&mut self, stream: StreamId, verdict: &Verdict, now_us: u64) {
-        let Some((mut exchange, mut claims)) = self.stop_asking(stream) else { return };
+        let Some((mut exchange, mut charges)) = self.stop_asking(stream) else { return };
         self.hear_existence(&mut exchange, Some(verdict), now_us / 1000);
         if exchange.is_guess() {
-            claims = Claim::for_guess(&claims).into();
+            charges = PendingCharge::for_guess(&charges).into();
         }
         let with_pass = match exchange.certain_refusal.take() {
-            Some(refusal) if Claim::admitted(&claims, verdict) => {
-                if let Some(reporter) = &mut self.tracker.reporter {
-                    reporter.holds_lost_count = true;
+            Some(refusal) if PendingCharge::admitted(&charges, verdict) => {
+                if let Some(outbox) = &mut self.tagger.outbox {
+                    outbox.holds_lost_count = true;
                 }
-                exchange.apply(&claims, &refusal, &[], false, now_us)
+                exchange.apply(&charges, &refusal, &[], false, now_us)
             }
             _ => {
-                let local_ms = self.counters.record(&claims, verdict, now_us / 1000);
-                exchange.apply(&claims, verdict, &local_ms, true, now_us)
+                let local_ms = self.counters.record(&charges, verdict, now_us / 1000);
+                exchange.apply(&charges, verdict, &local_ms, true, now_us)
             }
         };
-        if let Some(claims) = with_pass {
-            self.count(stream, &mut exchange, claims, now_us);
+        if let Some(charges) = with_pass {
+            self.count(stream, &mut exchange, charges, now_us);
         }
-        let ruling = self.conclude(stream, exchange, now_us);
-        self.outputs.extend(ruling.map(|ruling| Output::Rule(stream, ruling)));
+        let decision = self.conclude(stream, exchange, now_us);
+        self.outputs.extend(decision.map(|decision| Output::Rule(stream, decision)));
     }
 
     /// Ends a request's wait, if it still waits, with no verdict. `late` is empty unless one may yet come.
     pub(super) fn on_silence(
         &mut self,
         stream: StreamId,
-        silence: Silence,
+        silence: NoVerdict,
         late: &[Rc<Cell<LateCharge>>],
         now_us: u64,
     ) {
-        let Some((mut exchange, claims)) = self.stop_asking(stream) else { return };
-        self.do_without_verdict(&mut exchange, &claims, silence, now_us);
-        exchange.want_late_charges(&claims, late);
-        let ruling = self.conclude(stream, exchange, now_us);
-        self.outputs.extend(ruling.map(|ruling| Output::Rule(stream, ruling)));
+        let Some((mut exchange, charges)) = self.stop_asking(stream) else { return };
+        self.do_without_verdict(&mut exchange, &charges, silence, now_us);
+        exchange.want_late_charges(&charges, late);
+        let decision = self.conclude(stream, exchange, now_us);
+        self.outputs.extend(decision.map(|decision| Output::Rule(stream, decision)));
     }
 
-    fn stop_asking(&mut self, stream: StreamId) -> Option<(Box<Exchange>, Rc<[Claim]>)> {
-        let Phase::Asking(claims) = &self.exchanges.get(&stream)?.phase else { return None };
-        let claims = claims.clone();
+    fn stop_asking(&mut self, stream: StreamId) -> Option<(Box<Exchange>, Rc<[PendingCharge]>)> {
+        let Phase::Asking(charges) = &self.exchanges.get(&stream)?.phase else { return None };
+        let charges = charges.clone();
         let mut exchange = self.take(stream)?;
         exchange.phase = Phase::Screened;
-        Some((exchange, claims))
+        Some((exchange, charges))
     }
 
     /// Rules on a request whose limits have been counted, unless it must wait.
@@ -141,7 +146,7 @@ impl Edge {
         stream: StreamId,
         exchange: &mut Exchange,
         now_us: u64,
-    ) -> Option<Ruling> {
+    ) -> Option<Decision> {
         if !matches!(exchange.phase, Phase::Screened) {
             return None;
         }
@@ -159,32 +164,32 @@ impl Edge {
     }
 
     /// Rules on what the gates found, and counts and logs that.
-    fn rule(&mut self, stream: StreamId, exchange: &mut Exchange, now_us: u64) -> Ruling {
+    fn rule(&mut self, stream: StreamId, exchange: &mut Exchange, now_us: u64) -> Decision {
         let now_ms = now_us / 1000;
         self.bodies.release(stream);
         // No answer will show what these would have counted as, and an attack must not look smaller than it is.
-        for (_, claim) in
+        for (_, charge) in
             exchange.exceeded.iter().filter(|(_, it)| !matches!(it.limit.count, Count::Requests))
         {
-            self.watcher.demand(claim, claim.take.cost, now_ms);
+            self.adaptive.demand(charge, charge.take.cost, now_ms);
         }
         self.escalate(exchange, now_ms);
-        let (label, refusal) = (&exchange.label, Ruling::refusal(&exchange.findings));
+        let (label, refusal) = (&exchange.label, Decision::refusal(&exchange.hits));
         // A refusal is the one enforced outcome of its request.
-        let others = exchange.findings.iter().filter(|it| refusal.is_none() || it.gate.mode == Mode::Shadow);
-        for finding in others.chain(refusal) {
-            self.monitor.decision(label, &finding.gate.name, finding.outcome());
+        let others = exchange.hits.iter().filter(|it| refusal.is_none() || it.gate.mode == Mode::Shadow);
+        for hit in others.chain(refusal) {
+            self.telemetry.decision(label, &hit.gate.name, hit.outcome());
         }
-        self.watcher.count(label, Sign::Traffic, now_ms);
+        self.adaptive.count(label, RouteMetric::Traffic, now_ms);
         match refusal {
-            Some(_) => self.watcher.count(label, Sign::Refusals, now_ms),
-            None => self.monitor.decision(label, &self.none, "passed"),
+            Some(_) => self.adaptive.count(label, RouteMetric::Refusals, now_ms),
+            None => self.telemetry.decision(label, &self.none, "passed"),
         }
-        if let Some(herald) = &mut self.herald {
-            herald.see(stream, exchange.address, label, refusal, now_us);
+        if let Some(stats) = &mut self.stats {
+            stats.see(stream, exchange.address, label, refusal, now_us);
         }
-        let mut ruling = Ruling::from_findings(label, &exchange.findings);
-        if let (Some(refusal), Some(reply)) = (refusal, &mut ruling.reply) {
+        let mut decision = Decision::from_hits(label, &exchange.hits);
+        if let (Some(refusal), Some(reply)) = (refusal, &mut decision.reply) {
             reply.headers.extend(exchange.set_cookie.take().map(|cookie| ("set-cookie", cookie.into())));
             // Envoy makes the body the call's message. That of a challenge must hold its task.
             if exchange.is_grpc && refusal.gate.action != Action::Challenge {
@@ -194,9 +199,9 @@ impl Edge {
                 prompt.complete(refusal, reply, &self.policy.signer, &mut self.random, now_ms);
             }
         }
-        if let Some(note) = &ruling.note {
+        if let Some(note) = &decision.note {
             let kind = if refusal.is_some() { "refused" } else { "noted" };
-            self.monitor.log(kind, format_args!("address={} {note}", exchange.address), now_ms);
+            self.telemetry.log(kind, format_args!("address={} {note}", exchange.address), now_ms);
         }
         exchange.forwarded_us = now_us;
         if refusal.is_some() {
@@ -206,68 +211,74 @@ impl Edge {
             // Now, so that the other Envoys have heard by the time that the client has its answer.
             self.note_writer(exchange, now_ms);
         }
-        ruling
+        decision
     }
 
-    fn conclude(&mut self, stream: StreamId, mut exchange: Box<Exchange>, now_us: u64) -> Option<Ruling> {
-        let ruling = self.release(stream, &mut exchange, now_us);
+    fn conclude(&mut self, stream: StreamId, mut exchange: Box<Exchange>, now_us: u64) -> Option<Decision> {
+        let decision = self.release(stream, &mut exchange, now_us);
         if let Phase::Delayed { .. } = exchange.phase {
-            self.monitor.decision(&exchange.label, &self.none, "delayed");
+            self.telemetry.decision(&exchange.label, &self.none, "delayed");
         }
         self.keep(stream, exchange);
-        ruling
+        decision
     }
 
-    fn decide_here(&self, exchange: &mut Exchange, claims: &[Claim], now_us: u64) {
-        let verdict = self.counters.decide(claims, now_us / 1000);
-        if let Some(claims) = exchange.apply(claims, &verdict, &verdict.at_ms, false, now_us) {
-            self.decide_here(exchange, &claims, now_us);
+    fn decide_here(&self, exchange: &mut Exchange, charges: &[PendingCharge], now_us: u64) {
+        let verdict = self.counters.decide(charges, now_us / 1000);
+        if let Some(charges) = exchange.apply(charges, &verdict, &verdict.at_ms, false, now_us) {
+            self.decide_here(exchange, &charges, now_us);
         }
     }
 
     fn do_without_verdict(
         &mut self,
         exchange: &mut Exchange,
-        claims: &[Claim],
-        silence: Silence,
+        charges: &[PendingCharge],
+        silence: NoVerdict,
         now_us: u64,
     ) {
         self.hear_existence(exchange, None, now_us / 1000);
-        self.monitor.decision(&exchange.label, &self.none, "no_verdict");
+        self.telemetry.decision(&exchange.label, &self.none, "no_verdict");
         let on_failure = match (&self.policy.limiter, silence) {
-            (Some(limiter), Silence::Failure) => limiter.on_failure,
+            (Some(limiter), NoVerdict::Failure) => limiter.on_failure,
             _ => OnFailure::Local,
         };
         if exchange.is_guess() {
-            self.fall_back(exchange, &Claim::for_guess(claims), on_failure, now_us);
+            self.fall_back(exchange, &PendingCharge::for_guess(charges), on_failure, now_us);
         } else {
-            self.fall_back(exchange, claims, on_failure, now_us);
+            self.fall_back(exchange, charges, on_failure, now_us);
         }
     }
 
     /// A client that is known to be over a limit is refused under every `on_failure`.
-    fn fall_back(&self, exchange: &mut Exchange, claims: &[Claim], on_failure: OnFailure, now_us: u64) {
+    fn fall_back(
+        &self,
+        exchange: &mut Exchange,
+        charges: &[PendingCharge],
+        on_failure: OnFailure,
+        now_us: u64,
+    ) {
         let refusal = match exchange.certain_refusal.take() {
             Some(certain) => {
-                self.refusal_without_limiter(claims, OnFailure::Local, now_us / 1000).or(Some(certain))
+                self.refusal_without_limiter(charges, OnFailure::Local, now_us / 1000).or(Some(certain))
             }
             // Counting here finds the refusal too.
             None if on_failure == OnFailure::Local => None,
-            None => self.refusal_without_limiter(claims, on_failure, now_us / 1000),
+            None => self.refusal_without_limiter(charges, on_failure, now_us / 1000),
         };
         if let Some(refusal) = refusal {
-            if let Some(claims) = exchange.apply(claims, &refusal, &[], false, now_us) {
-                self.fall_back(exchange, &claims, on_failure, now_us);
+            if let Some(charges) = exchange.apply(charges, &refusal, &[], false, now_us) {
+                self.fall_back(exchange, &charges, on_failure, now_us);
             }
             return;
         }
-        match (on_failure, claims.iter().find(|claim| claim.can_refuse())) {
+        match (on_failure, charges.iter().find(|charge| charge.can_refuse())) {
             (OnFailure::Allow, _) => {}
-            (OnFailure::Refuse, Some(claim)) => {
+            (OnFailure::Refuse, Some(charge)) => {
                 let problem = Problem::new(Reason::NoVerdict, "The rate limiter did not answer.");
-                exchange.findings.push(Finding::unreadable(&claim.limit.gate, problem).lasting(1000));
+                exchange.hits.push(GateHit::unreadable(&charge.limit.gate, problem).lasting(1000));
             }
-            _ => self.decide_here(exchange, claims, now_us),
+            _ => self.decide_here(exchange, charges, now_us),
         }
     }
 }
@@ -281,21 +292,21 @@ impl Exchange {
     #[must_use]
     fn apply(
         &mut self,
-        claims: &[Claim],
+        charges: &[PendingCharge],
         verdict: &Verdict,
         local_ms: &[u64],
         remote: bool,
         now_us: u64,
-    ) -> Option<Vec<Claim>> {
-        let screened = self.findings.len();
-        self.note(claims, verdict);
+    ) -> Option<Vec<PendingCharge>> {
+        let screened = self.hits.len();
+        self.note(charges, verdict);
         if self.is_refused() {
             self.withdraw_waiver();
             return self.offer_pass(screened);
         }
-        self.holds = Hold::all(claims, verdict, local_ms, remote);
+        self.holds = Hold::all(charges, verdict, local_ms, remote);
         self.schedule_renewal(now_us);
-        if let delay_ms @ 1.. = Claim::delay_ms(claims, verdict) {
+        if let delay_ms @ 1.. = PendingCharge::delay_ms(charges, verdict) {
             // Whatever a limiter says, no request hangs.
             self.phase = Phase::Delayed { until_us: now_us + delay_ms.min(LONGEST_DELAY.ms) * 1000 };
         }
@@ -303,48 +314,48 @@ impl Exchange {
     }
 
     /// Takes back the findings from `first` on, if only challenges stop the request and it has a pass.
-    fn offer_pass(&mut self, first: usize) -> Option<Vec<Claim>> {
-        let stops = || self.findings.iter().filter(|it| it.stops());
-        if self.claims_with_pass.is_empty() || !stops().all(|it| it.gate.challenges()) {
+    fn offer_pass(&mut self, first: usize) -> Option<Vec<PendingCharge>> {
+        let stops = || self.hits.iter().filter(|it| it.stops());
+        if self.charges_with_pass.is_empty() || !stops().all(|it| it.gate.challenges()) {
             return None;
         }
         let wait_ms = stops().filter_map(|it| it.wait_ms).max();
         let exceeded =
-            self.exceeded.drain(..).map(|(_, claim)| claim).filter(|it| it.limit.gate.challenges());
+            self.exceeded.drain(..).map(|(_, charge)| charge).filter(|it| it.limit.gate.challenges());
         self.waiver = Some(Waiver { wait_ms, exceeded: exceeded.collect() });
-        self.findings.truncate(first);
-        let claims = std::mem::take(&mut self.claims_with_pass);
-        Some(if self.is_guess() { Claim::for_guess(&claims) } else { claims })
+        self.hits.truncate(first);
+        let charges = std::mem::take(&mut self.charges_with_pass);
+        Some(if self.is_guess() { PendingCharge::for_guess(&charges) } else { charges })
     }
 
     /// A client whose pass is no good is as one with none: it waits no longer, and its refusal is a strike.
     fn withdraw_waiver(&mut self) {
         let (Some(mut waiver), Some(prompt)) = (self.waiver.take(), &self.prompt) else { return };
-        for (index, finding) in self.findings.iter_mut().enumerate() {
-            if prompt.holder.challenge.owns(&finding.gate) {
-                finding.wait_ms = finding.wait_ms.min(waiver.wait_ms);
-                self.exceeded.extend(waiver.exceeded.drain(..).map(|claim| (index, claim)));
+        for (index, hit) in self.hits.iter_mut().enumerate() {
+            if prompt.holder.challenge.owns(&hit.gate) {
+                hit.wait_ms = hit.wait_ms.min(waiver.wait_ms);
+                self.exceeded.extend(waiver.exceeded.drain(..).map(|charge| (index, charge)));
             }
         }
     }
 
-    fn note(&mut self, claims: &[Claim], verdict: &Verdict) {
+    fn note(&mut self, charges: &[PendingCharge], verdict: &Verdict) {
         let mut first = 0;
-        for copies in claims.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.limit, &b.limit)) {
+        for copies in charges.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.limit, &b.limit)) {
             let indexes = first..first + copies.len();
             first = indexes.end;
             let worst = indexes.clone().max_by_key(|index| verdict.wait_ms(*index)).unwrap_or_default();
-            let (claim, wait_ms) = (&claims[worst], verdict.wait_ms(worst));
-            let (limit, left) = (&claim.limit, indexes.filter_map(|index| *verdict.left.get(index)?).min());
+            let (charge, wait_ms) = (&charges[worst], verdict.wait_ms(worst));
+            let (limit, left) = (&charge.limit, indexes.filter_map(|index| *verdict.left.get(index)?).min());
             if wait_ms > 0 {
                 let has_sequel =
                     limit.ban.is_some() || limit.drop_after.is_some() || limit.adaptive.is_some();
                 if has_sequel && !verdict.provisional {
-                    self.exceeded.push((self.findings.len(), claim.clone()));
+                    self.exceeded.push((self.hits.len(), charge.clone()));
                 }
-                self.findings.push(Finding::over_limit(&limit.gate, claim.meter(), wait_ms));
-            } else if let Some(left) = left.filter(|_| Claim::admitted(claims, verdict)) {
-                self.findings.push(Finding::warning(&limit.gate, claim.meter(), left));
+                self.hits.push(GateHit::over_limit(&limit.gate, charge.meter(), wait_ms));
+            } else if let Some(left) = left.filter(|_| PendingCharge::admitted(charges, verdict)) {
+                self.hits.push(GateHit::warning(&limit.gate, charge.meter(), left));
             }
         }
     }

@@ -6,11 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::{Edge, StreamId};
-use crate::address::Grouping;
-use crate::host::Signal;
-use crate::http::{Body, Request};
-use crate::routing::Choice;
+use super::Edge;
+use crate::base::{Body, Grouping, Request, Signal, StreamId};
+use crate::policy::RouteChoice;
 
 const MAX_WAIT_US: u64 = 30_000_000;
 const MAX_ADDRESS_BYTES: usize = 4 << 20;
@@ -37,7 +35,7 @@ struct Held {
     head_bytes: usize,
     body_bytes: usize,
     /// Until the body has come. After that the request may still wait for its verdict.
-    choice: Option<Choice>,
+    choice: Option<RouteChoice>,
 }
 
 #[derive(Default)]
@@ -49,7 +47,13 @@ struct Share {
 
 impl Bodies {
     /// Returns whether there is room.
-    pub fn hold(&mut self, stream: StreamId, request: &Request<'_>, choice: Choice, now_us: u64) -> bool {
+    pub fn hold(
+        &mut self,
+        stream: StreamId,
+        request: &Request<'_>,
+        choice: RouteChoice,
+        now_us: u64,
+    ) -> bool {
         let address = Grouping::CLIENT.apply(request.peer.address);
         let header_bytes: usize =
             request.headers.0.iter().map(|(name, value)| name.len() + value.len()).sum();
@@ -76,7 +80,7 @@ impl Bodies {
     }
 
     /// Ends the wait for the body, and returns the route that the request had. Its bytes still count.
-    pub fn finish(&mut self, stream: StreamId) -> Option<Choice> {
+    pub fn finish(&mut self, stream: StreamId) -> Option<RouteChoice> {
         let held = self.held.get_mut(&stream)?;
         self.all.unfinished.remove(&stream);
         self.by_address.get_mut(&held.address)?.unfinished.remove(&stream);
@@ -167,7 +171,7 @@ impl Edge {
     }
 
     /// As [`Self::forget_body`], for a request that another edge will decide. Returns its route, to save finding it again.
-    pub fn hand_over(&mut self, stream: StreamId) -> Option<Choice> {
+    pub fn hand_over(&mut self, stream: StreamId) -> Option<RouteChoice> {
         let choice = self.bodies.finish(stream);
         self.bodies.release(stream);
         choice
@@ -178,7 +182,7 @@ impl Edge {
         let change = bytes as i64 - self.bodies.reported_bytes as i64;
         if change != 0 {
             self.bodies.reported_bytes = bytes;
-            self.monitor.signal(Signal::HeldBytes { change });
+            self.telemetry.signal(Signal::HeldBytes { change });
         }
     }
 }

@@ -24,8 +24,8 @@ impl Edge {
             exchange.shift_times(step_us);
             self.alarms.extend(exchange.alarm_us().map(|at_us| (at_us, *stream)));
         }
-        if let Some(uplink) = &mut self.uplink {
-            uplink.batcher.shift_deadlines(step_us);
+        if let Some(limiter) = &mut self.limiter {
+            limiter.batcher.shift_deadlines(step_us);
         }
     }
 }

@@ -1,41 +1,40 @@
 //! What is remembered of one request between events.
 
-use std::cell::Cell;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::gate_run::GateResults;
 use super::throttling::Ticket;
-use crate::ban::Suspect;
-use crate::challenge::{Holder, Prompt};
-use crate::claim::Claim;
-use crate::existence::{Search, Write};
-use crate::link::LateCharge;
-use crate::policy::{Count, Empty, Mode, Route};
+use crate::base::Mode;
+use crate::decision::GateHit;
+use crate::features::ban::BanCandidate;
+use crate::features::challenge::{PassHolder, Prompt};
+use crate::features::existence::{ExistenceCheck, WriteRequest};
+use crate::features::tag::Visit;
+use crate::limit::{Hold, PendingCharge};
+use crate::policy::{Empty, Route};
 use crate::protocol::Verdict;
-use crate::ruling::Finding;
-use crate::screening::Screening;
-use crate::tracker::Visit;
 
 pub struct Exchange {
     pub route: Option<Arc<Route>>,
     pub label: Arc<str>,
     pub address: IpAddr,
-    pub findings: Vec<Finding>,
+    pub hits: Vec<GateHit>,
     pub visit: Option<Visit>,
-    pub suspects: Vec<Suspect>,
+    pub candidates: Vec<BanCandidate>,
     /// The claims that did not fit, beyond doubt, each with the index of its finding.
-    pub exceeded: Vec<(usize, Claim)>,
+    pub exceeded: Vec<(usize, PendingCharge)>,
     pub prompt: Option<Box<Prompt>>,
     /// Counted if nothing but a challenge stops the request.
-    pub claims_with_pass: Vec<Claim>,
+    pub charges_with_pass: Vec<PendingCharge>,
     /// Set while those are counted.
     pub waiver: Option<Waiver>,
     /// One for each challenge whose pass the origin may grant.
-    pub holders: Vec<Holder>,
-    pub search: Option<Box<Search>>,
+    pub holders: Vec<PassHolder>,
+    pub search: Option<Box<ExistenceCheck>>,
     /// Set if the request may make something, and the response name new IDs.
-    pub write: Option<Box<Write>>,
+    pub write: Option<Box<WriteRequest>>,
     pub ticket: Option<Ticket>,
     /// For a refusal that stands for an empty result.
     pub set_cookie: Option<String>,
@@ -56,12 +55,12 @@ pub struct Exchange {
 /// The challenges that a pass is offered for. They stand if the pass is no good.
 pub struct Waiver {
     pub wait_ms: Option<u64>,
-    pub exceeded: Vec<Claim>,
+    pub exceeded: Vec<PendingCharge>,
 }
 
 pub enum Phase {
     Screened,
-    Asking(Rc<[Claim]>),
+    Asking(Rc<[PendingCharge]>),
     /// Admitted by a leaky bucket, or waiting for its turn in the throttle.
     Delayed {
         until_us: u64,
@@ -72,35 +71,25 @@ pub enum Phase {
     Answered,
 }
 
-/// An admitted request's claim, where its end changes the count.
-pub struct Hold {
-    pub claim: Claim,
-    /// When this Envoy's table was charged, and when Redis was.
-    pub local_ms: Option<u64>,
-    pub remote_ms: Option<u64>,
-    /// Set if the request went on without a verdict that may yet come.
-    pub late: Option<Rc<Cell<LateCharge>>>,
-}
-
 impl Exchange {
     pub fn new(
         route: Option<Arc<Route>>,
         label: Arc<str>,
         address: IpAddr,
-        screening: Screening,
+        screening: GateResults,
         visit: Option<Visit>,
-        holders: Vec<Holder>,
+        holders: Vec<PassHolder>,
     ) -> Box<Self> {
         Box::new(Self {
             route,
             label,
             address,
-            findings: screening.findings,
+            hits: screening.hits,
             visit,
-            suspects: screening.suspects,
+            candidates: screening.candidates,
             exceeded: Vec::new(),
             prompt: screening.prompt,
-            claims_with_pass: screening.claims_with_pass,
+            charges_with_pass: screening.charges_with_pass,
             waiver: None,
             holders,
             search: None,
@@ -127,12 +116,12 @@ impl Exchange {
         self.empty().is_some_and(|empty| empty.gate.mode != Mode::Off) && self.cache_only().is_none()
     }
 
-    pub fn cache_only(&self) -> Option<&Finding> {
-        self.findings.iter().find(|finding| finding.sends_to_cache())
+    pub fn cache_only(&self) -> Option<&GateHit> {
+        self.hits.iter().find(|hit| hit.sends_to_cache())
     }
 
     pub fn is_refused(&self) -> bool {
-        self.findings.iter().any(Finding::stops)
+        self.hits.iter().any(GateHit::stops)
     }
 
     pub fn is_guess(&self) -> bool {
@@ -141,7 +130,7 @@ impl Exchange {
 
     pub fn schedule_renewal(&mut self, now_us: u64) {
         let slots = self.holds.iter().filter(|hold| hold.is_slot());
-        self.renew_us = slots.map(|hold| now_us + hold.claim.meter().window_ms * 1000 / 3).min();
+        self.renew_us = slots.map(|hold| now_us + hold.charge.meter().window_ms * 1000 / 3).min();
     }
 
     pub fn alarm_us(&self) -> Option<u64> {
@@ -152,9 +141,8 @@ impl Exchange {
     pub fn is_over(&self) -> bool {
         match self.phase {
             Phase::Forwarded => {
-                let edits = self.write.is_some()
-                    || !self.holders.is_empty()
-                    || self.findings.iter().any(Finding::warns);
+                let edits =
+                    self.write.is_some() || !self.holders.is_empty() || self.hits.iter().any(GateHit::warns);
                 self.holds.is_empty()
                     && !edits
                     && self.search.is_none()
@@ -164,32 +152,5 @@ impl Exchange {
             Phase::Answered => self.renew_us.is_none(),
             _ => false,
         }
-    }
-}
-
-impl Hold {
-    /// `local_ms` has the time of each claim's charge here; `verdict` has Redis's if `remote`.
-    pub fn all(claims: &[Claim], verdict: &Verdict, local_ms: &[u64], remote: bool) -> Vec<Self> {
-        let matters = |claim: &Claim| {
-            let limit = &claim.limit;
-            limit.follows_load()
-                || limit.holds_slots()
-                || !matches!(limit.count, Count::Requests)
-                || !limit.reset_on.is_empty()
-        };
-        let hold = |(index, claim): (usize, &Claim)| {
-            let time = |times: &[u64]| times.get(index).copied().filter(|_| claim.is_spent(claims, verdict));
-            Self {
-                claim: claim.clone(),
-                local_ms: time(local_ms),
-                remote_ms: time(&verdict.at_ms).filter(|_| remote),
-                late: None,
-            }
-        };
-        claims.iter().enumerate().filter(|(_, claim)| matters(claim) && !claim.is_look).map(hold).collect()
-    }
-
-    pub fn is_slot(&self) -> bool {
-        self.claim.limit.holds_slots() && self.local_ms.is_some()
     }
 }

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use super::Edge;
 use super::exchange::Exchange;
-use crate::existence::{Doubt, Witness};
-use crate::http::Response;
+use crate::base::{Key, Response};
+use crate::decision::Edit;
+use crate::features::existence::{LookupSource, StaleMisses};
 use crate::id::{canonical, is_plausible};
-use crate::key::Key;
 use crate::policy::Index;
-use crate::protocol::{Existence, Missing, Publication, Verdict, Writer};
-use crate::ruling::Edit;
+use crate::protocol::{Existence, MissReport, Publication, Verdict, Writer};
 
 /// Holds `ID` or `INDEX=ID`, or several with commas between.
 const PUBLISH_HEADER: &str = "x-nilgate-publish";
@@ -23,17 +22,19 @@ impl Edge {
     /// Takes in what the limiter says of the thing that the request asks for, or does without.
     pub(super) fn hear_existence(&mut self, exchange: &mut Exchange, verdict: Option<&Verdict>, now_ms: u64) {
         let Some(search) = exchange.search.as_mut().filter(|search| search.has_questions()) else { return };
-        search.on_verdict(verdict, &mut exchange.findings);
+        search.on_verdict(verdict, &mut exchange.hits);
         for (witness, answer) in &search.answers {
             let outcome = match (witness, answer) {
-                (Witness::Index(_), Existence::Unknown) => "unknown",
-                (Witness::Index(_), Existence::Present) if search.is_guess() && !search.was_remembered() => {
+                (LookupSource::Index(_), Existence::Unknown) => "unknown",
+                (LookupSource::Index(_), Existence::Present)
+                    if search.is_guess() && !search.was_remembered() =>
+                {
                     "overruled"
                 }
                 _ => continue,
             };
             if let Some(gate) = search.gate(*witness) {
-                self.monitor.decision(&exchange.label, &gate.name, outcome);
+                self.telemetry.decision(&exchange.label, &gate.name, outcome);
             }
         }
         let left_ms = verdict.map_or(0, |verdict| verdict.remembered_ms);
@@ -49,9 +50,9 @@ impl Edge {
     pub(super) fn note_writer(&mut self, exchange: &Exchange, now_ms: u64) {
         let Some(write) = &exchange.write else { return };
         if let Some(ttl_ms) = self.memory.wrote(write.writer, now_ms)
-            && let Some(reporter) = &mut self.tracker.reporter
+            && let Some(outbox) = &mut self.tagger.outbox
         {
-            reporter.wrote(Writer { address: write.writer, ttl_ms });
+            outbox.wrote(Writer { address: write.writer, ttl_ms });
         }
     }
 
@@ -93,25 +94,27 @@ impl Edge {
         for (witness, answer) in &search.answers {
             let Some(gate) = search.gate(*witness) else { continue };
             match answer {
-                Existence::Present if is_empty && *witness != Witness::Memory => {
-                    self.monitor.decision(&exchange.label, &gate.name, "false_positive")
+                Existence::Present if is_empty && *witness != LookupSource::Memory => {
+                    self.telemetry.decision(&exchange.label, &gate.name, "false_positive")
                 }
                 Existence::Absent if !is_empty && exchange.succeeded => {
-                    self.monitor.decision(&exchange.label, &gate.name, "wrongly_absent");
+                    self.telemetry.decision(&exchange.label, &gate.name, "wrongly_absent");
                     let (route, id) = (&exchange.label, search.id.as_deref().unwrap_or("-"));
                     let line = format_args!(
                         "route={route} gate={} would refuse id={id}, which the origin has",
                         gate.name
                     );
-                    self.monitor.log("wrongly_absent", line, now_ms);
+                    self.telemetry.log("wrongly_absent", line, now_ms);
                 }
                 _ => {}
             }
         }
         if !is_empty {
             match search.doubt() {
-                Doubt::Likely if exchange.succeeded => self.end_misses(search.key, now_ms),
-                Doubt::Possible if exchange.succeeded => self.report_found(search.key, search.is_writer),
+                StaleMisses::Likely if exchange.succeeded => self.end_misses(search.key, now_ms),
+                StaleMisses::Possible if exchange.succeeded => {
+                    self.report_found(search.key, search.is_writer)
+                }
                 _ => {}
             }
             return;
@@ -123,10 +126,11 @@ impl Edge {
             && now_ms < stale_ms
         {
             self.memory.miss(search.key, variant, remember.local_ms.min(lasts_ms), now_ms);
-            if let Some(reporter) = &mut self.tracker.reporter {
+            if let Some(outbox) = &mut self.tagger.outbox {
                 let id = search.id.as_deref().map(|id| canonical(id).into());
                 let route = exchange.label.clone();
-                reporter.missing(Missing { key: search.key, variant, ttl_ms: lasts_ms, route, id }, stale_ms);
+                outbox
+                    .missing(MissReport { key: search.key, variant, ttl_ms: lasts_ms, route, id }, stale_ms);
             }
         }
     }
@@ -153,8 +157,8 @@ impl Edge {
     }
 
     fn report_found(&mut self, key: Key, is_urgent: bool) {
-        if let Some(reporter) = &mut self.tracker.reporter {
-            reporter.found(key, is_urgent);
+        if let Some(outbox) = &mut self.tagger.outbox {
+            outbox.found(key, is_urgent);
         }
     }
 
@@ -173,10 +177,10 @@ impl Edge {
         let mut indexes: Vec<_> =
             all.values().filter(is_meant).map(|index| Some(index.name.clone())).collect();
         indexes.extend(indexes.is_empty().then_some(None));
-        if let Some(reporter) = self.tracker.reporter.as_mut() {
+        if let Some(outbox) = self.tagger.outbox.as_mut() {
             indexes
                 .into_iter()
-                .for_each(|index| reporter.published(Publication { index, id: id.clone() }, now_ms));
+                .for_each(|index| outbox.published(Publication { index, id: id.clone() }, now_ms));
         }
         true
     }

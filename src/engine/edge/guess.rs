@@ -2,7 +2,7 @@
 
 use super::Edge;
 use super::exchange::Exchange;
-use crate::http::{Headers, Response};
+use crate::base::{Headers, Response};
 use crate::policy::Count;
 
 impl Edge {
@@ -12,7 +12,7 @@ impl Edge {
             Some(cause) => Some(cause.cache_miss()),
             None => exchange.search.as_ref().and_then(|search| search.refusal()),
         };
-        exchange.findings.extend(refusal);
+        exchange.hits.extend(refusal);
         self.settle_as_miss(exchange, now_us);
     }
 
@@ -23,7 +23,7 @@ impl Edge {
         let headers = Headers(vec![(b":status", digits.format(status).as_bytes())]);
         let response = Response { headers, from_origin: true, has_body: false };
         for hold in &exchange.holds {
-            if matches!(&hold.claim.limit.count, Count::Statuses(counted) if !counted.fit(&response)) {
+            if matches!(&hold.charge.limit.count, Count::Statuses(counted) if !counted.fit(&response)) {
                 self.refund(hold, now_us / 1000);
             }
         }

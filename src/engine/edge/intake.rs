@@ -1,35 +1,33 @@
 //! A request's way in: its route, its gates, and whether it must wait for its body.
 
 use super::exchange::Exchange;
-use super::{Edge, Step, StreamId};
-use crate::challenge::{Holder, way_back};
-use crate::existence::{Search, Write};
-use crate::host::Signal;
-use crate::http::{Body, Request, RouteHint};
-use crate::monitor::Monitor;
-use crate::policy::{Action, Mode};
+use super::gate_run::{GateResults, GateRun};
+use super::{Edge, Step};
+use crate::base::{Action, Body, Mode, Request, RouteHint, Signal, StreamId};
+use crate::decision::Decision;
+use crate::features::challenge::{PassHolder, way_back};
+use crate::features::existence::{ExistenceCheck, WriteRequest};
+use crate::features::tag::KnownClient;
+use crate::policy::{RouteChoice, RoutingProblem};
 use crate::protocol::Verdict;
-use crate::routing::{Choice, Trouble};
-use crate::ruling::Ruling;
-use crate::screening::{Screen, Screening};
-use crate::source::Reader;
-use crate::tracker::Recognized;
+use crate::request::Reader;
+use crate::state::Telemetry;
 
 /// All that is read from a request.
 struct Screened {
-    choice: Choice,
-    screening: Screening,
-    client: Recognized,
-    search: Option<Box<Search>>,
-    write: Option<Box<Write>>,
-    holders: Vec<Holder>,
+    choice: RouteChoice,
+    screening: GateResults,
+    client: KnownClient,
+    search: Option<Box<ExistenceCheck>>,
+    write: Option<Box<WriteRequest>>,
+    holders: Vec<PassHolder>,
 }
 
 impl Edge {
     /// Whether the request's body matters to its route or its gates.
     pub fn reads_body(&mut self, request: &Request<'_>) -> bool {
         let choice = self.router.route(&self.policy, request, None).choice;
-        log_bad_metadata(&choice, &self.monitor);
+        log_bad_metadata(&choice, &self.telemetry);
         choice.hangs_on_body || choice.levels(&self.policy).any(|gates| gates.reads_body)
     }
 
@@ -43,7 +41,7 @@ impl Edge {
         &mut self,
         stream: StreamId,
         request: &Request<'_>,
-        choice: Choice,
+        choice: RouteChoice,
         now_us: u64,
     ) -> Step {
         // A route in Envoy's metadata may share its name with one of the policy's.
@@ -56,14 +54,14 @@ impl Edge {
         &mut self,
         stream: StreamId,
         request: &Request<'_>,
-        earlier: Option<Choice>,
+        earlier: Option<RouteChoice>,
         now_us: u64,
     ) -> Step {
         if self.policy.mode == Mode::Off {
-            return Step::Rule(Ruling::default());
+            return Step::Rule(Decision::default());
         }
-        if let Some(ruling) = way_back(&self.policy, request, &mut self.random) {
-            return Step::Rule(ruling);
+        if let Some(decision) = way_back(&self.policy, request, &mut self.random) {
+            return Step::Rule(decision);
         }
         let screened = self.screen(request, earlier, now_us / 1000);
         let screening = &screened.screening;
@@ -71,8 +69,8 @@ impl Edge {
             return self.begin(stream, request, screened, None, now_us);
         }
         // A client that is over a limit is not read, unless it has a pass that may let it by.
-        if screening.claims_with_pass.is_empty()
-            && let Some(refusal) = self.known_refusal(&screening.claims, now_us / 1000)
+        if screening.charges_with_pass.is_empty()
+            && let Some(refusal) = self.known_refusal(&screening.charges, now_us / 1000)
         {
             return self.begin(stream, request, screened, Some(refusal), now_us);
         }
@@ -85,22 +83,22 @@ impl Edge {
     }
 
     /// `earlier` is the route that the request had before its body came.
-    fn screen(&mut self, request: &Request<'_>, earlier: Option<Choice>, now_ms: u64) -> Screened {
+    fn screen(&mut self, request: &Request<'_>, earlier: Option<RouteChoice>, now_ms: u64) -> Screened {
         let unrouted = Reader::new(&self.policy, request);
-        let shut_out = Screen::new(&unrouted, &mut self.warden, now_ms).before_routing();
+        let shut_out = GateRun::new(&unrouted, &mut self.bans, now_ms).before_routing();
         let reader = match shut_out {
             Some(_) => Reader::new(&self.policy, request),
             None => self.router.route(&self.policy, request, earlier),
         };
-        log_bad_metadata(&reader.choice, &self.monitor);
-        let client = self.tracker.recognize(&reader, &self.warden, now_ms);
+        log_bad_metadata(&reader.choice, &self.telemetry);
+        let client = self.tagger.recognize(&reader, &self.bans, now_ms);
         let mut screening = match shut_out {
             Some(screening) => screening,
-            None => Screen::new(&reader, &mut self.warden, now_ms).run(&client.tags, &mut self.random),
+            None => GateRun::new(&reader, &mut self.bans, now_ms).run(&client.tags, &mut self.random),
         };
         let label = reader.choice.route.as_ref().map_or(&self.none, |route| &route.name.0);
-        for claim in screening.claims.iter_mut().chain(&mut screening.claims_with_pass) {
-            self.watcher.resize(claim, label, &self.monitor, now_ms);
+        for charge in screening.charges.iter_mut().chain(&mut screening.charges_with_pass) {
+            self.adaptive.resize(charge, label, &self.telemetry, now_ms);
         }
         let mut search = None;
         let mut write = None;
@@ -109,11 +107,13 @@ impl Edge {
                 self.memory.add_route(route);
             }
             if self.memory.is_used() || !self.policy.indexes.is_empty() {
-                write = Write::of(&reader, screening.id.as_ref());
+                write = WriteRequest::of(&reader, screening.id.as_ref());
             }
-            search = Search::begin(&reader, screening.id.take(), &screening.findings, &self.memory, now_ms);
+            search =
+                ExistenceCheck::begin(&reader, screening.id.take(), &screening.hits, &self.memory, now_ms);
         }
-        let holders = self.policy.granted.iter().map(|challenge| Holder::new(challenge, &reader)).collect();
+        let holders =
+            self.policy.granted.iter().map(|challenge| PassHolder::new(challenge, &reader)).collect();
         Screened { choice: reader.choice.clone(), screening, client, search, write, holders }
     }
 
@@ -130,37 +130,36 @@ impl Edge {
         self.note_faults(request, &choice, now_us);
         let label = choice.route.as_ref().map_or(&self.none, |route| &route.name.0).clone();
         for (gate, instead) in &screening.missing {
-            self.monitor.decision(&label, gate, instead);
+            self.telemetry.decision(&label, gate, instead);
         }
-        let allowed_in = |mode| {
-            screening.findings.iter().any(|it| (it.gate.action, it.gate.mode) == (Action::Allow, mode))
-        };
+        let allowed_in =
+            |mode| screening.hits.iter().any(|it| (it.gate.action, it.gate.mode) == (Action::Allow, mode));
         let visit =
-            client.visit.filter(|visit| !allowed_in(Mode::Enforce) && !allowed_in(visit.tagging.gate.mode));
-        let mut claims = std::mem::take(&mut screening.claims);
+            client.visit.filter(|visit| !allowed_in(Mode::Enforce) && !allowed_in(visit.tag_rule.gate.mode));
+        let mut charges = std::mem::take(&mut screening.charges);
         let mut exchange =
             Exchange::new(choice.route, label, request.peer.address, screening, visit, holders);
         exchange.write = write;
         exchange.is_grpc = request.is_grpc();
         exchange.search = search;
-        if claims.iter().chain(&exchange.claims_with_pass).any(|claim| claim.may_reset) {
+        if charges.iter().chain(&exchange.charges_with_pass).any(|charge| charge.may_reset) {
             exchange.target = request.target().to_vec();
         }
         self.issue_ticket(&mut exchange, client.own, client.tagged_address, now_us);
         if exchange.is_refused() {
-            claims.clear();
+            charges.clear();
             exchange.search = None;
         }
-        self.admit(stream, exchange, claims, refusal, now_us).map_or(Step::Wait, Step::Rule)
+        self.admit(stream, exchange, charges, refusal, now_us).map_or(Step::Wait, Step::Rule)
     }
 
-    fn note_faults(&mut self, request: &Request<'_>, choice: &Choice, now_us: u64) {
-        self.monitor.sample(request.peer, now_us / 1000);
-        if matches!(choice.trouble, Some(Trouble::BadMetadata(_))) {
-            self.monitor.event("bad_route");
+    fn note_faults(&mut self, request: &Request<'_>, choice: &RouteChoice, now_us: u64) {
+        self.telemetry.sample(request.peer, now_us / 1000);
+        if matches!(choice.trouble, Some(RoutingProblem::BadMetadata(_))) {
+            self.telemetry.event("bad_route");
         }
         if request.body == Body::CrowdedOut {
-            self.monitor.event("body_crowded_out");
+            self.telemetry.event("body_crowded_out");
         }
         if request.body == Body::Withheld {
             let line = "the gates that read `json:` or `form:` are skipped, because Envoy does not hand over \
@@ -171,8 +170,8 @@ impl Edge {
     }
 }
 
-fn log_bad_metadata(choice: &Choice, monitor: &Monitor) {
-    if let Some(Trouble::BadMetadata(Some(cause))) = &choice.trouble {
-        monitor.signal(Signal::Log(&format!("an Envoy route's `nilgate` metadata is bad: {cause}")));
+fn log_bad_metadata(choice: &RouteChoice, telemetry: &Telemetry) {
+    if let Some(RoutingProblem::BadMetadata(Some(cause))) = &choice.trouble {
+        telemetry.signal(Signal::Log(&format!("an Envoy route's `nilgate` metadata is bad: {cause}")));
     }
 }

@@ -2,18 +2,20 @@
 
 mod admission;
 mod bodies;
+mod callouts;
 mod clock;
 mod escalation;
 mod exchange;
 mod existence;
+mod gate_run;
 mod guess;
 mod intake;
 mod known;
 mod late;
-mod outcome;
+mod response;
 mod statistics;
 mod throttling;
-mod uplink;
+mod trace;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
@@ -22,32 +24,24 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::bodies::Bodies;
+use self::callouts::LimiterClient;
 use self::exchange::{Exchange, Phase};
-use self::uplink::Uplink;
-use crate::adaptive::Watcher;
-use crate::ban::Warden;
-use crate::existence::Memory;
-use crate::host::{Host, Signal};
-use crate::key::Random;
-use crate::link::Callout;
-use crate::monitor::Monitor;
-use crate::policy::Policy;
-use crate::routing::Router;
-use crate::ruling::Ruling;
-use crate::stats::Herald;
-use crate::store::{Counters, Store, Throttle};
-use crate::tracker::Tracker;
-
-/// How often [`Edge::poll`] is due while a request waits, and otherwise.
-pub const BUSY_TICK_MS: u64 = 5;
-pub const IDLE_TICK_MS: u64 = 100;
-
-/// Unique among the requests in progress.
-pub type StreamId = u32;
+pub use self::trace::{DecodedId, GateKind, GateResult, GateStep, RouteFit, Trace, ValueRead};
+use crate::base::{Host, IDLE_TICK_MS, Random, Signal, StreamId};
+use crate::decision::Decision;
+use crate::features::adaptive::AdaptiveLimits;
+use crate::features::ban::Bans;
+use crate::features::existence::MissMemory;
+use crate::features::stats::StatsReporter;
+use crate::features::tag::{Tagger, Throttle};
+use crate::limit::LocalCounts;
+pub use crate::limiter_client::{CallId, Callout};
+use crate::policy::{Policy, Router};
+use crate::state::{Store, Telemetry};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    Rule(Ruling),
+    Rule(Decision),
     /// The ruling will come from [`Edge::poll`].
     Wait,
     /// Hold the request, and present it again with its body.
@@ -56,7 +50,7 @@ pub enum Step {
 
 #[derive(Debug)]
 pub enum Output {
-    Rule(StreamId, Ruling),
+    Rule(StreamId, Decision),
     Call(Callout),
 }
 
@@ -64,16 +58,16 @@ pub struct Edge {
     policy: Policy,
     router: Router,
     bodies: Bodies,
-    counters: Counters,
-    tracker: Tracker,
+    counters: LocalCounts,
+    tagger: Tagger,
     throttle: Throttle,
     awaiting_turns: FxHashSet<StreamId>,
-    warden: Warden,
-    watcher: Watcher,
-    memory: Memory,
-    monitor: Monitor,
-    uplink: Option<Uplink>,
-    herald: Option<Herald>,
+    bans: Bans,
+    adaptive: AdaptiveLimits,
+    memory: MissMemory,
+    telemetry: Telemetry,
+    limiter: Option<LimiterClient>,
+    stats: Option<StatsReporter>,
     random: Random,
     /// The requests that wait, or whose responses matter.
     exchanges: FxHashMap<StreamId, Box<Exchange>>,
@@ -90,27 +84,27 @@ impl Edge {
     pub fn new(policy: Policy, host: Rc<dyn Host>, seed: &[u8]) -> Self {
         let mut random = Random::new(seed);
         let store = Store::new(host.clone(), random.key());
-        let uplink = Uplink::new(&policy, &store);
-        let herald = (uplink.is_some() && policy.keeps_statistics)
-            .then(|| Herald::new(&policy, &store, Random::new(&random.key().0)));
+        let limiter = LimiterClient::new(&policy, &store);
+        let stats = (limiter.is_some() && policy.keeps_statistics)
+            .then(|| StatsReporter::new(&policy, &store, Random::new(&random.key().0)));
         if let Some(advice) = policy.missing_key_secret() {
             host.signal(Signal::Log(&advice));
         }
         host.signal(Signal::HeldBytes { change: 0 });
-        host.signal(Signal::Outage(uplink.as_ref().is_some_and(|uplink| uplink.breaker.is_open())));
+        host.signal(Signal::Outage(limiter.as_ref().is_some_and(|limiter| limiter.breaker.is_open())));
         Self {
             router: Router::default(),
             bodies: Bodies::default(),
-            counters: Counters::new(&store),
-            tracker: Tracker::new(&store, &policy, Random::new(&random.key().0)),
+            counters: LocalCounts::new(&store),
+            tagger: Tagger::new(&store, &policy, Random::new(&random.key().0)),
             throttle: Throttle::new(&store),
             awaiting_turns: FxHashSet::default(),
-            warden: Warden::new(&store, &policy.namespace),
-            watcher: Watcher::new(&store, &policy.namespace, random.key()),
-            memory: Memory::new(&store, &policy),
-            monitor: Monitor::new(host, herald.is_some()),
-            herald,
-            uplink,
+            bans: Bans::new(&store, &policy.namespace),
+            adaptive: AdaptiveLimits::new(&store, &policy.namespace, random.key()),
+            memory: MissMemory::new(&store, &policy),
+            telemetry: Telemetry::new(host, stats.is_some()),
+            stats,
+            limiter,
             random,
             exchanges: FxHashMap::default(),
             alarms: BTreeSet::new(),
@@ -127,8 +121,8 @@ impl Edge {
 
     /// Counts a fault in Envoy's configuration, and logs it now and then.
     pub fn complain(&mut self, event: &'static str, line: &str, now_us: u64) {
-        self.monitor.event(event);
-        self.monitor.log(event, line, now_us / 1000);
+        self.telemetry.event(event);
+        self.telemetry.log(event, line, now_us / 1000);
     }
 
     /// The next thing to do. Call it until it has none: after a callout ends, on each tick, and soon after
@@ -146,19 +140,19 @@ impl Edge {
     }
 
     pub fn has_work(&self, now_us: u64) -> bool {
-        self.uplink.as_ref().is_some_and(|uplink| uplink.has_work(&self.tracker, now_us))
+        self.limiter.as_ref().is_some_and(|limiter| limiter.has_work(&self.tagger, now_us))
     }
 
     /// Whether the next [`Self::poll`] is due in [`BUSY_TICK_MS`].
     pub fn is_busy(&self, now_us: u64) -> bool {
         self.alarms.first().is_some_and(|(at_us, _)| *at_us < now_us + 2 * IDLE_TICK_MS * 1000)
             || self.bodies.is_crowded()
-            || self.uplink.as_ref().is_some_and(|uplink| uplink.batcher.is_awaited())
+            || self.limiter.as_ref().is_some_and(|limiter| limiter.batcher.is_awaited())
     }
 
     /// Whether [`Self::retire`] would now lose nothing that the limiter should hear.
     pub fn is_drained(&self) -> bool {
-        self.uplink.as_ref().is_none_or(|uplink| uplink.is_drained(&self.tracker))
+        self.limiter.as_ref().is_none_or(|limiter| limiter.is_drained(&self.tagger))
     }
 
     fn on_alarm(&mut self, stream: StreamId, now_us: u64) {
@@ -167,8 +161,8 @@ impl Edge {
         self.renew_slots(&mut exchange, now_us);
         if matches!(exchange.phase, Phase::Delayed { until_us } if until_us <= now_us) {
             exchange.phase = Phase::Screened;
-            let ruling = self.release(stream, &mut exchange, now_us);
-            self.outputs.extend(ruling.map(|ruling| Output::Rule(stream, ruling)));
+            let decision = self.release(stream, &mut exchange, now_us);
+            self.outputs.extend(decision.map(|decision| Output::Rule(stream, decision)));
         }
         self.keep(stream, exchange);
     }

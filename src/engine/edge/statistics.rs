@@ -1,32 +1,33 @@
 //! What the host does for the console's statistics. With no limiter there are none.
 
-use super::{Edge, StreamId};
+use super::Edge;
+use crate::base::StreamId;
 
 impl Edge {
     /// How the console lists this Envoy.
     pub fn name_envoy(&mut self, name: &str) {
-        if let Some(herald) = &mut self.herald {
-            herald.name_envoy(name);
+        if let Some(stats) = &mut self.stats {
+            stats.name_envoy(name);
         }
     }
 
     /// Whether the request is one of the few whose response [`Self::on_timed`] should hear of.
     pub fn times(&self, stream: StreamId) -> bool {
-        self.herald.as_ref().is_some_and(|herald| herald.times(stream))
+        self.stats.as_ref().is_some_and(|stats| stats.times(stream))
     }
 
     /// `status` is `None` if no response came.
     pub fn on_timed(&mut self, stream: StreamId, status: Option<u16>, now_us: u64) {
-        if let Some(herald) = &mut self.herald {
-            herald.stop_timing(stream, status, now_us);
+        if let Some(stats) = &mut self.stats {
+            stats.stop_timing(stream, status, now_us);
         }
     }
 
     /// The last call, once a reload has replaced this policy.
     pub fn retire(&mut self) {
         self.report_held_bytes();
-        if let Some(herald) = &mut self.herald {
-            herald.bequeath(&mut self.monitor);
+        if let Some(stats) = &mut self.stats {
+            stats.bequeath(&mut self.telemetry);
         }
     }
 }

@@ -1,11 +1,10 @@
 //! Spares the origin most of a tagged client's misses, whether or not it honours the cache-only header.
 
+use super::Edge;
 use super::exchange::{Exchange, Phase};
-use super::{Edge, StreamId};
-use crate::key::{Key, KeyHasher};
-use crate::reason::Reason;
-use crate::ruling::Finding;
-use crate::store::{Turn, TurnHolder};
+use crate::base::{Key, KeyHasher, Reason, StreamId};
+use crate::decision::GateHit;
+use crate::features::tag::{Turn, TurnHolder};
 
 /// Requests that may wait for a turn in one worker.
 const MAX_WAITING: usize = 256;
@@ -74,12 +73,12 @@ impl Edge {
 }
 
 impl Exchange {
-    fn cache_only_tag(&self) -> Option<&Finding> {
-        self.findings.iter().find(|it| it.problem.reason == Reason::Tagged && it.sends_to_cache())
+    fn cache_only_tag(&self) -> Option<&GateHit> {
+        self.hits.iter().find(|it| it.problem.reason == Reason::Tagged && it.sends_to_cache())
     }
 
     fn refuse_turn(&mut self) {
         let refusal = self.cache_only_tag().map(|tag| tag.cache_miss().lasting(NEXT_TURN_MS));
-        self.findings.extend(refusal);
+        self.hits.extend(refusal);
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! Any number reads as a Snowflake, so only the dates show plain integers or a wrong epoch.
 
-use super::{Format, Preset, decimal};
-use crate::audit::timestamp;
+use super::format::{Format, Preset, decimal};
+use crate::base::timestamp;
 
 const DAY_MS: i128 = 86_400_000;
 /// No two presets' epochs are this close, and few tables rest for this long.

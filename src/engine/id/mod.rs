@@ -6,8 +6,9 @@ mod format;
 use std::sync::Arc;
 
 pub use self::census::Census;
-pub use self::format::{Bits, Format, Layout, Preset, canonical, decimal, is_plausible};
-use crate::reason::{Problem, Reason};
+pub(crate) use self::format::{Bits, Layout};
+pub use self::format::{Format, Preset, canonical, decimal, is_plausible};
+use crate::base::{Problem, Reason};
 
 #[derive(Clone)]
 pub struct IdRange {

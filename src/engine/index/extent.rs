@@ -7,7 +7,7 @@ use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::plan::IndexPlan;
 use crate::id::decimal;
 
 /// Up to this many rows, or a tenth of all, may be out of place: pinned, say, or backdated.
@@ -27,7 +27,7 @@ pub struct Extent {
 
 /// Watches the order of an export's rows.
 #[derive(Default)]
-pub struct Order {
+pub struct ExportOrder {
     /// The latest rows, newest first. The very last is left out of account, as it may have been cut in two.
     rows: [Option<Row>; 3],
     count: usize,
@@ -72,7 +72,7 @@ impl Default for Extent {
     }
 }
 
-impl Order {
+impl ExportOrder {
     pub fn add(&mut self, id: &str, issued: Range<u64>) {
         let mut next =
             Row { issued, number: decimal(id.as_bytes()), run: 1, previous_run: 0, risen: 0, fallen: 0 };
@@ -103,7 +103,7 @@ impl Order {
     }
 
     /// Rows that are sorted by when they were made may be up to `lag_ms` out of order.
-    pub fn extent(&self, plan: &Plan, watermark_ms: u64, lag_ms: u64) -> Extent {
+    pub fn extent(&self, plan: &IndexPlan, watermark_ms: u64, lag_ms: u64) -> Extent {
         let mut extent = Extent { until_ms: watermark_ms, ..Extent::default() };
         let [_, Some(last), Some(previous)] = &self.rows else { return extent };
         let oldest = self.oldest_ms.clone().into_sorted_vec();

@@ -4,7 +4,8 @@ use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Extent, Plan, Spot};
+use super::extent::Extent;
+use super::plan::{IndexPlan, Spot};
 
 /// After this a load is taken to have been killed.
 const LONGEST_LOAD_MS: u64 = 86_400_000;
@@ -43,7 +44,7 @@ pub struct Manifest {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edition {
-    pub plan: Plan,
+    pub plan: IndexPlan,
     pub first_period: u32,
     /// Its parts have been given every ID that was published since this time.
     pub since_ms: u64,
@@ -61,7 +62,7 @@ pub struct Export {
 }
 
 impl Export {
-    pub fn is_stale(&self, plan: &Plan, now_ms: u64) -> bool {
+    pub fn is_stale(&self, plan: &IndexPlan, now_ms: u64) -> bool {
         self.as_of_ms.min(self.watermark_ms + plan.unit_ms()) + STALE_MS < now_ms
     }
 }

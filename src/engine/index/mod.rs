@@ -8,8 +8,8 @@ mod newest;
 mod plan;
 mod shape;
 
-pub use self::extent::{Extent, Order};
+pub use self::extent::ExportOrder;
 pub use self::manifest::{Edition, Export, Manifest};
 pub use self::newest::Newest;
-pub use self::plan::{HEADER_BYTES, Part, Plan, Spot, Unplaced};
+pub use self::plan::{HEADER_BYTES, IndexPlan, Part, Spot, Unplaced};
 pub use self::shape::Shape;

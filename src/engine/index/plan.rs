@@ -5,9 +5,9 @@ use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
-use super::Shape;
+use super::shape::Shape;
+use crate::base::KeyHasher;
 use crate::id::{Format, IdRange, canonical, decimal};
-use crate::key::KeyHasher;
 
 /// What a part holds before its bits.
 pub const HEADER_BYTES: u32 = 48;
@@ -21,7 +21,7 @@ const MAX_BITMAPS: u64 = 100_000;
 const KEY_BYTES: u64 = 160;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct IndexPlan {
     /// In the names of its keys. Plans with one tag put every ID in the same bits.
     pub tag: String,
     pub formats: Vec<Format>,
@@ -71,7 +71,7 @@ impl fmt::Display for Unplaced {
     }
 }
 
-impl Plan {
+impl IndexPlan {
     /// `daily` is the most IDs in a day.
     pub fn new(range: &IdRange, daily: u64, false_positive: f64) -> Self {
         let layouts = range.formats.iter().filter_map(Format::layout);

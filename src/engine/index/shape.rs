@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::KeyHasher;
 use crate::id::{Field, Layout};
-use crate::key::KeyHasher;
 
 /// One read serves a look-up. Blocks of 64 bytes would take a tenth more memory at 0.01%.
 const BLOCK_BYTES: u32 = 256;

@@ -1,14 +1,14 @@
 //! Slots on lease: each is held for one window, unless it is renewed or released.
 //!
-//! The state is the number of released slots, their roster, then the roster of held ones. Released slots are
+//! The state is the number of released slots, their recent_items, then the recent_items of held ones. Released slots are
 //! remembered for a moment, so that a renewal which the release overtook does not take the slot again.
 
-use super::{Counting, MAX_ITEMS, Meter, Take, log, roster};
+use super::{Counting, MAX_ITEMS, Meter, Take, log, recent_items};
 
 const REMEMBERED_MS: u64 = 2000;
 const REMEMBERED_SLOTS: usize = 16;
 
-type Roster<'a> = roster::Roster<'a, { log::ENTRY_BYTES }>;
+type RecentItems<'a> = recent_items::RecentItems<'a, { log::ENTRY_BYTES }>;
 
 pub struct Concurrency;
 
@@ -42,7 +42,7 @@ impl Counting for Concurrency {
 
     fn expires_ms(&self, meter: &Meter, state: &[u8]) -> u64 {
         let (released, held) = split(state);
-        Roster::expires_ms(released, REMEMBERED_MS).max(Roster::expires_ms(held, meter.window_ms))
+        RecentItems::expires_ms(released, REMEMBERED_MS).max(RecentItems::expires_ms(held, meter.window_ms))
     }
 
     fn used(&self, meter: &Meter, state: &[u8], now_ms: u64) -> u64 {
@@ -50,9 +50,9 @@ impl Counting for Concurrency {
     }
 }
 
-fn live<'a>(meter: &Meter, state: &'a [u8], now_ms: u64) -> (Roster<'a>, Roster<'a>) {
+fn live<'a>(meter: &Meter, state: &'a [u8], now_ms: u64) -> (RecentItems<'a>, RecentItems<'a>) {
     let (released, held) = split(state);
-    (Roster::live(released, REMEMBERED_MS, now_ms), Roster::live(held, meter.window_ms, now_ms))
+    (RecentItems::live(released, REMEMBERED_MS, now_ms), RecentItems::live(held, meter.window_ms, now_ms))
 }
 
 fn split(state: &[u8]) -> (&[u8], &[u8]) {

@@ -3,24 +3,24 @@
 //! Each member also has three bytes of age (from when it joined to when it was last seen) and one of count:
 //! the spends that hold it. It leaves early only when all of those are refunded.
 
-use super::{Counting, MAX_ITEMS, Meter, Take, log, roster};
+use super::{Counting, MAX_ITEMS, Meter, Take, log, recent_items};
 
 const ENTRY_BYTES: usize = 14;
 const MAX_AGE_MS: u64 = (1 << 24) - 1;
 /// The count of a member too old or too busy to keep track of. No refund drops it.
 const SETTLED: u8 = u8::MAX;
 
-type Roster<'a> = roster::Roster<'a, ENTRY_BYTES>;
+type RecentItems<'a> = recent_items::RecentItems<'a, ENTRY_BYTES>;
 
 pub struct Distinct;
 
 impl Counting for Distinct {
     fn wait_ms(&self, meter: &Meter, state: &[u8], now_ms: u64, take: Take) -> u64 {
-        Roster::live(state, meter.window_ms, now_ms).wait_ms(meter, now_ms, take.item)
+        RecentItems::live(state, meter.window_ms, now_ms).wait_ms(meter, now_ms, take.item)
     }
 
     fn spend(&self, meter: &Meter, state: &mut Vec<u8>, now_ms: u64, take: Take) -> u64 {
-        let members = Roster::live(state, meter.window_ms, now_ms);
+        let members = RecentItems::live(state, meter.window_ms, now_ms);
         let at_ms = members.stamp(now_ms);
         let (joined_ms, _, count) = members.find(take.item).map_or((at_ms, at_ms, 0), history);
         let age_ms = at_ms.saturating_sub(joined_ms);
@@ -31,11 +31,11 @@ impl Counting for Distinct {
     }
 
     fn refund(&self, meter: &Meter, state: &mut Vec<u8>, now_ms: u64, spent_ms: u64, take: Take) {
-        let members = Roster::live(state, meter.window_ms, now_ms);
+        let members = RecentItems::live(state, meter.window_ms, now_ms);
         let mut entries = members.entries.to_vec();
         entries.retain_mut(|entry| {
             let (joined_ms, seen_ms, count) = history(entry);
-            if roster::read(entry).1 == take.item
+            if recent_items::read(entry).1 == take.item
                 && count != SETTLED
                 && (joined_ms..=seen_ms).contains(&spent_ms)
             {
@@ -51,16 +51,16 @@ impl Counting for Distinct {
     }
 
     fn expires_ms(&self, meter: &Meter, state: &[u8]) -> u64 {
-        Roster::expires_ms(state, meter.window_ms)
+        RecentItems::expires_ms(state, meter.window_ms)
     }
 
     fn used(&self, meter: &Meter, state: &[u8], now_ms: u64) -> u64 {
-        Roster::live(state, meter.window_ms, now_ms).entries.len() as u64
+        RecentItems::live(state, meter.window_ms, now_ms).entries.len() as u64
     }
 }
 
 /// When it joined, when it was last seen, and its count.
 fn history(entry: &[u8; ENTRY_BYTES]) -> (u64, u64, u8) {
-    let (seen_ms, &[.., a, b, c, count]) = (roster::read(entry).0, entry);
+    let (seen_ms, &[.., a, b, c, count]) = (recent_items::read(entry).0, entry);
     (seen_ms.saturating_sub(u32::from_be_bytes([0, a, b, c]).into()), seen_ms, count)
 }

@@ -2,7 +2,7 @@
 
 pub const ENTRY_BYTES: usize = 10;
 
-pub type Entry = [u8; ENTRY_BYTES];
+pub type LogEntry = [u8; ENTRY_BYTES];
 
 /// The entries that count for `life_ms` and still do, as time and cost.
 pub fn live(log: &[u8], life_ms: u64, now_ms: u64) -> impl ExactSizeIterator<Item = (u64, u64)> + Clone {
@@ -59,11 +59,11 @@ pub fn expires_ms(log: &[u8], life_ms: u64) -> u64 {
     log.as_chunks().0.last().map_or(0, |last| read(last).0 + life_ms)
 }
 
-pub fn read(&[a, b, c, d, e, f, cost @ ..]: &Entry) -> (u64, u32) {
+pub fn read(&[a, b, c, d, e, f, cost @ ..]: &LogEntry) -> (u64, u32) {
     (u64::from_be_bytes([0, 0, a, b, c, d, e, f]), u32::from_be_bytes(cost))
 }
 
-pub fn write(at_ms: u64, cost: u32) -> Entry {
+pub fn write(at_ms: u64, cost: u32) -> LogEntry {
     let ([_, _, a, b, c, d, e, f], [g, h, i, j]) = (at_ms.to_be_bytes(), cost.to_be_bytes());
     [a, b, c, d, e, f, g, h, i, j]
 }

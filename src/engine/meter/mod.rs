@@ -7,13 +7,13 @@ mod concurrency;
 mod distinct;
 mod fixed_window;
 mod log;
-mod roster;
+mod recent_items;
 mod sliding_counter;
 mod sliding_window;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::is_default;
+use crate::base::is_default;
 
 pub const MAX_LIMIT: u32 = 1_000_000_000;
 pub const MAX_WINDOW_MS: u64 = 366 * 86_400_000;
@@ -147,4 +147,11 @@ impl Meter {
             Algorithm::Distinct => &distinct::Distinct,
         }
     }
+}
+
+/// A limit. Its state for one client is found by namespace, algorithm, name and key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counter {
+    pub name: String,
+    pub meter: Meter,
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::error::{Checked, between, fault, require};
-use super::values::{Name, Span};
+use crate::base::{Checked, Name, Span, between, fault, require};
 use crate::meter::Meter;
 
 const HOUR_MS: u64 = 3_600_000;
@@ -45,16 +44,16 @@ pub struct Adaptive {
     /// Names what is learned. It is the same in shadow mode, so that enforcing starts with all of it.
     pub series: Arc<str>,
     pub min: u32,
-    pub method: Method,
+    pub method: AdaptiveMethod,
 }
 
-pub enum Method {
+pub enum AdaptiveMethod {
     Baseline { sigmas: f64 },
     Typical { times: f64 },
-    Load(Targets),
+    Load(LoadTargets),
 }
 
-pub struct Targets {
+pub struct LoadTargets {
     pub latency_ms: u64,
     pub errors: f64,
     /// A lower-case name, and the value to stay under.
@@ -90,11 +89,13 @@ impl AdaptiveDocument {
         let (name, method) = match self.by {
             By::Baseline => (
                 "baseline",
-                Method::Baseline { sigmas: between(self.sigmas.unwrap_or(3.0), 1.0, 100.0, "sigmas")? },
+                AdaptiveMethod::Baseline {
+                    sigmas: between(self.sigmas.unwrap_or(3.0), 1.0, 100.0, "sigmas")?,
+                },
             ),
             By::Typical => (
                 "typical",
-                Method::Typical { times: between(self.times.unwrap_or(5.0), 1.0, 1000.0, "times")? },
+                AdaptiveMethod::Typical { times: between(self.times.unwrap_or(5.0), 1.0, 1000.0, "times")? },
             ),
             By::Load => {
                 let latency = self.latency.unwrap_or(Span::seconds(1));
@@ -105,7 +106,7 @@ impl AdaptiveDocument {
                     _ => return Err(fault("above", "give `header` and a positive `above` together")),
                 };
                 let errors = between(self.errors.unwrap_or(0.05), 0.001, 1.0, "errors")?;
-                ("load", Method::Load(Targets { latency_ms: latency.ms, errors, header }))
+                ("load", AdaptiveMethod::Load(LoadTargets { latency_ms: latency.ms, errors, header }))
             }
         };
         Ok(Adaptive { series: format!("{counter}~{name}").into(), min, method })

@@ -2,11 +2,7 @@
 
 use serde::Deserialize;
 
-use super::error::{Checked, require};
-use super::shapes::{Either, List};
-use super::values::{Name, Status};
-use crate::http::Response;
-use crate::pattern::{ORDINARY_BYTES, Pattern};
+use crate::base::{Checked, Either, List, Name, ORDINARY_BYTES, Pattern, Response, Status, require};
 
 /// The answers that have one of these statuses, and this header. Either may be left out.
 #[derive(Default, Deserialize)]

@@ -4,16 +4,14 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::empty::Scope;
-use super::error::{Checked, Within, between, require};
-use super::gate::{Action, Gate, Mode, Setting};
+use super::context::CompileContext;
 use super::limit::{Limit, MAX_KEY_PARTS, OnMissing};
 use super::route::Route;
-use super::shapes::List;
-use super::values::{Span, Status};
-use crate::key::{Key, KeyHasher};
+use crate::base::{
+    Action, Checked, Gate, Key, KeyHasher, List, Mode, Scope, Span, Status, Within, between, require,
+};
 use crate::meter::MAX_LIMIT;
-use crate::source::Source;
+use crate::request::Source;
 
 /// A ban is remembered for as long again, and that must fit a mark's life.
 pub const LONGEST_BAN: Span = Span::seconds(180 * 86_400);
@@ -42,7 +40,7 @@ pub struct BanDocument {
     message: Option<String>,
 }
 
-pub struct Banning {
+pub struct BanRule {
     pub gate: Gate,
     /// "-" at the top level.
     pub route: Arc<str>,
@@ -61,7 +59,7 @@ pub struct Banning {
 }
 
 impl BanDocument {
-    pub fn compile(self, setting: Setting<'_>, limit: &Limit) -> Checked<Banning> {
+    pub fn compile(self, context: CompileContext<'_>, limit: &Limit) -> Checked<BanRule> {
         between(self.after, 1, MAX_LIMIT, "after")?;
         let longest = self.max.unwrap_or(self.lasts.max(Span::seconds(86_400)));
         for (span, field) in [(self.within, "within"), (self.lasts, "for"), (longest, "max")] {
@@ -76,7 +74,7 @@ impl BanDocument {
         };
         require(!key.is_empty(), "key", "is empty, so everybody would be banned")?;
         require(key.len() <= MAX_KEY_PARTS + 1, "key", "has too many parts")?;
-        key.iter().try_for_each(|part| part.check(setting.route)).within("key")?;
+        key.iter().try_for_each(|part| part.check(context.route)).within("key")?;
         let scope = self.scope.unwrap_or(Scope::Route);
         let cause =
             "other routes could not read this key; give the ban a `key` with no body field or capture";
@@ -84,15 +82,15 @@ impl BanDocument {
 
         let (mode, action) =
             (limit.gate.mode.max(self.mode.unwrap_or_default()), self.action.unwrap_or_default());
-        let route = setting.route.map_or_else(|| "-".into(), |route| route.name.0.clone());
+        let route = context.route.map_or_else(|| "-".into(), |route| route.name.0.clone());
         let name =
             format!("{route}/{}~ban{}", limit.gate.name, if mode == Mode::Shadow { "~shadow" } else { "" });
         let gate = Gate::built_in(&format!("{}-ban", limit.gate.name), mode);
-        Ok(Banning {
+        Ok(BanRule {
             gate: Gate { action, status: self.status, message: self.message, ..gate }
-                .checked_as_penalty(setting)?,
+                .checked_as_penalty(context)?,
             route,
-            table_id: KeyHasher::new(setting.namespace.as_bytes()).part(b'b', name.as_bytes()).finish(),
+            table_id: KeyHasher::new(context.namespace.as_bytes()).part(b'b', name.as_bytes()).finish(),
             name: name.into(),
             on_missing: if limit.on_missing == OnMissing::Ip { OnMissing::Ip } else { OnMissing::Skip },
             after: self.after,
@@ -106,7 +104,7 @@ impl BanDocument {
     }
 }
 
-impl Banning {
+impl BanRule {
     /// It shuts out whoever names the account, its owner too.
     pub fn is_lockout(&self) -> bool {
         !self.key.iter().any(Source::proves_the_client)

@@ -4,15 +4,11 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::error::{Checked, between, fault, require};
-use super::gate::{Action, Gate, Mode};
 use super::limit::Limit;
-use super::shapes::{Either, List};
-use super::values::Span;
-use crate::address::Grouping;
+use crate::base::path::PathReading;
+use crate::base::{Action, Checked, Either, Gate, Grouping, List, Mode, Span, between, fault, require};
 use crate::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, Meter};
-use crate::path::Reading;
-use crate::source::Source;
+use crate::request::Source;
 
 const DEFAULT_DIFFICULTY: u8 = 18;
 /// About a minute's work for a desktop browser.
@@ -63,7 +59,7 @@ pub struct Challenge {
     /// `None` at the top level.
     pub route: Option<Arc<str>>,
     pub cookie: String,
-    pub task: Task,
+    pub task: ChallengeTask,
     pub lasts_ms: u64,
     /// The range that a pass is bound to; `None` if it holds at any address.
     pub address: Option<Grouping>,
@@ -74,7 +70,7 @@ pub struct Challenge {
     pub cap: Arc<Limit>,
 }
 
-pub enum Task {
+pub enum ChallengeTask {
     Work { difficulty: u8 },
     Page { url: String, segments: Vec<String> },
 }
@@ -85,7 +81,7 @@ impl ChallengeDocument {
             (Some(url), None) => page(url)?,
             (None, difficulty) => {
                 let difficulty = difficulty.unwrap_or(DEFAULT_DIFFICULTY);
-                Task::Work { difficulty: between(difficulty, 1, MAX_DIFFICULTY, "difficulty")? }
+                ChallengeTask::Work { difficulty: between(difficulty, 1, MAX_DIFFICULTY, "difficulty")? }
             }
             _ => return Err(fault("difficulty", "with `url` there is no proof of work")),
         };
@@ -142,19 +138,19 @@ impl Challenge {
 
     /// Whether `target` is the site's own page or lies below it. Challenging those would be a loop.
     pub fn is_own_page(&self, target: &[u8]) -> bool {
-        let Task::Page { segments, .. } = &self.task else { return false };
-        let is_below = |path: Reading<'_>| path.segments.iter().take(segments.len()).eq(segments);
-        Reading::plain(target).is_some_and(is_below)
+        let ChallengeTask::Page { segments, .. } = &self.task else { return false };
+        let is_below = |path: PathReading<'_>| path.segments.iter().take(segments.len()).eq(segments);
+        PathReading::plain(target).is_some_and(is_below)
     }
 }
 
-fn page(url: String) -> Checked<Task> {
+fn page(url: String) -> Checked<ChallengeTask> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-_.~?=&".contains(&byte);
     let is_path = url.starts_with('/') && !url.starts_with("//") && url.bytes().all(is_plain);
-    match Reading::plain(url.as_bytes()).filter(|path| is_path && !path.segments.is_empty()) {
+    match PathReading::plain(url.as_bytes()).filter(|path| is_path && !path.segments.is_empty()) {
         Some(path) => {
             let segments = path.segments.into_iter().map(String::from).collect();
-            Ok(Task::Page { url, segments })
+            Ok(ChallengeTask::Page { url, segments })
         }
         None => Err(fault("url", "must be the plain path of a page on this site, such as \"/captcha\"")),
     }

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::answers::HeaderTest;
-use super::error::{Checked, Within, between, require};
-use super::gate::{Action, Gate, Mode, Setting};
+use super::context::CompileContext;
 use super::remember::{Remember, RememberDocument};
-use super::shapes::List;
-use super::values::{Name, Span, Status};
-use crate::http::Response;
-use crate::key::{Key, KeyHasher};
+use crate::base::{
+    Action, Checked, Gate, Key, KeyHasher, List, Mode, Name, Response, Scope, Span, Status, Within, between,
+    require,
+};
 use crate::meter::MAX_LIMIT;
-use crate::protocol::MAX_STREAK;
 
 const LONGEST_TAG: Span = Span::seconds(30 * 86_400);
 
@@ -57,24 +55,16 @@ struct TagDocument {
     message: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Scope {
-    Site,
-    Route,
-}
-
 pub struct Empty {
     pub gate: Gate,
     pub status: Vec<Status>,
     pub header: Option<HeaderTest>,
     pub json: Option<Value>,
-    pub tag: Option<Arc<Tagging>>,
+    pub tag: Option<Arc<TagRule>>,
     pub remember: Option<Remember>,
 }
 
-pub struct Tagging {
+pub struct TagRule {
     pub gate: Gate,
     pub route: Arc<str>,
     /// Names this route's streaks in Redis. A shadow tag has its own.
@@ -90,8 +80,8 @@ pub struct Tagging {
 }
 
 impl EmptyDocument {
-    pub fn compile(self, setting: Setting<'_>, route: &Name) -> Checked<Empty> {
-        let setting = Setting { mode: setting.mode.max(self.mode.unwrap_or_default()), ..setting };
+    pub fn compile(self, context: CompileContext<'_>, route: &Name) -> Checked<Empty> {
+        let context = CompileContext { mode: context.mode.max(self.mode.unwrap_or_default()), ..context };
         let status = match self.status {
             None if self.header.is_none() && self.json.is_none() => vec![Status(404)],
             given => given.unwrap_or_default().0,
@@ -104,12 +94,12 @@ impl EmptyDocument {
         let describes_one = !status.is_empty() || self.header.is_some() || self.json.is_some();
         require(describes_one, "status", "lists no status, so no result would be empty")?;
         Ok(Empty {
-            gate: Gate::built_in("empty", setting.mode),
-            remember: self.remember.map(|it| it.compile(setting, &status)).transpose().within("remember")?,
+            gate: Gate::built_in("empty", context.mode),
+            remember: self.remember.map(|it| it.compile(context, &status)).transpose().within("remember")?,
             status,
             header: self.header,
             json: self.json,
-            tag: self.tag.map(|tag| tag.compile(setting, route).map(Arc::new)).transpose().within("tag")?,
+            tag: self.tag.map(|tag| tag.compile(context, route).map(Arc::new)).transpose().within("tag")?,
         })
     }
 }
@@ -146,21 +136,21 @@ fn has_fields(found: &Value, pattern: &Value) -> bool {
 }
 
 impl TagDocument {
-    fn compile(self, setting: Setting<'_>, route: &Name) -> Checked<Tagging> {
+    fn compile(self, context: CompileContext<'_>, route: &Name) -> Checked<TagRule> {
         let after = between(self.after.unwrap_or(3), 1, MAX_STREAK, "after")?;
         let per_address = between(self.per_address.unwrap_or(100), 1, MAX_LIMIT, "per_address")?;
         let (within, lasts) =
             (self.within.unwrap_or(Span::seconds(300)), self.lasts.unwrap_or(Span::seconds(600)));
         within.up_to(LONGEST_TAG, "within")?;
         lasts.up_to(LONGEST_TAG, "for")?;
-        let mode = setting.mode.max(self.mode.unwrap_or_default());
+        let mode = context.mode.max(self.mode.unwrap_or_default());
         let streak = format!("{}{}", route.0, if mode == Mode::Shadow { "~shadow" } else { "" });
         let action = self.action.unwrap_or(Action::CacheOnly);
-        Ok(Tagging {
+        Ok(TagRule {
             gate: Gate { action, status: self.status, message: self.message, ..Gate::built_in("tag", mode) }
-                .checked_as_penalty(setting)?,
+                .checked_as_penalty(context)?,
             route: route.0.clone(),
-            table_id: KeyHasher::new(setting.namespace.as_bytes()).part(b's', streak.as_bytes()).finish(),
+            table_id: KeyHasher::new(context.namespace.as_bytes()).part(b's', streak.as_bytes()).finish(),
             streak: streak.into(),
             after,
             within_ms: within.ms,
@@ -171,3 +161,6 @@ impl TagDocument {
         })
     }
 }
+
+/// The longest streak that a policy may ask for.
+pub const MAX_STREAK: u32 = 1000;

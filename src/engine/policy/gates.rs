@@ -3,13 +3,11 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::ban::Banning;
-use super::empty::Scope;
-use super::error::{Checked, Within, fault, require};
-use super::gate::{Action, Gate, Rule, RuleDocument, Setting};
+use super::ban::BanRule;
+use super::context::CompileContext;
 use super::limit::{Limit, LimitDocument};
-use super::values::Name;
-use crate::address::Networks;
+use super::rule::{Rule, RuleDocument};
+use crate::base::{Action, Checked, Gate, Name, Networks, Scope, Within, fault, require};
 
 /// With four copies of a cookie each, the top level's and a route's limits and a pass fit one question.
 pub const MAX_LIMITS: usize = 16;
@@ -26,7 +24,7 @@ pub struct Gates {
 
 impl Gates {
     pub fn compile(
-        setting: Setting<'_>,
+        context: CompileContext<'_>,
         [allow, deny]: [Networks; 2],
         rules: Vec<RuleDocument>,
         limits: Vec<LimitDocument>,
@@ -38,10 +36,10 @@ impl Gates {
         let lists = [("allow", Action::Allow, allow), ("deny", Action::Refuse, deny)]
             .into_iter()
             .filter(|(.., networks)| !networks.is_empty())
-            .map(|(name, action, networks)| (Gate { action, ..Gate::built_in(name, setting.mode) }, networks))
+            .map(|(name, action, networks)| (Gate { action, ..Gate::built_in(name, context.mode) }, networks))
             .collect();
-        let rules = each("rules", rules, |rule| rule.compile(setting))?;
-        let limits = each("limits", limits, |limit| limit.compile(setting).map(Arc::new))?;
+        let rules = each("rules", rules, |rule| rule.compile(context))?;
+        let limits = each("limits", limits, |limit| limit.compile(context).map(Arc::new))?;
         let reads_body = rules.iter().any(|rule| rule.reads_body)
             || limits
                 .iter()
@@ -57,7 +55,7 @@ impl Gates {
         self.lists.iter().any(|(gate, networks)| gate.allows() && networks.contains(address))
     }
 
-    pub fn bans(&self, scope: Scope) -> impl Iterator<Item = &Arc<Banning>> {
+    pub fn bans(&self, scope: Scope) -> impl Iterator<Item = &Arc<BanRule>> {
         self.limits.iter().filter_map(move |limit| limit.ban.as_ref().filter(|ban| ban.scope == scope))
     }
 }

@@ -2,14 +2,12 @@
 
 use serde::Deserialize;
 
-use super::error::{Checked, Within, require};
-use super::gate::{Gate, Mode, Setting};
+use super::context::CompileContext;
 use super::gates::each;
 use super::index::Index;
-use super::shapes::{Either, List};
-use super::values::{Moment, Name, Span, Status, Whole};
+use crate::base::{Checked, Either, Gate, List, Mode, Moment, Name, Span, Status, Whole, Within, require};
 use crate::id::{Bits, Field, Format, IdRange, Layout, Preset};
-use crate::source::Source;
+use crate::request::Source;
 
 /// Refuses IDs whose timestamps are impossible.
 #[derive(Deserialize)]
@@ -82,8 +80,8 @@ pub struct IdCheck {
 }
 
 impl IdDocument {
-    pub fn compile(self, setting: Setting<'_>) -> Checked<IdCheck> {
-        self.from.check(setting.route).within("from")?;
+    pub fn compile(self, context: CompileContext<'_>) -> Checked<IdCheck> {
+        self.from.check(context.route).within("from")?;
         require((1..=16).contains(&self.format.len()), "format", "must list from 1 to 16 formats")?;
         require(self.max_age.is_none_or(|age| age.ms > 0), "max_age", "must not be zero")?;
         let formats = match <[_; 1]>::try_from(self.format.0) {
@@ -92,15 +90,15 @@ impl IdDocument {
         };
         let has_bits = formats.iter().any(|format| matches!(format, Format::Decimal(_)));
         require(has_bits || self.fields.is_empty(), "fields", "only decimal IDs have bit fields")?;
-        let mode = setting.mode.max(self.mode.unwrap_or_default());
+        let mode = context.mode.max(self.mode.unwrap_or_default());
         let uses = [("index", self.index, mode), ("shadow_index", self.shadow_index, mode.max(Mode::Shadow))];
         let used = uses
             .into_iter()
-            .filter_map(|(field, name, mode)| Some(Index::used_as(field, &name?, mode, setting)));
+            .filter_map(|(field, name, mode)| Some(Index::used_as(field, &name?, mode, context)));
         Ok(IdCheck {
             indexes: used.collect::<Checked<_>>()?,
             gate: Gate { status: self.status, message: self.message, ..Gate::built_in("id", mode) }
-                .checked(setting)?,
+                .checked(context)?,
             from: self.from,
             required: self.on_missing != Some(IdMissing::Skip),
             range: IdRange {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::error::{Checked, Within, between, fault, require, suggestion};
-use super::gate::{Gate, Mode, Setting};
-use super::values::{Name, Status};
-use super::{IdCheck, Policy};
-use crate::index::Plan;
+use super::Policy;
+use super::context::CompileContext;
+use super::id::IdCheck;
+use crate::base::{Checked, Gate, Mode, Name, Status, Within, between, fault, require, suggestion};
+use crate::index::IndexPlan;
 
 const MAX_INDEXES: usize = 16;
 
@@ -62,11 +62,11 @@ pub struct Index {
 }
 
 impl IndexDocuments {
-    pub fn compile(self, setting: Setting<'_>) -> Checked<Indexes> {
+    pub fn compile(self, context: CompileContext<'_>) -> Checked<Indexes> {
         require(self.0.len() <= MAX_INDEXES, "", format_args!("more than {MAX_INDEXES}"))?;
         let mut indexes = Indexes::new();
         for (name, document) in self.0 {
-            let index = document.compile(&name, setting).within(&name.0)?;
+            let index = document.compile(&name, context).within(&name.0)?;
             require(indexes.insert(name.0.clone(), index).is_none(), &name, "is given twice")?;
         }
         Ok(indexes)
@@ -74,11 +74,11 @@ impl IndexDocuments {
 }
 
 impl IndexDocument {
-    fn compile(self, name: &Name, setting: Setting<'_>) -> Checked<Index> {
+    fn compile(self, name: &Name, context: CompileContext<'_>) -> Checked<Index> {
         let gate = Gate::built_in("index", self.mode.unwrap_or_default());
         Ok(Index {
             name: name.0.clone(),
-            gate: Gate { status: self.status, message: self.message, ..gate }.checked(setting)?,
+            gate: Gate { status: self.status, message: self.message, ..gate }.checked(context)?,
             capacity: between(self.capacity.unwrap_or(1_000_000), 1, 4_000_000_000, "capacity")?,
             false_positive: between(
                 self.false_positive.unwrap_or(0.0001),
@@ -93,9 +93,14 @@ impl IndexDocument {
 
 impl Index {
     /// The index `name`, as the gate `field` of an ID check, and no stricter than `mode`.
-    pub(super) fn used_as(field: &str, name: &Name, mode: Mode, setting: Setting<'_>) -> Checked<Self> {
-        let index = setting.indexes.get(&**name).ok_or_else(|| {
-            let nearest = suggestion(name, setting.indexes.keys().map(|name| &**name));
+    pub(super) fn used_as(
+        field: &str,
+        name: &Name,
+        mode: Mode,
+        context: CompileContext<'_>,
+    ) -> Checked<Self> {
+        let index = context.indexes.get(&**name).ok_or_else(|| {
+            let nearest = suggestion(name, context.indexes.keys().map(|name| &**name));
             fault(field, format_args!("`indexes` has no `{}`{nearest}", name.0))
         })?;
         let gate = Gate { name: field.into(), mode: mode.max(index.gate.mode), ..index.gate.clone() };
@@ -105,7 +110,7 @@ impl Index {
 
 impl Policy {
     /// What a load would make of an index. `None` if no route in `routes` uses it.
-    pub fn index_plan(&self, name: &str) -> Option<Plan> {
+    pub fn index_plan(&self, name: &str) -> Option<IndexPlan> {
         let (index, (_, first)) = (self.indexes.get(name)?, self.users(name).next()?);
         let mut range = first.range.clone();
         for (_, check) in self.users(name) {
@@ -113,7 +118,7 @@ impl Policy {
                 range.max_age_ms.zip(check.range.max_age_ms).map(|(one, other)| one.max(other));
             range.max_future_ms = range.max_future_ms.max(check.range.max_future_ms);
         }
-        Some(Plan::new(&range, index.capacity, index.false_positive))
+        Some(IndexPlan::new(&range, index.capacity, index.false_positive))
     }
 
     pub(super) fn check_shared_indexes(&self) -> Checked {

@@ -4,19 +4,16 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::adaptive::{Adaptive, AdaptiveDocument, Method};
+use super::adaptive::{Adaptive, AdaptiveDocument, AdaptiveMethod};
 use super::answers::Answers;
-use super::ban::{BanDocument, Banning};
-use super::error::{Checked, Within, between, fault, require};
-use super::gate::{Action, Gate, Mode, Setting};
-use super::shapes::{Either, List};
-use super::values::{Name, Span, Status};
-use crate::condition::Condition;
-use crate::cost::Cost;
-use crate::key::{Key, KeyHasher};
-use crate::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
-use crate::protocol::Counter;
-use crate::source::Source;
+use super::ban::{BanDocument, BanRule};
+use super::context::CompileContext;
+use crate::base::{
+    Action, Checked, Either, Gate, Key, KeyHasher, List, Mode, Name, Span, Status, Within, between, fault,
+    require,
+};
+use crate::meter::{Algorithm, Counter, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
+use crate::request::{Condition, Cost, Source};
 
 pub const MAX_KEY_PARTS: usize = 8;
 /// How soon the slots of an Envoy that died come back.
@@ -120,7 +117,7 @@ pub struct Limit {
     pub reset_on: Answers,
     pub when: Option<Condition>,
     pub drop_after: Option<u32>,
-    pub ban: Option<Arc<Banning>>,
+    pub ban: Option<Arc<BanRule>>,
     pub adaptive: Option<Adaptive>,
     pub is_top_level: bool,
     /// Each count is one client's alone.
@@ -131,12 +128,12 @@ pub struct Limit {
 }
 
 impl LimitDocument {
-    pub fn compile(self, setting: Setting<'_>) -> Checked<Limit> {
+    pub fn compile(self, context: CompileContext<'_>) -> Checked<Limit> {
         let meter = self.meter()?;
-        self.check_sources(setting)?;
-        self.check_counting(setting, &meter)?;
-        let mode = setting.mode.max(self.mode.unwrap_or_default());
-        let name = match (&self.counter, setting.route) {
+        self.check_sources(context)?;
+        self.check_counting(context, &meter)?;
+        let mode = context.mode.max(self.mode.unwrap_or_default());
+        let name = match (&self.counter, context.route) {
             (Some(shared), _) => format!("@{}", shared.0),
             (None, route) => format!("{}/{}", route.map_or("", |route| &route.name), self.name.0),
         };
@@ -152,7 +149,7 @@ impl LimitDocument {
             )?;
             require(action.stops(), "drop_after", "counts refusals, and this `action` refuses nothing")?;
         }
-        let gate = Gate { name: self.name.0, mode, action, status, message }.checked_as_penalty(setting)?;
+        let gate = Gate { name: self.name.0, mode, action, status, message }.checked_as_penalty(context)?;
         let limit = Limit {
             is_personal: self.key.iter().any(Source::is_personal),
             key: self.key.0.into_iter().map(Source::into_key_part).collect(),
@@ -170,11 +167,11 @@ impl LimitDocument {
             when: self.when,
             drop_after: self.drop_after,
             adaptive,
-            is_top_level: setting.route.is_none(),
-            ..Limit::built_in(gate, setting.namespace, name, meter)
+            is_top_level: context.route.is_none(),
+            ..Limit::built_in(gate, context.namespace, name, meter)
         };
         let reads_body = mode != Mode::Off && limit.sources().any(Source::reads_body);
-        let ban = self.ban.map(|ban| ban.compile(setting, &limit).map(Arc::new)).transpose().within("ban")?;
+        let ban = self.ban.map(|ban| ban.compile(context, &limit).map(Arc::new)).transpose().within("ban")?;
         Ok(Limit { reads_body, ban, ..limit })
     }
 
@@ -223,16 +220,16 @@ impl LimitDocument {
         Ok(Meter { low: most - warn_at + 1, ..meter })
     }
 
-    fn check_sources(&self, setting: Setting<'_>) -> Checked {
+    fn check_sources(&self, context: CompileContext<'_>) -> Checked {
         require(self.key.len() <= MAX_KEY_PARTS, "key", format_args!("more than {MAX_KEY_PARTS} parts"))?;
-        let check = |source: &Source| source.check(setting.route);
+        let check = |source: &Source| source.check(context.route);
         for (index, part) in self.key.iter().enumerate() {
             check(part).within(format_args!("key[{index}]"))?;
         }
         self.distinct.iter().try_for_each(check).within("distinct")?;
         self.cost.iter().filter_map(Cost::source).try_for_each(check).within("cost")?;
         self.when.iter().flat_map(Condition::sources).try_for_each(check).within("when")?;
-        match self.key.iter().chain(&self.distinct).find(|part| part.can_be_missing(setting.route)) {
+        match self.key.iter().chain(&self.distinct).find(|part| part.can_be_missing(context.route)) {
             Some(part) if self.on_missing.is_none() => {
                 let choices =
                     "say what happens then: \"reject\" (400), \"ip\" (count by address) or \"skip\"";
@@ -242,7 +239,7 @@ impl LimitDocument {
         }
     }
 
-    fn check_counting(&self, setting: Setting<'_>, meter: &Meter) -> Checked {
+    fn check_counting(&self, context: CompileContext<'_>, meter: &Meter) -> Checked {
         if let Some(Cost::Fixed(cost)) = self.cost {
             let most = meter.capacity();
             require(
@@ -257,7 +254,7 @@ impl LimitDocument {
         }
         match &self.count {
             Some(Either::Short(_)) => {
-                let known = setting.route.is_none_or(|route| route.empty.is_some());
+                let known = context.route.is_none_or(|route| route.empty.is_some());
                 require(known, "count", "the route has no `empty` to say what an empty result is")?;
             }
             Some(Either::Long(answers)) => answers.check().within("count")?,
@@ -301,7 +298,7 @@ impl Limit {
     }
 
     pub fn follows_load(&self) -> bool {
-        self.adaptive.as_ref().is_some_and(|adaptive| matches!(adaptive.method, Method::Load(_)))
+        self.adaptive.as_ref().is_some_and(|adaptive| matches!(adaptive.method, AdaptiveMethod::Load(_)))
     }
 
     pub fn meter(&self) -> &Meter {

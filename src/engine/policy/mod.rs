@@ -4,9 +4,8 @@ mod adaptive;
 mod answers;
 mod ban;
 mod challenge;
+mod context;
 mod empty;
-mod error;
-mod gate;
 mod gates;
 mod id;
 mod index;
@@ -14,8 +13,8 @@ mod limit;
 mod outline;
 mod remember;
 mod route;
-mod shapes;
-mod values;
+mod routing;
+mod rule;
 mod warnings;
 
 use std::collections::BTreeMap;
@@ -23,39 +22,37 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-pub use self::adaptive::{Adaptive, Method, Targets};
-pub use self::ban::{Banning, LONGEST_BAN};
+pub use self::adaptive::AdaptiveMethod;
+pub(crate) use self::adaptive::{Adaptive, LoadTargets};
+pub use self::ban::{BanRule, LONGEST_BAN};
 use self::challenge::ChallengeDocument;
-pub use self::challenge::{Challenge, Task};
-pub use self::empty::{Empty, Scope, Tagging};
-pub use self::error::PolicyError;
-pub(crate) use self::error::{Checked, fault, require, suggestion};
-use self::error::{Within, read_json};
-pub use self::gate::{Action, Gate, Mode, Rule};
-use self::gate::{RuleDocument, Setting};
-pub use self::gates::{Gates, MAX_LIMITS};
+pub(crate) use self::challenge::{Challenge, ChallengeTask};
+use self::context::CompileContext;
+pub(crate) use self::empty::TagRule;
+pub use self::empty::{Empty, MAX_STREAK};
+pub use self::gates::Gates;
 use self::gates::{each, unique};
 pub use self::id::IdCheck;
-use self::index::IndexDocuments;
-pub use self::index::{Index, Indexes};
+pub(crate) use self::index::Index;
+use self::index::{IndexDocuments, Indexes};
 use self::limit::LimitDocument;
 pub use self::limit::{Count, LONGEST_DELAY, Limit, OnMissing};
-pub use self::outline::{MAX_OUTLINE_BYTES, Outline, Unopened};
-pub use self::remember::{Control, Remember};
+pub use self::outline::{MAX_OUTLINE_BYTES, Outline, OutlineError};
+pub use self::remember::MAX_REMEMBER_MS;
+pub(crate) use self::remember::{Remember, TtlControl};
 pub use self::route::Route;
 use self::route::RouteDocument;
-use self::shapes::OrFalse;
-pub use self::shapes::{Either, List};
-use self::values::Secret;
-pub use self::values::{Env, Moment, Name, Span, Status};
-pub(crate) use self::values::{clock_seconds, offset_seconds};
-use crate::address::Networks;
-use crate::cookie::Signer;
-use crate::key::KeyHasher;
-use crate::matcher::Match;
-use crate::routing::Shortlist;
+use self::routing::Shortlist;
+pub(crate) use self::routing::{MAX_PATH_BYTES, RoutingProblem, by_own_match};
+pub use self::routing::{RouteChoice, Router};
+pub(crate) use self::rule::Rule;
+use self::rule::RuleDocument;
+use crate::base::{
+    Checked, Env, KeyHasher, List, Mode, Name, Networks, OrFalse, PolicyError, Scope, Secret, Signer, Span,
+    Within, read_json, require,
+};
+use crate::request::Match;
 
-pub const MAX_POLICY_BYTES: usize = 1 << 20;
 const MAX_SECRETS: usize = 4;
 /// Of site-wide bans, and of challenges with a `url`: each costs every request a little.
 const MAX_SITE_WIDE: usize = 16;
@@ -144,11 +141,11 @@ pub struct Policy {
     pub mode: Mode,
     pub signer: Signer,
     pub hasher: KeyHasher,
-    pub limiter: Option<Limiter>,
+    pub limiter: Option<LimiterSettings>,
     pub gates: Gates,
     pub indexes: Indexes,
     pub routes: Vec<Arc<Route>>,
-    pub site_bans: Vec<Arc<Banning>>,
+    pub site_bans: Vec<Arc<BanRule>>,
     pub challenge: Arc<Challenge>,
     /// Those with a `url`, whose passes the origin grants. The top level's is last.
     pub granted: Vec<Arc<Challenge>>,
@@ -165,7 +162,7 @@ pub struct Policy {
     text: Box<str>,
 }
 
-pub struct Limiter {
+pub struct LimiterSettings {
     pub cluster: String,
     pub token: String,
     pub timeout_ms: u64,
@@ -188,22 +185,28 @@ impl Policy {
 
         let namespace = document.namespace.map_or_else(|| "default".into(), |name| name.0);
         let (mode, has_secrets) = (document.mode.unwrap_or_default(), !document.secrets.is_empty());
-        let setting =
-            Setting { namespace: &namespace, mode, has_secrets, indexes: &Indexes::new(), route: None };
-        let indexes = document.indexes.compile(setting).within("indexes")?;
-        let setting = Setting { indexes: &indexes, ..setting };
+        let context = CompileContext {
+            namespace: &namespace,
+            mode,
+            has_secrets,
+            indexes: &Indexes::new(),
+            route: None,
+        };
+        let indexes = document.indexes.compile(context).within("indexes")?;
+        let context = CompileContext { indexes: &indexes, ..context };
         let secrets = each("secrets", document.secrets, |secret| secret.reveal(env))?;
         let key_secret = match &document.key_secret {
             Some(OrFalse(Some(secret))) => secret.reveal(env).within("key_secret")?,
             _ => String::new(),
         };
         let lists = [document.allow, document.deny].map(Option::unwrap_or_default);
-        let gates = Gates::compile(setting, lists, document.rules, document.limits)?;
-        let routes = each("routes", document.routes, |route| route.compile(setting).map(Arc::new))?;
+        let gates = Gates::compile(context, lists, document.rules, document.limits)?;
+        let routes = each("routes", document.routes, |route| route.compile(context).map(Arc::new))?;
         let challenge =
             Arc::new(document.challenge.unwrap_or_default().compile(&namespace, None).within("challenge")?);
         let challenges = routes.iter().filter_map(|route| route.challenge.as_ref()).chain([&challenge]);
-        let granted: Vec<_> = challenges.filter(|it| matches!(it.task, Task::Page { .. })).cloned().collect();
+        let granted: Vec<_> =
+            challenges.filter(|it| matches!(it.task, ChallengeTask::Page { .. })).cloned().collect();
         let levels = routes.iter().map(|route| &route.gates).chain([&gates]);
         let site_bans: Vec<_> = levels.flat_map(|gates| gates.bans(Scope::Site)).cloned().collect();
         for (count, what) in [(site_bans.len(), "site-wide bans"), (granted.len(), "challenges with a `url`")]
@@ -245,11 +248,11 @@ impl Policy {
     /// Reads a route that an Envoy route's metadata holds.
     pub fn parse_route(&self, text: &str) -> Result<Route, PolicyError> {
         let (has_secrets, indexes) = (self.signer.can_sign(), &self.indexes);
-        let setting =
-            Setting { namespace: &self.namespace, mode: self.mode, has_secrets, indexes, route: None };
-        let route = read_json::<RouteDocument>(text)?.compile(setting)?;
+        let context =
+            CompileContext { namespace: &self.namespace, mode: self.mode, has_secrets, indexes, route: None };
+        let route = read_json::<RouteDocument>(text)?.compile(context)?;
         let is_local = route.gates.bans(Scope::Site).next().is_none()
-            && route.challenge.as_ref().is_none_or(|it| matches!(it.task, Task::Work { .. }));
+            && route.challenge.as_ref().is_none_or(|it| matches!(it.task, ChallengeTask::Work { .. }));
         let cause =
             "other routes must know of a site-wide ban or a challenge's `url`, so put this one in the policy";
         require(is_local, "", cause).map(|()| route)
@@ -301,7 +304,7 @@ impl Policy {
 }
 
 impl LimiterDocument {
-    fn compile(self, env: Env<'_>) -> Checked<Limiter> {
+    fn compile(self, env: Env<'_>) -> Checked<LimiterSettings> {
         require(!self.cluster.is_empty(), "cluster", "must name an Envoy cluster")?;
         let timeout = self.timeout.unwrap_or(Span { ms: 100 });
         timeout.up_to(Span::seconds(60), "timeout")?;
@@ -309,7 +312,7 @@ impl LimiterDocument {
         let fits_a_header = token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
         require(fits_a_header, "token", "must be printable ASCII, with no line end")?;
         let on_failure = self.on_failure.unwrap_or(OnFailure::Local);
-        Ok(Limiter { cluster: self.cluster, token, timeout_ms: timeout.ms, on_failure })
+        Ok(LimiterSettings { cluster: self.cluster, token, timeout_ms: timeout.ms, on_failure })
     }
 }
 

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{MAX_POLICY_BYTES, Policy};
-use crate::key::{Key, KeyHasher};
+use super::Policy;
+use crate::base::{Key, KeyHasher, MAX_POLICY_BYTES};
 
 /// Even with every byte escaped, it leaves half of a sync for the rest.
 pub const MAX_OUTLINE_BYTES: usize = MAX_POLICY_BYTES / 4;
@@ -25,7 +25,7 @@ pub struct Outline {
 
 /// Why an outline cannot serve.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Unopened {
+pub enum OutlineError {
     TooLarge,
     /// By a later release, most likely.
     Unreadable(String),
@@ -59,18 +59,19 @@ impl Policy {
 
 impl Outline {
     /// The policy, and whether its keys are the filters' own, for which one of `key_secrets` must be right.
-    pub fn open(&self, key_secrets: &[String]) -> Result<(Policy, Result<(), Unopened>), Unopened> {
+    pub fn open(&self, key_secrets: &[String]) -> Result<(Policy, Result<(), OutlineError>), OutlineError> {
         if self.text.is_empty() {
-            return Err(Unopened::TooLarge);
+            return Err(OutlineError::TooLarge);
         }
         let secret = key_secrets.iter().find(|it| proof(KeyHasher::new(it.as_bytes())) == self.proof);
         let reveal =
             |name: &str| Some(secret.filter(|_| name == KEY_SECRET).map_or(STAND_IN, |it| it).into());
-        let policy = Policy::parse(&self.text, &reveal).map_err(|it| Unopened::Unreadable(it.to_string()))?;
+        let policy =
+            Policy::parse(&self.text, &reveal).map_err(|it| OutlineError::Unreadable(it.to_string()))?;
         let keys = match key_secrets {
             _ if proof(policy.hasher) == self.proof => Ok(()),
-            [] => Err(Unopened::NeedsKeySecret),
-            _ => Err(Unopened::WrongKeySecret),
+            [] => Err(OutlineError::NeedsKeySecret),
+            _ => Err(OutlineError::WrongKeySecret),
         };
         Ok((policy, keys))
     }
@@ -129,8 +130,8 @@ mod tests {
         }));
         assert!(!outline.text.contains("hidden"), "{}", outline.text);
         let keys = |secrets: &[String]| outline.open(secrets).unwrap().1;
-        assert_eq!(keys(&[]), Err(Unopened::NeedsKeySecret));
-        assert_eq!(keys(&[SECRET.replace('0', "1")]), Err(Unopened::WrongKeySecret));
+        assert_eq!(keys(&[]), Err(OutlineError::NeedsKeySecret));
+        assert_eq!(keys(&[SECRET.replace('0', "1")]), Err(OutlineError::WrongKeySecret));
         let (opened, keys) = outline.open(&["other".into(), SECRET.into()]).unwrap();
         assert_eq!((keys, opened.hasher.finish()), (Ok(()), policy.hasher.finish()));
     }

@@ -2,13 +2,10 @@
 
 use serde::Deserialize;
 
-use super::error::{Checked, Within, between, fault, require};
-use super::gate::{Gate, Mode, Setting};
+use super::context::CompileContext;
 use super::gates::each;
-use super::shapes::List;
-use super::values::{Name, Span, Status};
-use crate::protocol::MAX_REMEMBER_MS;
-use crate::source::Source;
+use crate::base::{Checked, Gate, List, Mode, Name, Span, Status, Within, between, fault, require};
+use crate::request::Source;
 
 const LONGEST: Span = Span { ms: MAX_REMEMBER_MS };
 const MAX_SOURCES: usize = 16;
@@ -57,7 +54,7 @@ pub struct Remember {
     pub gate: Gate,
     pub lasts_ms: u64,
     pub local_ms: u64,
-    pub control: Option<Control>,
+    pub control: Option<TtlControl>,
     pub vary: Vec<Source>,
     /// `None` for any cookie but ours.
     pub credentials: Option<Vec<Source>>,
@@ -66,7 +63,7 @@ pub struct Remember {
     pub ignored_parameters: Vec<Box<[u8]>>,
 }
 
-pub struct Control {
+pub struct TtlControl {
     pub min_ms: u64,
     pub max_ms: u64,
     pub empty: f64,
@@ -75,7 +72,7 @@ pub struct Control {
 }
 
 impl RememberDocument {
-    pub fn compile(self, setting: Setting<'_>, empty: &[Status]) -> Checked<Remember> {
+    pub fn compile(self, context: CompileContext<'_>, empty: &[Status]) -> Checked<Remember> {
         let (lasts, local) =
             (self.lasts.unwrap_or(Span::seconds(30)), self.local.unwrap_or(Span::seconds(5)));
         lasts.up_to(LONGEST, "for")?;
@@ -101,13 +98,13 @@ impl RememberDocument {
             require(list.len() <= MAX_SOURCES, field, format_args!("more than {MAX_SOURCES}"))?;
             each(field, list.0, |source| {
                 require(!source.reads_body(), "", "only a GET is remembered, and it has no body")?;
-                source.check(setting.route).map(|()| source.into_key_part())
+                source.check(context.route).map(|()| source.into_key_part())
             })
         };
-        let gate = Gate::built_in("remember", setting.mode.max(self.mode.unwrap_or_default()));
+        let gate = Gate::built_in("remember", context.mode.max(self.mode.unwrap_or_default()));
         let status = self.status.or_else(|| empty.iter().copied().find(|status| status.0 >= 400));
         Ok(Remember {
-            gate: Gate { status, message: self.message, ..gate }.checked(setting)?,
+            gate: Gate { status, message: self.message, ..gate }.checked(context)?,
             lasts_ms: lasts.ms,
             local_ms: local.ms,
             control: self.adaptive.map(ControlDocument::compile).transpose().within("adaptive")?,
@@ -127,12 +124,12 @@ impl Remember {
 }
 
 impl ControlDocument {
-    fn compile(self) -> Checked<Control> {
+    fn compile(self) -> Checked<TtlControl> {
         let (min, max) = (self.min.unwrap_or(Span::seconds(5)), self.max.unwrap_or(Span::seconds(300)));
         min.up_to(LONGEST, "min")?;
         max.up_to(LONGEST, "max")?;
         require(min <= max, "min", "must not be above `max`")?;
-        Ok(Control {
+        Ok(TtlControl {
             min_ms: min.ms,
             max_ms: max.ms,
             empty: between(self.empty.unwrap_or(0.02), 0.0001, 1.0, "empty")?,
@@ -141,3 +138,6 @@ impl ControlDocument {
         })
     }
 }
+
+/// The longest that a miss is remembered.
+pub const MAX_REMEMBER_MS: u64 = 3_600_000;

@@ -5,17 +5,16 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::challenge::{Challenge, ChallengeDocument};
-use super::empty::{Empty, EmptyDocument, Tagging};
-use super::error::{Checked, Within, require};
-use super::gate::{Mode, RuleDocument, Setting};
+use super::context::CompileContext;
+use super::empty::{Empty, EmptyDocument, TagRule};
 use super::gates::Gates;
 use super::id::{IdCheck, IdDocument};
 use super::index::Index;
 use super::limit::LimitDocument;
 use super::remember::Remember;
-use super::values::Name;
-use crate::address::Networks;
-use crate::matcher::{Match, MatchDocument};
+use super::rule::RuleDocument;
+use crate::base::{Checked, Mode, Name, Networks, Within, require};
+use crate::request::{Match, MatchDocument};
 
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Route"))]
@@ -52,33 +51,34 @@ pub struct Route {
 }
 
 impl RouteDocument {
-    pub fn compile(self, policy: Setting<'_>) -> Checked<Route> {
-        let setting = Setting { mode: policy.mode.max(self.mode.unwrap_or_default()), ..policy };
+    pub fn compile(self, policy: CompileContext<'_>) -> Checked<Route> {
+        let context = CompileContext { mode: policy.mode.max(self.mode.unwrap_or_default()), ..policy };
         let challenge =
-            self.challenge.map(|it| it.compile(setting.namespace, Some(&self.name.0)).map(Arc::new));
+            self.challenge.map(|it| it.compile(context.namespace, Some(&self.name.0)).map(Arc::new));
         let mut route = Route {
             challenge: challenge.transpose().within("challenge")?,
             matcher: self.matcher.map(MatchDocument::compile).transpose().within("match")?,
-            mode: setting.mode,
+            mode: context.mode,
             inherit: self.inherit.unwrap_or(true),
             id: None,
             empty: None,
             gates: Gates::default(),
             name: self.name,
         };
-        let empty = self.empty.map(|it| it.compile(Setting { route: Some(&route), ..setting }, &route.name));
+        let empty =
+            self.empty.map(|it| it.compile(CompileContext { route: Some(&route), ..context }, &route.name));
         route.empty = empty.transpose().within("empty")?;
-        let signs = route.tagging().is_some();
+        let signs = route.tag_rule().is_some();
         require(
-            setting.has_secrets || !signs,
+            context.has_secrets || !signs,
             "empty.tag",
             "a tag signs a cookie, so the policy needs `secrets`",
         )?;
 
-        let setting = Setting { route: Some(&route), ..setting };
-        let id = self.id.map(|id| id.compile(setting)).transpose().within("id")?;
+        let context = CompileContext { route: Some(&route), ..context };
+        let id = self.id.map(|id| id.compile(context)).transpose().within("id")?;
         let lists = [self.allow, self.deny].map(Option::unwrap_or_default);
-        route.gates = Gates::compile(setting, lists, self.rules, self.limits)?;
+        route.gates = Gates::compile(context, lists, self.rules, self.limits)?;
         route.gates.reads_body |=
             id.as_ref().is_some_and(|id| id.gate.mode != Mode::Off && id.from.reads_body());
         route.id = id;
@@ -95,7 +95,7 @@ impl Route {
         self.empty.as_ref()?.remember.as_ref()
     }
 
-    pub fn tagging(&self) -> Option<&Arc<Tagging>> {
+    pub fn tag_rule(&self) -> Option<&Arc<TagRule>> {
         self.empty.as_ref()?.tag.as_ref()
     }
 }

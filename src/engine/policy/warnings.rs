@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Count, Limit, Mode, OnMissing, Policy, Route};
+use super::Policy;
+use super::limit::{Count, Limit, OnMissing};
+use super::route::Route;
+use crate::base::Mode;
 use crate::id::Format;
-use crate::source::Source;
+use crate::request::Source;
 
 /// An ID layout that ends sooner than this gets a warning.
 const NOTICE_MS: i128 = 2 * 366 * 86_400_000;

@@ -2,35 +2,36 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Mark, Verdict};
-use crate::adaptive::{Outlook, Report};
-use crate::audit::Event;
-use crate::key::Key;
+use super::audit::AuditEvent;
+use super::batch::{Batch, Verdict};
+use super::feed::FeedEntry;
+use super::series::{Outlook, SeriesReport};
+use crate::base::Key;
 
-/// The most [`Found::marks`].
-pub const MAX_FOUND_MARKS: usize = 1000;
-/// The most [`Act::publish`]: room to lift every ban that was found, and those that were not.
-pub const MAX_ACT_MARKS: usize = 2 * MAX_FOUND_MARKS;
+/// The most [`LookupResponse::marks`].
+pub const MAX_FOUND_ENTRIES: usize = 1000;
+/// The most [`ActRequest::publish`]: room to lift every ban that was found, and those that were not.
+pub const MAX_ACT_ENTRIES: usize = 2 * MAX_FOUND_ENTRIES;
 /// The time in which every Envoy hears an order and answers it, and a refusal that it remembers lapses.
 pub const SPREAD_MS: u64 = 1200;
 
 /// What an operator wants to know. It changes no count and no ban: every charge must [`Charge::peek`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Lookup {
+pub struct LookupRequest {
     pub batch: Batch,
     /// Finds the live marks that name any of these.
     pub subjects: Vec<Key>,
-    pub reports: Vec<Report>,
+    pub reports: Vec<SeriesReport>,
     /// Orders that make the Envoys publish what they hold. They are sent only if Redis may have lost marks.
-    pub recalls: Vec<Mark>,
+    pub recalls: Vec<FeedEntry>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Found {
+pub struct LookupResponse {
     pub verdicts: Vec<Option<Verdict>>,
-    pub marks: Vec<Mark>,
+    pub marks: Vec<FeedEntry>,
     pub outlooks: Vec<Option<Outlook>>,
     /// There may be more marks on the subjects: Redis has lost some, or too many were found.
     pub is_partial: bool,
@@ -41,9 +42,9 @@ pub struct Found {
 /// What an operator does. It can be repeated with no harm.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Act {
+pub struct ActRequest {
     /// Only its settlements are applied.
     pub batch: Batch,
-    pub publish: Vec<Mark>,
-    pub event: Event,
+    pub publish: Vec<FeedEntry>,
+    pub event: AuditEvent,
 }

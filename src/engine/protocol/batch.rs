@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
-use crate::key::Key;
-use crate::meter::Meter;
+use crate::base::{Key, is_default};
+use crate::meter::Counter;
 
 /// Settlements are applied first; then the questions are decided, in order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,39 +16,14 @@ pub struct Batch {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub settlements: Vec<Settlement>,
     pub questions: Vec<Question>,
-}
-
-/// What is sent to [`BATCH_PATH`]: a [`Batch`], with one more field.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "FlatErrand")]
-pub struct Errand {
-    #[serde(flatten)]
-    pub batch: Batch,
     /// In the order of their questions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub looks: Vec<Look>,
-}
-
-/// To read a flattened field, serde would first copy the whole message.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct FlatErrand {
-    namespace: Arc<str>,
-    counters: Vec<Arc<Counter>>,
-    settlements: Vec<Settlement>,
-    questions: Vec<Question>,
-    looks: Vec<Look>,
-}
-
-impl From<FlatErrand> for Errand {
-    fn from(FlatErrand { namespace, counters, settlements, questions, looks }: FlatErrand) -> Self {
-        Self { batch: Batch { namespace, counters, settlements, questions }, looks }
-    }
+    pub looks: Vec<ExistenceQuery>,
 }
 
 /// Asks whether the thing that a request wants exists.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Look {
+pub struct ExistenceQuery {
     /// An index into [`Batch::questions`].
     #[serde(rename = "q")]
     pub question: u16,
@@ -57,12 +31,12 @@ pub struct Look {
     #[serde(rename = "r")]
     pub refuses: bool,
     #[serde(rename = "a")]
-    pub about: About,
+    pub about: QueryTarget,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum About {
+pub enum QueryTarget {
     Index {
         name: Arc<str>,
         id: Arc<str>,
@@ -91,13 +65,6 @@ pub enum Existence {
     Absent,
     #[serde(other)]
     Unknown,
-}
-
-/// A limit. Its state for one client is found by namespace, algorithm, name and key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Counter {
-    pub name: String,
-    pub meter: Meter,
 }
 
 /// One request's charges.
@@ -212,3 +179,7 @@ fn one() -> u32 {
 fn is_one(value: &u32) -> bool {
     *value == 1
 }
+
+/// How long a batch's callout outlasts the verdicts' timeout. Envoy's timer runs on while a busy worker has yet to
+/// read the answer, and a verdict that comes late still says which charges to hand back.
+pub(crate) const GRACE_MS: u64 = 5000;

@@ -4,33 +4,28 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
-use crate::adaptive::{Outlook, Report};
-use crate::audit::Event;
-use crate::key::Key;
-use crate::stats::Bulletin;
-
-/// The latest marks that [`Feed::Bans`] keeps.
-pub const MAX_BANS: u32 = 200_000;
-/// The latest marks that [`Feed::Orders`] keeps.
-pub const MAX_ORDERS: u32 = 100_000;
+use super::audit::AuditEvent;
+use super::feed::{Feed, FeedEntry};
+use super::series::{Outlook, SeriesReport};
+use super::stats::StatsReport;
+use crate::base::{Key, is_default};
 
 /// What a filter saw alone, and its poll of the feeds. No request waits for it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Sync {
+pub struct SyncRequest {
     pub namespace: Arc<str>,
     pub streaks: Vec<StreakReport>,
     pub strikes: Vec<Strike>,
-    pub publish: Vec<Mark>,
+    pub publish: Vec<FeedEntry>,
     pub tallies: Vec<Tally>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub reports: Vec<Report>,
+    pub reports: Vec<SeriesReport>,
     /// For the audit log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub events: Vec<Event>,
+    pub events: Vec<AuditEvent>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub missing: Vec<Missing>,
+    pub missing: Vec<MissReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ids: Vec<Publication>,
     /// The keys of things that the origin has shown to exist, which ends their misses.
@@ -40,12 +35,12 @@ pub struct Sync {
     pub writers: Vec<Writer>,
     /// For the console. A filter that makes bulletins sends `tallies` only beside one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub bulletin: Option<Bulletin>,
-    /// Asks for the marks after this [`Synced::cursor`]; empty at first. `None` asks for none.
+    pub bulletin: Option<StatsReport>,
+    /// Asks for the marks after this [`SyncResponse::cursor`]; empty at first. `None` asks for none.
     pub cursor: Option<String>,
     /// Goes with `cursor`. If a feed has lost the cursor's place, this says for how long the loss matters.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub held: Vec<Held>,
+    pub held: Vec<FeedHorizon>,
     /// The Envoy has refused a client on a count that Redis has lost.
     #[serde(skip_serializing_if = "is_default")]
     pub holds_lost_count: bool,
@@ -53,14 +48,14 @@ pub struct Sync {
 
 /// The longest life left among the marks that an Envoy has read from one feed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Held {
+pub struct FeedHorizon {
     pub feed: Feed,
     pub ttl_ms: u64,
 }
 
 /// An empty result to remember.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Missing {
+pub struct MissReport {
     pub key: Key,
     /// The requests that it speaks for.
     pub variant: Key,
@@ -96,14 +91,14 @@ pub struct StreakReport {
     pub within_ms: u64,
     /// When a result that was not empty last ended the streak; 0 for never.
     pub reset_us: u64,
-    pub misses: Vec<Miss>,
+    pub misses: Vec<StreakMiss>,
     /// Whether this report may complete a run that holds one of its own misses, and so use that run up.
     pub completes: bool,
 }
 
 /// Misses with one `id` count once, at the latest time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Miss {
+pub struct StreakMiss {
     pub at_us: u64,
     pub id: u32,
 }
@@ -117,34 +112,6 @@ pub struct Strike {
     pub within_ms: u64,
 }
 
-/// Each feed is bounded by itself, so that a flood of one kind cannot push out another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Feed {
-    Tags,
-    Resets,
-    Bans,
-    /// What operators do.
-    Orders,
-    /// From a later release; skipped.
-    #[serde(other)]
-    Unknown,
-}
-
-impl Feed {
-    /// The feeds that say who is blocked, in which operators look a customer up.
-    pub const ON_RECORD: [Self; 3] = [Self::Tags, Self::Bans, Self::Orders];
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    pub feed: Feed,
-    /// The life that it has left, so that no two machines' clocks are compared.
-    pub ttl_ms: u64,
-    /// Only filters read this.
-    pub body: String,
-}
-
 /// Decisions since the last report, refusals from memory among them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -156,30 +123,30 @@ pub struct Tally {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Synced {
-    /// Indexes into [`Sync::streaks`] of the reports that completed a streak.
+pub struct SyncResponse {
+    /// Indexes into [`SyncRequest::streaks`] of the reports that completed a streak.
     pub completed: Vec<u16>,
-    /// Indexes into [`Sync::streaks`] of the other reports whose reset ended a run of misses.
+    /// Indexes into [`SyncRequest::streaks`] of the other reports whose reset ended a run of misses.
     pub ended: Vec<u16>,
-    /// Indexes into [`Sync::strikes`] of those that struck out.
+    /// Indexes into [`SyncRequest::strikes`] of those that struck out.
     pub struck_out: Vec<u16>,
-    /// One for each of [`Sync::reports`]; `None` where Redis did not answer.
+    /// One for each of [`SyncRequest::reports`]; `None` where Redis did not answer.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outlooks: Vec<Option<Outlook>>,
-    /// Some of [`Sync::ids`] may not have been stored, so all should be sent again.
+    /// Some of [`SyncRequest::ids`] may not have been stored, so all should be sent again.
     #[serde(skip_serializing_if = "is_default")]
     pub ids_lost: bool,
-    /// Likewise for [`Sync::publish`].
+    /// Likewise for [`SyncRequest::publish`].
     #[serde(skip_serializing_if = "is_default")]
     pub marks_lost: bool,
-    /// [`Sync::bulletin`] may not have been stored, so it should be sent again.
+    /// [`SyncRequest::bulletin`] may not have been stored, so it should be sent again.
     #[serde(skip_serializing_if = "is_default")]
     pub bulletin_lost: bool,
     /// Redis lacks the outline of the policy that the bulletin announced.
     #[serde(skip_serializing_if = "is_default")]
     pub wants_policy: bool,
     /// Live marks, oldest first. A later reply may bring older ones.
-    pub marks: Vec<Mark>,
+    pub marks: Vec<FeedEntry>,
     /// Opaque, and at most 256 bytes. `None` when the feeds were not read.
     pub cursor: Option<String>,
     /// More marks wait after `cursor`.

@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nilgate_engine::key::Key;
+use nilgate_engine::base::Key;
 use nilgate_engine::meter::Take;
-use nilgate_engine::protocol::{Batch, Change, Charge, Errand, Existence, Question, Verdicts};
+use nilgate_engine::protocol::{Batch, Change, Charge, Existence, Question, Verdicts};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -42,13 +42,14 @@ struct Plan<'a> {
 pub async fn decide(
     store: &Arc<Store>,
     catalog: &Arc<Catalog>,
-    Errand { mut batch, looks }: Errand,
+    mut batch: Batch,
     arrived: Instant,
     permit: OwnedSemaphorePermit,
 ) -> Verdicts {
     let (store, count, (answer, answered)) = (store.clone(), batch.questions.len(), oneshot::channel());
     let catalog = catalog.clone();
     tokio::spawn(async move {
+        let looks = std::mem::take(&mut batch.looks);
         let patience = patience(&batch, store.is_cluster());
         // First, as a guess spends nothing that clients share; and in half the time, to leave limits theirs.
         let answers = catalog.look(&batch.namespace, &looks, arrived + patience / 2).await;

@@ -2,8 +2,8 @@
 
 use nilgate_engine::protocol::{Charge, Verdict};
 
-use crate::limiter::lua::decide::Finding;
-use crate::limiter::store::Place;
+use crate::lua::decide::Finding;
+use crate::store::Place;
 
 /// The three slices are parallel.
 pub struct Outcome<'a> {

@@ -7,9 +7,9 @@ use redis::Value;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::limiter::lua::Call;
-use crate::limiter::lua::decide::{Entry, Finding, Mode, Program};
-use crate::limiter::store::{Place, Store};
+use crate::lua::Call;
+use crate::lua::decide::{Entry, Finding, Mode, Program};
+use crate::store::{Place, Store};
 
 #[derive(Default)]
 pub struct Programs<'a> {

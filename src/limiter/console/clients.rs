@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use nilgate_engine::operator::{Answer, Case, Deed, Plan};
+use crate::operator::{ActionPlan, CustomerQuery, Inspection, OperatorAction};
 use nilgate_engine::protocol::is_name;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::policies::{self, Opened};
 use super::{aside, snapshot};
-use crate::limiter::admin::{act, look_up};
-use crate::limiter::refusal::Refusal;
-use crate::limiter::validate::Invalid;
-use crate::limiter::{Service, now_ms};
+use crate::admin::{act, look_up};
+use crate::refusal::Refusal;
+use crate::validate::Invalid;
+use crate::{Service, now_ms};
 
 const MAX_OPERATOR_BYTES: usize = 64;
 
@@ -21,7 +21,7 @@ pub struct Errand {
     site: String,
     names: Vec<String>,
     /// With none, it only looks.
-    deed: Option<Deed>,
+    deed: Option<OperatorAction>,
     #[serde(default)]
     reason: String,
     /// By their own word.
@@ -37,7 +37,7 @@ pub struct Dossier {
     /// After an unban: a limit still blocks the client.
     needs_reset: bool,
     #[serde(flatten)]
-    answer: Answer,
+    answer: Inspection,
 }
 
 pub async fn handle(service: Arc<Service>, errand: Errand) -> Result<Dossier, Refusal> {
@@ -57,15 +57,16 @@ impl Errand {
     fn run(&self, service: &Service, opened: &Opened, runtime: &Handle) -> Result<Dossier, String> {
         opened.keyless.clone().map_or(Ok(()), Err)?;
         let ask = |lookup| runtime.block_on(look_up(service, lookup)).map_err(|refusal| refusal.to_string());
-        let case = Case::open(&opened.policy, &self.names, &ask, now_ms())?;
+        let case = CustomerQuery::open(&opened.policy, &self.names, &ask, now_ms())?;
         let carry_out = |deed| {
             let operator = format!("{} (console)", self.operator.trim());
-            let Plan { act: order, outcome } = case.plan(deed, operator.trim_start(), &self.reason)?;
+            let ActionPlan { act: order, outcome } = case.plan(deed, operator.trim_start(), &self.reason)?;
             runtime.block_on(act(service, order)).map(|()| outcome).map_err(|refusal| refusal.to_string())
         };
         let (outcome, mut answer) = (self.deed.map(carry_out).transpose()?, case.inspect()?);
         answer.unchecked.extend(opened.lacks_lists.then(|| "allow and deny (too long to announce)".into()));
-        let needs_reset = matches!(self.deed, Some(Deed::Unban)) && answer.blocked && case.needs_reset()?;
+        let needs_reset =
+            matches!(self.deed, Some(OperatorAction::Unban)) && answer.blocked && case.needs_reset()?;
         Ok(Dossier { names: case.names, outcome, needs_reset, answer })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It sets no cookie. Every call carries `authorization`, which no other site can make a browser send.
 
+mod board;
 mod clients;
 mod policies;
 mod snapshot;

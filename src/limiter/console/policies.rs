@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
-use nilgate_engine::key::Key;
-use nilgate_engine::policy::{MAX_OUTLINE_BYTES, Outline, Policy, Unopened};
+use nilgate_engine::base::Key;
+use nilgate_engine::policy::{MAX_OUTLINE_BYTES, Outline, OutlineError, Policy};
 use serde_json::Value;
 
 use super::aside;
-use crate::limiter::fleet::{self, Envoy, Rule, Sighting, Table};
-use crate::limiter::{Service, lock};
+use crate::fleet::{self, Envoy, Rule, Sighting, Table};
+use crate::{Service, lock};
 
 /// For several sites, any variable that starts so.
 pub const KEY_SECRET_VARIABLE: &str = "NILGATE_KEY_SECRET";
@@ -78,20 +78,20 @@ pub async fn current(
     aside(move || service.policies.open(digest, &outline)).await.map_err(|_| unheard)?
 }
 
-fn explain(cause: Unopened) -> String {
+fn explain(cause: OutlineError) -> String {
     let commands = "The `nilgate` commands work from the policy's file.";
     match cause {
-        Unopened::TooLarge => {
+        OutlineError::TooLarge => {
             format!("The policy is over {} KiB, too large to announce. {commands}", MAX_OUTLINE_BYTES >> 10)
         }
-        Unopened::Unreadable(cause) => {
+        OutlineError::Unreadable(cause) => {
             format!("This limiter cannot read the Envoys' policy ({cause}). Upgrade it.")
         }
-        Unopened::NeedsKeySecret => format!(
+        OutlineError::NeedsKeySecret => format!(
             "The policy has a `key_secret`, without which no client's key can be made. \
              Start this limiter with that value in {KEY_SECRET_VARIABLE}."
         ),
-        Unopened::WrongKeySecret => {
+        OutlineError::WrongKeySecret => {
             format!("This limiter's {KEY_SECRET_VARIABLE} is not the policy's `key_secret`.")
         }
     }

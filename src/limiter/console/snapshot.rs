@@ -1,7 +1,7 @@
 //! Everything that one refresh of the console needs from Redis, not yet parsed.
 
-use crate::limiter::fleet::{self, Envoy, Roster, Series, Sighting, Span, Stored, Table};
-use crate::limiter::store::Store;
+use crate::fleet::{self, Envoy, Roster, Series, Sighting, Span, Stored, Table};
+use crate::store::Store;
 
 /// How long an Envoy or a limiter that has gone is still listed.
 pub const LISTED_MS: u64 = 300_000;

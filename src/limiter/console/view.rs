@@ -4,20 +4,19 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use nilgate_engine::board::{Evidence, GateSummary, Statement, Summary, Totals, gates_on, summarize};
-use nilgate_engine::key::Key;
-use nilgate_engine::protocol::{Tally, is_name};
-use nilgate_engine::stats::{Anomaly, Incident, Size};
+use super::board::{Evidence, GateSummary, Statement, Summary, Totals, gates_on, summarize};
+use nilgate_engine::base::Key;
+use nilgate_engine::protocol::{Anomaly, Incident, LimitSize, Tally, is_name};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::aside;
 use super::policies::{self, Opened, SILENCE_MS};
 use super::snapshot::{self, LISTED_MS, Snapshot};
-use crate::limiter::fleet::{self, Envoy, Limiter, Sighting, Span, Stored, Table, ranking};
-use crate::limiter::index::Status;
-use crate::limiter::refusal::Refusal;
-use crate::limiter::{Service, now_ms};
+use crate::fleet::{self, Envoy, Limiter, Sighting, Span, Stored, Table, ranking};
+use crate::index::Status;
+use crate::refusal::Refusal;
+use crate::{Service, now_ms};
 
 const RANKED_CLIENTS: usize = 10;
 const SHOWN_INCIDENTS: usize = 20;
@@ -50,7 +49,7 @@ pub struct View {
     routes: BTreeMap<Arc<str>, RouteView>,
     /// Of [`Query::route`].
     gates: Vec<GateSummary>,
-    sizes: Vec<Sighting<Size>>,
+    sizes: Vec<Sighting<LimitSize>>,
     anomalies: Vec<Sighting<Anomaly>>,
     heavy: Vec<(IpAddr, u64)>,
     refused: Vec<(IpAddr, u64)>,
@@ -153,7 +152,7 @@ fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<
             .unwrap_or_default(),
         sizes: snapshot
             .sizes
-            .latest(now_ms.saturating_sub(LISTED_MS), |it: &Size| (it.route.clone(), it.gate.clone())),
+            .latest(now_ms.saturating_sub(LISTED_MS), |it: &LimitSize| (it.route.clone(), it.gate.clone())),
         anomalies,
         heavy: ranking(&[&snapshot.heavy, &snapshot.refused], RANKED_CLIENTS),
         refused: ranking(&[&snapshot.refused], RANKED_CLIENTS),

@@ -10,8 +10,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nilgate_engine::protocol::Sync;
-use nilgate_engine::stats::{Announcement, Bulletin};
+use nilgate_engine::protocol::{Announcement, StatsReport, SyncRequest};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -76,12 +75,12 @@ impl Fleet {
 
 impl Service {
     /// `sync` has been validated.
-    pub(super) async fn record(&self, sync: &Sync, from: IpAddr) -> Receipt {
+    pub(super) async fn record(&self, sync: &SyncRequest, from: IpAddr) -> Receipt {
         let entry = |bulletin| Entry::of(&sync.namespace, bulletin, from, now_ms());
         let call = match &sync.bulletin {
             Some(bulletin) => entry(bulletin).call(),
             // From a filter that makes no bulletins.
-            None => entry(&Bulletin { tallies: sync.tallies.clone(), ..Bulletin::default() }).call(),
+            None => entry(&StatsReport { tallies: sync.tallies.clone(), ..StatsReport::default() }).call(),
         };
         let Some(call) = call else { return Receipt::default() };
         self.fleet.hear(&sync.namespace);

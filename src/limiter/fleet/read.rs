@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::Table;
-use crate::limiter::lua::{self, Call};
-use crate::limiter::store::Store;
+use crate::lua::{self, Call};
+use crate::store::Store;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Redis's JSON is exact below this, and no sum of such numbers overflows.

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use nilgate_engine::protocol::{Tally, is_name};
-use nilgate_engine::stats::{Bulletin, OTHER};
+use nilgate_engine::protocol::{OTHER, StatsReport, Tally, is_name};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Envoy;
 use super::tables::{Roster, Rule, Series, Span, Table};
-use crate::limiter::lua::{self, Call};
+use crate::lua::{self, Call};
 
 type Entries = BTreeMap<String, u64>;
 
@@ -26,7 +25,7 @@ struct Step {
 
 impl Entry {
     /// Counts go to the step in which they arrive, so no Envoy's clock matters.
-    pub fn of(namespace: &str, bulletin: &Bulletin, from: IpAddr, now_ms: u64) -> Self {
+    pub fn of(namespace: &str, bulletin: &StatsReport, from: IpAddr, now_ms: u64) -> Self {
         let mut entry = Self::default();
         // The rest does no harm if it is stored twice.
         if bulletin.number > 0 && !bulletin.tallies.is_empty() {

@@ -1,9 +1,9 @@
 //! The console's tables in Redis: their names, lives and sizes, which bound its memory.
 
-use nilgate_engine::key::Key;
+use nilgate_engine::base::Key;
 use serde::{Deserialize, Serialize};
 
-use crate::limiter::keys;
+use crate::keys;
 
 const MINUTE_MS: u64 = 60_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;

@@ -1,13 +1,13 @@
 //! Swaps a load's parts in, one at a time. Old or new, each part is whole, so a load may be killed at any moment.
 
 use anyhow::{Context, bail, ensure};
-use nilgate_engine::index::{Edition, Export, Manifest, Part, Plan};
+use nilgate_engine::index::{Edition, Export, IndexPlan, Manifest, Part};
 
 use super::publish::{JOURNAL_IDS, JOURNAL_MS};
 use super::stream::PAGE_ENTRIES;
 use super::{Catalog, IndexName, State, Stream, expiry};
-use crate::limiter::lua::index::Operation;
-use crate::limiter::{keys, now_ms};
+use crate::lua::index::Operation;
+use crate::{keys, now_ms};
 
 /// Parts are sent together up to this size, and Redis serves requests between.
 const BURST_BYTES: usize = 1 << 20;
@@ -135,7 +135,7 @@ impl<'a> Load<'a> {
         self.catalog.all::<()>(std::mem::take(&mut self.burst)).await.map(drop)
     }
 
-    fn plan(&self) -> &Plan {
+    fn plan(&self) -> &IndexPlan {
         &self.edition.plan
     }
 

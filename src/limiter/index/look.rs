@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use nilgate_engine::index::{HEADER_BYTES, Manifest, Spot};
-use nilgate_engine::protocol::{About, Existence, Look};
+use nilgate_engine::protocol::{Existence, ExistenceQuery, QueryTarget};
 use tokio::time::Instant;
 
 use super::misses::read_recall;
 use super::{Catalog, IndexName, MAX_INDEXES, parse};
-use crate::limiter::lua::index::{Operation, Reply};
-use crate::limiter::{keys, lock, now_ms};
+use crate::lua::index::{Operation, Reply};
+use crate::{keys, lock, now_ms};
 
 /// With how much longer a miss is remembered.
 pub type Answer = (Existence, u64);
@@ -29,7 +29,12 @@ enum Asked {
 }
 
 impl Catalog {
-    pub async fn look(&self, namespace: &Arc<str>, looks: &[Look], deadline: Instant) -> Vec<Answer> {
+    pub async fn look(
+        &self,
+        namespace: &Arc<str>,
+        looks: &[ExistenceQuery],
+        deadline: Instant,
+    ) -> Vec<Answer> {
         if looks.is_empty() {
             return Vec::new();
         }
@@ -45,12 +50,12 @@ impl Catalog {
     async fn try_looks(
         &self,
         namespace: &Arc<str>,
-        looks: &[Look],
+        looks: &[ExistenceQuery],
         deadline: Instant,
     ) -> (Vec<Answer>, bool) {
         let (mut assumed, mut operations, now_ms) = (Vec::<Assumed>::new(), Vec::new(), now_ms());
-        let ask = |look: &Look| match &look.about {
-            About::Miss { key, variants: [one, other], is_known, .. } => {
+        let ask = |look: &ExistenceQuery| match &look.about {
+            QueryTarget::Miss { key, variants: [one, other], is_known, .. } => {
                 operations.push(Operation::new(
                     "recall",
                     keys::misses(namespace, *key),
@@ -58,7 +63,7 @@ impl Catalog {
                 ));
                 Asked::Memory { is_known: *is_known }
             }
-            About::Index { name, id, checks_fresh } => {
+            QueryTarget::Index { name, id, checks_fresh } => {
                 let at = assumed.iter().position(|it| it.index.name == *name).unwrap_or_else(|| {
                     assumed.push(self.assume(IndexName { namespace: namespace.clone(), name: name.clone() }));
                     assumed.len() - 1

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use nilgate_engine::protocol::{
-    About, Existence, Look, MAX_MISS_VARIANTS, Missing, Sync, TOMBSTONE_MS, Writer,
+    Existence, ExistenceQuery, MAX_MISS_VARIANTS, MissReport, QueryTarget, SyncRequest, TOMBSTONE_MS, Writer,
 };
 use tokio::time::{Instant, timeout_at};
 
 use super::look::{Answer, UNKNOWN};
 use super::{Catalog, IndexName, Stream};
-use crate::limiter::keys;
-use crate::limiter::lua::index::{Operation, Reply};
+use crate::keys;
+use crate::lua::index::{Operation, Reply};
 
 /// While the ledger is away, the oldest beyond this are lost.
 const MAX_UNLEDGERED: u32 = 100_000;
@@ -36,14 +36,16 @@ impl Catalog {
     pub(super) async fn spare_writers(
         &self,
         namespace: &str,
-        looks: &[Look],
+        looks: &[ExistenceQuery],
         answers: &mut [Answer],
         deadline: Instant,
     ) {
         let mut operations = Vec::new();
         let mut misses = Vec::new();
         for (look, answer) in looks.iter().zip(answers) {
-            if let (About::Miss { address: Some(address), .. }, Existence::Absent) = (&look.about, answer.0) {
+            if let (QueryTarget::Miss { address: Some(address), .. }, Existence::Absent) =
+                (&look.about, answer.0)
+            {
                 operations.push(Operation::bare("GET", keys::writer(namespace, *address)));
                 misses.push(answer);
             }
@@ -59,7 +61,7 @@ impl Catalog {
     }
 
     /// Returns whether every ID was stored.
-    pub async fn hear(&self, sync: &Sync, deadline: Instant) -> bool {
+    pub async fn hear(&self, sync: &SyncRequest, deadline: Instant) -> bool {
         let (is_stored, _) =
             tokio::join!(timeout_at(deadline, self.publish_all(sync)), self.remember(sync, deadline));
         matches!(is_stored, Ok(Ok(())))
@@ -70,9 +72,9 @@ impl Catalog {
         Stream { catalog: self, key: keys::ledger(namespace, route) }
     }
 
-    async fn remember(&self, sync: &Sync, deadline: Instant) {
+    async fn remember(&self, sync: &SyncRequest, deadline: Instant) {
         let mut operations = Vec::new();
-        for Missing { key, variant, ttl_ms, route, id } in &sync.missing {
+        for MissReport { key, variant, ttl_ms, route, id } in &sync.missing {
             let arguments = (&variant.0[..], ttl_ms, MAX_MISS_VARIANTS);
             operations.push(Operation::new("remember", keys::misses(&sync.namespace, *key), arguments));
             operations.extend(id.as_deref().map(|id| {
@@ -89,7 +91,7 @@ impl Catalog {
         self.store.perform(operations, deadline).await;
     }
 
-    async fn publish_all(&self, sync: &Sync) -> anyhow::Result<()> {
+    async fn publish_all(&self, sync: &SyncRequest) -> anyhow::Result<()> {
         let mut by_index = BTreeMap::<Option<&Arc<str>>, Vec<String>>::new();
         for publication in &sync.ids {
             by_index.entry(publication.index.as_ref()).or_default().push(publication.id.to_string());

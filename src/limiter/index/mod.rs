@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use nilgate_engine::index::{Manifest, Part, Plan};
+use nilgate_engine::index::{IndexPlan, Manifest, Part};
 use redis::FromRedisValue;
 use tokio::time::Instant;
 
@@ -111,7 +111,7 @@ impl IndexName {
         keys::index(&self.namespace, &self.name, what)
     }
 
-    fn part_key(&self, plan: &Plan, part: Part) -> String {
+    fn part_key(&self, plan: &IndexPlan, part: Part) -> String {
         keys::part(&self.namespace, &self.name, &plan.tag, part)
     }
 }
@@ -122,6 +122,6 @@ fn parse(text: &[u8]) -> Manifest {
 }
 
 /// Empty for never.
-fn expiry(plan: &Plan, part: Part) -> String {
+fn expiry(plan: &IndexPlan, part: Part) -> String {
     plan.expires_ms(part.period).map(|at_ms| at_ms.to_string()).unwrap_or_default()
 }

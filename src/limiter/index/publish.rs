@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use nilgate_engine::audit::timestamp;
-use nilgate_engine::existence::id_key;
+use nilgate_engine::base::{Moment, timestamp};
+use nilgate_engine::features::existence::id_key;
 use nilgate_engine::id::is_plausible;
-use nilgate_engine::index::{HEADER_BYTES, Manifest, Part, Plan, Unplaced};
-use nilgate_engine::policy::Moment;
+use nilgate_engine::index::{HEADER_BYTES, IndexPlan, Manifest, Part, Unplaced};
 use nilgate_engine::protocol::TOMBSTONE_MS;
 use serde::Serialize;
 use serde_json::Value;
 use tracing::warn;
 
 use super::{Catalog, IndexName, Stream, expiry};
-use crate::limiter::lua::index::Operation;
-use crate::limiter::{keys, now_ms};
+use crate::lua::index::Operation;
+use crate::{keys, now_ms};
 
 pub const MAX_PUBLISHED_IDS: usize = 1000;
 /// The journal keeps the latest IDs for the next load, whose source may be older than they are.
@@ -153,7 +152,7 @@ impl Catalog {
     pub(super) async fn add(
         &self,
         index: &IndexName,
-        plan: &Plan,
+        plan: &IndexPlan,
         ids: &[String],
     ) -> anyhow::Result<BTreeMap<String, Unplaced>> {
         let (mut by_part, mut skipped, now_ms) =

@@ -7,8 +7,8 @@ use redis::{FromRedisValue, ToRedisArgs, Value};
 use tokio::time::Instant;
 
 use super::{Call, INDEX};
-use crate::limiter::keys;
-use crate::limiter::store::Store;
+use crate::keys;
+use crate::store::Store;
 
 /// Redis serves nobody else during a call. It is even, so that a pair of operations stays together.
 const MAX_OPERATIONS: usize = 256;

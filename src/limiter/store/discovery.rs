@@ -15,7 +15,7 @@ use super::errors::describe;
 use super::health::MAX_LOGGED_CAUSES;
 use super::node::Node;
 use super::topology::{Layout, Topology};
-use crate::limiter::lock;
+use crate::lock;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// Short, because a primary that Sentinel has replaced goes on taking writes that will be lost.

@@ -13,8 +13,8 @@ use tracing::warn;
 use super::Store;
 use super::errors::{describe, is_out_of_memory};
 use super::node::{Node, Role};
-use crate::limiter::lua::Call;
-use crate::limiter::{keys, lock};
+use crate::lua::Call;
+use crate::{keys, lock};
 
 /// The pause before another try, while a slot or a primary is moving, doubles from 1 ms to this.
 const LONGEST_PAUSE_MS: u64 = 16;

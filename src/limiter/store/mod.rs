@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
-use nilgate_engine::key::Key;
+use nilgate_engine::base::Key;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 

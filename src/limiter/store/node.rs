@@ -17,7 +17,7 @@ use super::errors::describe;
 use super::health::{Health, Log, Report};
 use super::memory;
 use super::probe::{self, Answer, Prober};
-use crate::limiter::{exposure, keys, lock};
+use crate::{exposure, keys, lock};
 
 /// Between probes, and between attempts to connect. There is no back-off: it would only delay recovery.
 const PROBE_EVERY: Duration = Duration::from_millis(100);

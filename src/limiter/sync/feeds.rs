@@ -4,14 +4,14 @@
 //! backlog newest first, because the latest bans are those of the attack in progress.
 
 use nilgate_engine::protocol::{
-    Feed, MAX_BANS, MAX_BODY_BYTES, MAX_ORDERS, MAX_SYNC_ITEMS, Mark, Sync, Synced,
+    Feed, FeedEntry, MAX_BANS, MAX_BODY_BYTES, MAX_ORDERS, MAX_SYNC_ITEMS, SyncRequest, SyncResponse,
 };
 use redis::Value;
 use tokio::time::Instant;
 
-use crate::limiter::keys;
-use crate::limiter::lua::{self, Call};
-use crate::limiter::store::Store;
+use crate::keys;
+use crate::lua::{self, Call};
+use crate::store::Store;
 
 /// How long look-ups are told of a count that only an Envoy has. Each refusal on one starts it again.
 const LOST_COUNT_GAP_MS: u64 = 60_000;
@@ -46,7 +46,7 @@ pub struct Entry {
 /// One feed's share of a reply.
 #[derive(Default)]
 struct Page {
-    marks: Vec<(Position, Mark)>,
+    marks: Vec<(Position, FeedEntry)>,
     entries: usize,
     bytes: usize,
     /// The newest ID that the reader has passed.
@@ -57,16 +57,16 @@ struct Page {
 }
 
 /// Fills in `marks_lost`, and for a poll `marks`, `cursor` and `more`. `None` if Redis failed.
-pub async fn exchange(store: &Store, sync: &Sync, deadline: Instant) -> Option<Synced> {
+pub async fn exchange(store: &Store, sync: &SyncRequest, deadline: Instant) -> Option<SyncResponse> {
     if sync.cursor.is_none() && sync.publish.is_empty() {
-        return Some(Synced::default());
+        return Some(SyncResponse::default());
     }
     let reply = store.run(&[call(sync)], deadline).await.pop()??;
     let [Value::Int(now_ms), Value::Array(pages), Value::Int(lost)] = reply.as_sequence()? else {
         return None;
     };
 
-    let mut synced = Synced { marks_lost: *lost != 0, ..Synced::default() };
+    let mut synced = SyncResponse { marks_lost: *lost != 0, ..SyncResponse::default() };
     let mut marks = Vec::new();
     let mut cursors = Vec::new();
     let mut unread_order = Position::default();
@@ -89,7 +89,7 @@ pub async fn exchange(store: &Store, sync: &Sync, deadline: Instant) -> Option<S
     Some(synced)
 }
 
-fn call(sync: &Sync) -> Call {
+fn call(sync: &SyncRequest) -> Call {
     // One entry beyond the page tells whether more wait.
     let mut arguments = vec![sync.cursor.as_ref().map_or(0, |_| PAGE_MARKS + 1).to_string()];
     let mut cursors = sync.cursor.as_deref().unwrap_or_default().split(SEPARATOR);
@@ -172,12 +172,12 @@ impl Entry {
     }
 
     /// `None` once its life is over.
-    pub fn mark(&self, feed: Feed, now_ms: u64) -> Option<Mark> {
+    pub fn mark(&self, feed: Feed, now_ms: u64) -> Option<FeedEntry> {
         let ttl_ms = self.position.0.saturating_add(self.life_ms).saturating_sub(now_ms).min(self.life_ms);
         if ttl_ms == 0 {
             return None;
         }
-        Some(Mark { feed, ttl_ms, body: self.body.clone() })
+        Some(FeedEntry { feed, ttl_ms, body: self.body.clone() })
     }
 }
 

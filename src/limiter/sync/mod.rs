@@ -9,7 +9,7 @@ use std::iter::once;
 use std::time::Duration;
 
 use nilgate_engine::meter::{Meter, Take};
-use nilgate_engine::protocol::{Sync, Synced};
+use nilgate_engine::protocol::{SyncRequest, SyncResponse};
 use tokio::time::Instant;
 
 use super::batch::programs::Programs;
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_millis(750);
 const INDEX_PATIENCE: Duration = Duration::from_millis(250);
 
 /// `sync` has been validated.
-pub async fn exchange(store: &Store, catalog: &Catalog, sync: &Sync) -> Synced {
+pub async fn exchange(store: &Store, catalog: &Catalog, sync: &SyncRequest) -> SyncResponse {
     let deadline = Instant::now() + PATIENCE;
     let ((completed, ended), struck_out, outlooks, page, has_ids) = tokio::join!(
         streaks::merge(store, sync, deadline),
@@ -32,12 +32,13 @@ pub async fn exchange(store: &Store, catalog: &Catalog, sync: &Sync) -> Synced {
         feeds::exchange(store, sync, deadline),
         catalog.hear(sync, Instant::now() + INDEX_PATIENCE),
     );
-    let page = page.unwrap_or(Synced { marks_lost: !sync.publish.is_empty(), ..Synced::default() });
-    Synced { completed, ended, struck_out, outlooks, ids_lost: !has_ids, ..page }
+    let page =
+        page.unwrap_or(SyncResponse { marks_lost: !sync.publish.is_empty(), ..SyncResponse::default() });
+    SyncResponse { completed, ended, struck_out, outlooks, ids_lost: !has_ids, ..page }
 }
 
 /// A strike is out when it does not fit a sliding window of one less than `after`.
-async fn strike(store: &Store, sync: &Sync, deadline: Instant) -> Vec<u16> {
+async fn strike(store: &Store, sync: &SyncRequest, deadline: Instant) -> Vec<u16> {
     let (place, mut programs) = (store.placer(), Programs::default());
     for strike in &sync.strikes {
         let entry = Entry {

@@ -3,16 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use nilgate_engine::ban::Notice;
-use nilgate_engine::key::Key;
-use nilgate_engine::protocol::{Feed, MAX_FOUND_MARKS, Mark};
+use nilgate_engine::base::Key;
+use nilgate_engine::protocol::{BanEntry, Feed, FeedEntry, FeedEvent, MAX_FOUND_ENTRIES};
 use redis::Value;
 use tokio::time::Instant;
 
 use super::feeds::{Entry, FEEDS, Position, text};
-use crate::limiter::keys;
-use crate::limiter::lua::{self, Call};
-use crate::limiter::store::Store;
+use crate::keys;
+use crate::lua::{self, Call};
+use crate::store::Store;
 
 /// Entries in one call. Verdicts wait behind it, so it must take Redis no more than some milliseconds.
 const STRETCH: u32 = 4000;
@@ -41,10 +40,10 @@ struct Place {
 
 struct Match {
     position: Position,
-    mark: Mark,
+    mark: FeedEntry,
     /// How many of the subjects it names.
     named: usize,
-    notice: Option<Notice>,
+    notice: Option<BanEntry>,
 }
 
 impl<'a> Search<'a> {
@@ -95,7 +94,7 @@ impl<'a> Search<'a> {
     }
 
     /// Oldest first.
-    pub fn into_marks(mut self) -> Vec<Mark> {
+    pub fn into_marks(mut self) -> Vec<FeedEntry> {
         self.matches.sort_by_key(|it| it.position);
         self.matches.into_iter().map(|it| it.mark).collect()
     }
@@ -127,8 +126,8 @@ impl<'a> Search<'a> {
         Some(count)
     }
 
-    fn add(&mut self, position: Position, mark: Mark) {
-        let notice = Notice::in_mark(&mark);
+    fn add(&mut self, position: Position, mark: FeedEntry) {
+        let notice = mark.event().and_then(FeedEvent::into_ban);
         if let Some(notice) = &notice {
             let latest_ms = self.latest_ms.entry(notice.entry).or_default();
             *latest_ms = notice.at_ms.max(*latest_ms);
@@ -140,7 +139,7 @@ impl<'a> Search<'a> {
     /// An account under attack is named in many bans. Those that name more of the customer are kept first,
     /// and then those in force, so that each `unban` finds the ones that the last one left.
     fn drop_surplus(&mut self) {
-        if self.matches.len() <= MAX_FOUND_MARKS {
+        if self.matches.len() <= MAX_FOUND_ENTRIES {
             return;
         }
         let is_in_force = |it: &Match| match &it.notice {
@@ -150,7 +149,7 @@ impl<'a> Search<'a> {
             None => true,
         };
         self.matches.sort_by_cached_key(|it| Reverse((it.named, is_in_force(it), it.position)));
-        self.has_dropped |= self.matches[MAX_FOUND_MARKS..].iter().any(is_in_force);
-        self.matches.truncate(MAX_FOUND_MARKS);
+        self.has_dropped |= self.matches[MAX_FOUND_ENTRIES..].iter().any(is_in_force);
+        self.matches.truncate(MAX_FOUND_ENTRIES);
     }
 }

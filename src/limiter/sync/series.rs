@@ -1,12 +1,13 @@
 //! Folds workers' reports into the series that Redis keeps. The engine does the learning; this only swaps bytes.
 
 use futures_util::future::join_all;
-use nilgate_engine::adaptive::{Outlook, Report, Series};
+use nilgate_engine::features::adaptive::Series;
+use nilgate_engine::protocol::{Outlook, SeriesReport};
 use tokio::time::Instant;
 
-use crate::limiter::lua::{self, Call};
-use crate::limiter::store::Store;
-use crate::limiter::{keys, now_ms};
+use crate::lua::{self, Call};
+use crate::store::Store;
+use crate::{keys, now_ms};
 
 /// The first only learns what the key holds. Workers spread their reports, so few need a third.
 const MAX_ATTEMPTS: usize = 8;
@@ -14,13 +15,18 @@ const MAX_ATTEMPTS: usize = 8;
 pub async fn absorb(
     store: &Store,
     namespace: &str,
-    reports: &[Report],
+    reports: &[SeriesReport],
     deadline: Instant,
 ) -> Vec<Option<Outlook>> {
     join_all(reports.iter().map(|report| absorb_one(store, namespace, report, deadline))).await
 }
 
-async fn absorb_one(store: &Store, namespace: &str, report: &Report, deadline: Instant) -> Option<Outlook> {
+async fn absorb_one(
+    store: &Store,
+    namespace: &str,
+    report: &SeriesReport,
+    deadline: Instant,
+) -> Option<Outlook> {
     let mut expected = Vec::new();
     for _ in 0..MAX_ATTEMPTS {
         let mut series = Series::from_bytes(&expected);

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use nilgate_engine::protocol::{StreakReport, Sync};
+use nilgate_engine::protocol::{StreakReport, SyncRequest};
 use tokio::time::Instant;
 
-use crate::limiter::keys::{self, Cell, Cells};
-use crate::limiter::lua::{self, Call};
-use crate::limiter::store::{Place, Store};
+use crate::keys::{self, Cell, Cells};
+use crate::lua::{self, Call};
+use crate::store::{Place, Store};
 
 const COMPLETED: i64 = 1;
 const ENDED: i64 = 2;
@@ -16,12 +16,12 @@ const ENDED: i64 = 2;
 struct Program<'a> {
     cells: Cells<'a>,
     text: Vec<u8>,
-    /// Indexes into [`Sync::streaks`].
+    /// Indexes into [`SyncRequest::streaks`].
     reports: Vec<u16>,
 }
 
 /// The reports that completed a streak, and those that ended one.
-pub async fn merge(store: &Store, sync: &Sync, deadline: Instant) -> (Vec<u16>, Vec<u16>) {
+pub async fn merge(store: &Store, sync: &SyncRequest, deadline: Instant) -> (Vec<u16>, Vec<u16>) {
     let (place, mut programs) = (store.placer(), HashMap::<Place, Program>::new());
     for (index, report) in (0..).zip(&sync.streaks) {
         programs.entry(place(report.key)).or_default().add(index, report);

@@ -18,15 +18,15 @@ use std::cell::RefCell;
 use std::mem::{ManuallyDrop, take};
 
 use abi::{Buffer, Map};
-use nilgate_engine::link::{CallId, Callout};
+use nilgate_engine::decision::{Decision, GateHit};
+use nilgate_engine::edge::{CallId, Callout};
 use nilgate_engine::policy::Policy;
 use nilgate_engine::protocol::BATCH_PATH;
-use nilgate_engine::ruling::{Finding, Ruling};
 
 struct Floor {
     root: u32,
     policy: Policy,
-    refusal: Option<Ruling>,
+    refusal: Option<Decision>,
     counter: u32,
     waker: waker::Waker,
     queued: Vec<u32>,
@@ -58,8 +58,8 @@ extern "C" fn proxy_on_configure(root: u32, size: usize) -> u32 {
     let (text, variables) = (envoy::buffer(Buffer::Policy, size), envoy::environment());
     let policy = Policy::parse(str::from_utf8(&text).unwrap(), &|name| variables.get(name).cloned()).unwrap();
     let limit = &policy.routes[0].gates.limits[0];
-    let findings = [Finding::over_limit(&limit.gate, limit.meter(), limit.meter().window_ms)];
-    let refusal = (&*policy.namespace == "refusing").then(|| Ruling::from_findings("content", &findings));
+    let findings = [GateHit::over_limit(&limit.gate, limit.meter(), limit.meter().window_ms)];
+    let refusal = (&*policy.namespace == "refusing").then(|| Decision::from_hits("content", &findings));
     let (counter, (waker, queued, asked)) = (envoy::define_counter("floor").unwrap(), Default::default());
     FLOOR.set(Some(Floor { root, policy, refusal, counter, waker, queued, asked }));
     true.into()

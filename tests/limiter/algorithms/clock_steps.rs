@@ -1,7 +1,7 @@
 //! Redis's clock steps back. `agreement` shows that the Lua follows any step as the engine does.
 
 use nilgate_engine::meter::{Algorithm, Meter};
-use nilgate_engine::protocol::{Miss, StreakReport, Sync};
+use nilgate_engine::protocol::{StreakMiss, StreakReport, SyncRequest};
 
 use crate::rig::{ALGORITHMS, Draw, Relay, Rig, START_MS, batch, key, meter};
 
@@ -88,10 +88,10 @@ async fn streaks_complete_again_after_one_window() {
             after: 2,
             within_ms: WINDOW_MS,
             reset_us: 0,
-            misses: [1, 2].map(|id| Miss { at_us: now_ms * 1000 + u64::from(id), id }).into(),
+            misses: [1, 2].map(|id| StreakMiss { at_us: now_ms * 1000 + u64::from(id), id }).into(),
             completes: true,
         };
-        let synced = rig.caller.sync(Sync { streaks: vec![report], ..Sync::default() }).await;
+        let synced = rig.caller.sync(SyncRequest { streaks: vec![report], ..SyncRequest::default() }).await;
         completed.push(synced.completed.len());
     }
     assert_eq!(completed, [1, 0, 1]);

@@ -1,7 +1,8 @@
 //! An Envoy, a limiter and Redis under Prometheus, and traffic that meets every kind of gate.
 
 use axum::http::StatusCode;
-use nilgate_engine::adaptive::{MINUTE_MS, Report, Sample, Series};
+use nilgate_engine::features::adaptive::Series;
+use nilgate_engine::protocol::{MINUTE_MS, SeriesReport, SeriesSample};
 use serde_json::{Value, json};
 
 use super::prometheus::Prometheus;
@@ -127,8 +128,11 @@ async fn begin_anomaly(redis: &Redis) {
     let (now, mut series) = (unix_seconds() / 60, Series::default());
     for period in now - 4 * 1440..now {
         let counts = vec![if period < now - 10 { 100 } else { 900 }];
-        let sample = Some(Sample { period, counts, ..Sample::default() });
-        series.absorb(&Report { name: "search".into(), period_ms: MINUTE_MS, sample }, period * MINUTE_MS);
+        let sample = Some(SeriesSample { period, counts, ..SeriesSample::default() });
+        series.absorb(
+            &SeriesReport { name: "search".into(), period_ms: MINUTE_MS, sample },
+            period * MINUTE_MS,
+        );
     }
     redis.run::<()>(&[&b"SET"[..], b"ng1:default:series:search", &series.to_bytes()]).await;
 }

@@ -1,8 +1,8 @@
 //! An index and remembered misses, asked about as a filter does.
 
-use nilgate_engine::existence::id_key;
+use nilgate_engine::features::existence::id_key;
 use nilgate_engine::protocol::{
-    About, BATCH_PATH, Errand, Existence, Look, Missing, Publication, Sync, Verdicts,
+    BATCH_PATH, Batch, Existence, ExistenceQuery, MissReport, Publication, QueryTarget, SyncRequest, Verdicts,
 };
 use serde_json::json;
 
@@ -18,8 +18,11 @@ pub fn desk(redis_url: &str) -> Desk {
 
 /// How many of `ids` the index calls absent.
 pub async fn absent(caller: &Caller, ids: &[u64]) -> usize {
-    let about =
-        |id: &u64| About::Index { name: "content".into(), id: id.to_string().into(), checks_fresh: true };
+    let about = |id: &u64| QueryTarget::Index {
+        name: "content".into(),
+        id: id.to_string().into(),
+        checks_fresh: true,
+    };
     count_absent(caller, ids.iter().map(about).collect()).await
 }
 
@@ -27,35 +30,38 @@ pub async fn absent(caller: &Caller, ids: &[u64]) -> usize {
 pub async fn misses_are_remembered_and_ended(caller: &Caller) {
     let caller = caller.within("default");
     let ids = Vec::from_iter(LAYOUT.ids(900..901).iter().map(u64::to_string));
-    let miss = |id: &String| Missing {
+    let miss = |id: &String| MissReport {
         key: id_key(id),
         variant: key(0),
         ttl_ms: HOUR_MS,
         route: "a".into(),
         id: None,
     };
-    let looks = Vec::from_iter(ids.iter().map(|id| About::Miss {
+    let looks = Vec::from_iter(ids.iter().map(|id| QueryTarget::Miss {
         key: id_key(id),
         variants: [key(0); 2],
         address: None,
         is_known: false,
     }));
     eventually("the misses are remembered", async || {
-        caller.sync(Sync { missing: ids.iter().map(miss).collect(), ..Sync::default() }).await;
+        caller.sync(SyncRequest { missing: ids.iter().map(miss).collect(), ..SyncRequest::default() }).await;
         count_absent(&caller, looks.clone()).await == ids.len()
     })
     .await;
     let publish = |id: &String| Publication { index: Some("content".into()), id: id.as_str().into() };
-    let sync = Sync { ids: ids[5..].iter().map(publish).collect(), ..Sync::default() };
+    let sync = SyncRequest { ids: ids[5..].iter().map(publish).collect(), ..SyncRequest::default() };
     // A filter, too, sends them until they are stored.
     eventually("the IDs are stored", async || !caller.sync(sync.clone()).await.ids_lost).await;
     assert_eq!(count_absent(&caller, looks).await, 5);
 }
 
-async fn count_absent(caller: &Caller, abouts: Vec<About>) -> usize {
+async fn count_absent(caller: &Caller, abouts: Vec<QueryTarget>) -> usize {
     let batch = batch("default", &[], &vec![Vec::new(); abouts.len()]);
-    let looks = (0..).zip(abouts).map(|(question, about)| Look { question, refuses: true, about }).collect();
-    let reply = caller.post(BATCH_PATH, serde_json::to_vec(&Errand { batch, looks }).unwrap()).await;
+    let looks = (0..)
+        .zip(abouts)
+        .map(|(question, about)| ExistenceQuery { question, refuses: true, about })
+        .collect();
+    let reply = caller.post(BATCH_PATH, serde_json::to_vec(&Batch { looks, ..batch }).unwrap()).await;
     assert_eq!(reply.status, 200, "{}", reply.text());
     let Verdicts { verdicts, .. } = serde_json::from_slice(&reply.body).unwrap();
     verdicts.into_iter().filter(|verdict| verdict.as_ref().unwrap().found == [Existence::Absent]).count()

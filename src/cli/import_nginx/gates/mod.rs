@@ -8,7 +8,7 @@ mod zones;
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::ensure;
-use nilgate_engine::policy::MAX_POLICY_BYTES;
+use nilgate_engine::base::MAX_POLICY_BYTES;
 use serde_json::Value;
 
 use self::refusal::Refusal;

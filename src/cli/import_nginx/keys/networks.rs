@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use nilgate_engine::address;
+use nilgate_engine::base::parse_network;
 
 use super::{Condition, Source};
 
@@ -12,7 +12,7 @@ pub type Table<T> = BTreeMap<IpNet, T>;
 
 /// An address or a network. As in nginx, bits past the prefix are ignored.
 pub fn network(text: &str) -> Option<IpNet> {
-    address::network(text).map(|it| it.trunc())
+    parse_network(text).map(|it| it.trunc())
 }
 
 /// For a list in which the first network that fits decides, so that one inside an earlier one never does.

@@ -7,7 +7,7 @@ mod report;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
-use nilgate_engine::policy::MAX_POLICY_BYTES;
+use nilgate_engine::base::MAX_POLICY_BYTES;
 use serde_json::{Value, json};
 
 pub use self::names::Names;

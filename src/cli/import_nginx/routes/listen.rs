@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use nilgate_engine::address::Peer;
+use nilgate_engine::base::Peer;
 
 use super::Directive;
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use nilgate_engine::path::Reading;
+use nilgate_engine::base::path::PathReading;
 use serde_json::{Value, json};
 
 use super::Directive;
@@ -110,7 +110,7 @@ impl Paths {
 /// Whether `path` and `prefix` would take it as it is. They would read `/.` as `/`, for one.
 fn is_plain(path: &str) -> bool {
     !path.contains(['{', '}', '*', '?', '#']) && !path.contains("//") && !path.contains("/:") && {
-        let reading = Reading::as_nginx(path.as_bytes());
+        let reading = PathReading::as_nginx(path.as_bytes());
         reading.text().trim_end_matches('/') == path.trim_end_matches('/')
     }
 }

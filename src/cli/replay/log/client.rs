@@ -1,12 +1,11 @@
 //! Who sent a logged request, by the flags that tell `nilgate run` the same.
 
-use nilgate_engine::address::Peer;
-use nilgate_engine::proxies::{Proxies, address, entries};
+use nilgate_engine::base::{Peer, Proxies, forwarded_address, forwarded_entries};
 
 /// Envoy adds its peer to X-Forwarded-For, and its default format has no other address.
 pub fn client(proxies: Option<&Proxies>, peer: Option<&[u8]>, forwarded_for: Option<&[u8]>) -> Option<Peer> {
-    let mut earlier = entries(forwarded_for.unwrap_or_default()).peekable();
-    let nearest = peer.and_then(|peer| address(peer.trim_ascii())).or_else(|| earlier.next()?)?;
+    let mut earlier = forwarded_entries(forwarded_for.unwrap_or_default()).peekable();
+    let nearest = peer.and_then(|peer| forwarded_address(peer.trim_ascii())).or_else(|| earlier.next()?)?;
     earlier.next_if_eq(&Some(nearest));
     let forwarded = proxies.and_then(|proxies| proxies.client_among(nearest, earlier));
     Some(forwarded.unwrap_or(Peer { address: nearest, forwarded: false }))

@@ -1,7 +1,6 @@
 //! One logged request, made from the values of its line.
 
-use nilgate_engine::address::Peer;
-use nilgate_engine::http::{Body, Headers, Request, RouteHint};
+use nilgate_engine::base::{Body, Headers, Peer, Request, RouteHint};
 
 use super::Options;
 use super::client::client;

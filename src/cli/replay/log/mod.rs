@@ -16,7 +16,7 @@ use std::io::Read;
 use std::sync::OnceLock;
 
 use anyhow::{Context, bail};
-use nilgate_engine::proxies::Proxies;
+use nilgate_engine::base::Proxies;
 
 pub use self::entry::Entry;
 use self::entry::{BAD_TIME, Cause};

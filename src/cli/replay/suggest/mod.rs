@@ -6,9 +6,8 @@ mod peaks;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nilgate_engine::http::Request;
-use nilgate_engine::policy::Policy;
-use nilgate_engine::routing::Router;
+use nilgate_engine::base::Request;
+use nilgate_engine::policy::{Policy, Router};
 use serde::Serialize;
 
 use self::ages::{AgeAdvice, Ages};

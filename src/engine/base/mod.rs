@@ -1,0 +1,36 @@
+//! The small things that every layer uses: keys, HTTP, addresses, times, gates and JSON values.
+
+mod address;
+mod gate;
+mod host;
+mod http;
+mod json;
+mod key;
+pub mod path;
+mod pattern;
+mod proxies;
+mod reason;
+mod signer;
+mod time;
+
+pub(crate) use self::address::Networks;
+pub use self::address::{Grouping, Peer, address_text, parse_network};
+pub(crate) use self::gate::Scope;
+pub use self::gate::{Action, Gate, Mode};
+pub use self::host::{BUSY_TICK_MS, Host, IDLE_TICK_MS, Signal};
+pub(crate) use self::http::host_name;
+pub use self::http::{Body, Headers, Request, Response, RouteHint, StreamId};
+pub(crate) use self::json::{
+    Checked, Either, Env, List, Name, OrFalse, Secret, Status, Whole, Within, between, clock_seconds, fault,
+    is_default, offset_seconds, read_json, require, suggestion,
+};
+pub use self::json::{MAX_POLICY_BYTES, Moment, PolicyError, Span};
+pub(crate) use self::key::Random;
+pub use self::key::{Key, KeyHasher};
+pub(crate) use self::pattern::{Budget, ORDINARY_BYTES, OverBudget};
+pub use self::pattern::{Pattern, fixed_start};
+pub use self::proxies::{PROXIES_VARIABLE, Proxies, forwarded_address, forwarded_entries};
+pub(crate) use self::reason::Problem;
+pub use self::reason::Reason;
+pub(crate) use self::signer::Signer;
+pub use self::time::timestamp;

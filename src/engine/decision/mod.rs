@@ -1,0 +1,74 @@
+//! What the gates found, and what that means for a request or its response.
+
+mod hit;
+mod reply;
+mod status;
+
+pub use self::hit::GateHit;
+pub use self::reply::Reply;
+use self::reply::quota_headers;
+use crate::base::Action;
+
+/// Caches that obey these ignore Cache-Control.
+const CDN_HEADERS: [&str; 4] =
+    ["cdn-cache-control", "cloudflare-cdn-cache-control", "surrogate-control", "x-accel-expires"];
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Decision {
+    /// Answers the client with this; otherwise the message goes on, with `edits`.
+    pub reply: Option<Reply>,
+    /// Closes the stream with no answer.
+    pub drops: bool,
+    pub edits: Vec<Edit>,
+    /// For the access log.
+    pub note: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Edit {
+    Set(&'static str, String),
+    Add(&'static str, String),
+    Remove(&'static str),
+}
+
+impl Decision {
+    /// The finding that answers for a request: the harshest that stops it, and of those the longest.
+    pub fn refusal(hits: &[GateHit]) -> Option<&GateHit> {
+        let rank =
+            |it: &&GateHit| (it.gate.action == Action::Drop, it.gate.action == Action::Refuse, it.wait_ms);
+        hits.iter().rev().filter(|it| it.stops()).max_by_key(rank)
+    }
+
+    pub fn from_hits(route: &str, hits: &[GateHit]) -> Self {
+        if let Some(refusal) = Self::refusal(hits) {
+            let drops = refusal.gate.action == Action::Drop;
+            let reply = (!drops).then(|| Reply::new(refusal, hits));
+            return Self { reply, drops, edits: Vec::new(), note: Some(refusal.note(route)) };
+        }
+        let mut edits = Vec::new();
+        if hits.iter().any(GateHit::sends_to_cache) {
+            edits.push(Edit::Set("x-nilgate-cache-only", "1".to_owned()));
+        }
+        let flags: Vec<_> =
+            hits.iter().filter(|it| it.enforces(Action::Flag)).map(|it| &*it.gate.name).collect();
+        if !flags.is_empty() {
+            edits.push(Edit::Set("x-nilgate-flag", flags.join(", ")));
+        }
+        let notable = hits.iter().filter(|hit| hit.gate.action != Action::Allow);
+        let note = notable.min_by_key(|it| (!it.gate.action.stops(), it.gate.mode)).map(|it| it.note(route));
+        Self { edits, note, ..Self::default() }
+    }
+
+    /// Tells the client, in the origin's response, of the limits that it is near.
+    pub fn warn(&mut self, hits: &[GateHit]) {
+        let headers = quota_headers(hits.iter().filter(|hit| hit.warns()));
+        self.edits.extend(headers.map(|(name, value)| Edit::Add(name, value)));
+    }
+
+    /// Keeps a response out of shared caches.
+    pub fn private() -> Self {
+        let mut edits = Vec::from(CDN_HEADERS.map(Edit::Remove));
+        edits.push(Edit::Set("cache-control", "private, no-store".to_owned()));
+        Self { edits, ..Self::default() }
+    }
+}

@@ -1,0 +1,80 @@
+//! The answer that nilgate gives in place of the origin.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+
+use super::hit::GateHit;
+use super::status::{RESOURCE_EXHAUSTED, title_and_grpc_status};
+use crate::base::Reason;
+use crate::meter::Algorithm;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Reply {
+    pub status: u16,
+    pub grpc_status: u8,
+    pub reason: &'static str,
+    pub headers: Vec<(&'static str, Cow<'static, str>)>,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    pub(super) fn new(refusal: &GateHit, hits: &[GateHit]) -> Self {
+        let longest = hits.iter().filter(|it| it.stops()).filter_map(GateHit::seconds).max();
+        let longest = refusal.wait_ms.and(longest);
+        let (gate, problem, retry_after) = (&refusal.gate, &refusal.problem, longest);
+        let (reason, usual_status) = problem.reason.code_and_status();
+        let status = gate.status.map_or(usual_status, |status| status.0);
+        let mut headers = Vec::with_capacity(6);
+        headers.push(("content-type", "application/problem+json".into()));
+        headers.push(("cache-control", "no-store".into()));
+        headers.push(("x-nilgate-reason", reason.into()));
+        headers
+            .extend(retry_after.map(|it| ("retry-after", itoa::Buffer::new().format(it).to_owned().into())));
+        let quotas = quota_headers(hits.iter().filter(|hit| hit.stops()));
+        headers.extend(quotas.map(|(name, value)| (name, value.into())));
+        let (title, grpc_status) = title_and_grpc_status(status);
+        let grpc_status = if problem.reason == Reason::Limit { RESOURCE_EXHAUSTED } else { grpc_status };
+        let detail = refusal.detail();
+        let details = ProblemDetails { title, status, detail, reason, gate: &gate.name, retry_after };
+        let mut body = Vec::with_capacity(256);
+        let _ = serde_json::to_writer(&mut body, &details);
+        body.push(b'\n');
+        Self { status, grpc_status, reason, headers, body }
+    }
+}
+
+/// RFC 9457.
+#[derive(Serialize)]
+struct ProblemDetails<'a> {
+    title: &'static str,
+    status: u16,
+    detail: &'a str,
+    reason: &'static str,
+    gate: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
+}
+
+pub(super) fn quota_headers<'a>(
+    hits: impl Iterator<Item = &'a GateHit>,
+) -> impl Iterator<Item = (&'static str, String)> {
+    let joined = hits.filter_map(quota).reduce(|(a, b), (c, d)| (a + ", " + &c, b + ", " + &d));
+    joined.into_iter().flat_map(|(policy, state)| [("ratelimit-policy", policy), ("ratelimit", state)])
+}
+
+/// A limit's items in RateLimit-Policy and RateLimit.
+fn quota(hit: &GateHit) -> Option<(String, String)> {
+    let (name, meter) = (&*hit.gate.name, hit.meter?);
+    let [mut limit, mut window, mut wait] = [itoa::Buffer::new(); 3];
+    let [unit, window] = match meter.algorithm {
+        Algorithm::Concurrency => [";qu=", "\"concurrent-requests\""],
+        _ => [";w=", window.format(meter.window_ms.div_ceil(1000))],
+    };
+    let policy = ["\"", name, "\";q=", limit.format(meter.limit), unit, window].concat();
+    let [state, number] = match hit.left {
+        Some(left) => ["\";r=", wait.format(left)],
+        None => ["\";r=0;t=", wait.format(hit.seconds()?)],
+    };
+    Some((policy, ["\"", name, state, number].concat()))
+}

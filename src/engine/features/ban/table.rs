@@ -1,0 +1,49 @@
+//! The latest word on each banned client.
+
+use super::bans::BanState;
+use crate::base::Key;
+use crate::state::{Keep, Store, Table, cell_name};
+
+/// Keys do not spread evenly. The 300,000 marks that the feeds of bans and orders keep put 18 in a bucket on
+/// average, and the chance that any bucket gets more than this is under one in a trillion.
+const BUCKET_ENTRIES: u8 = 64;
+
+pub struct BanTable {
+    table: Table<BanState>,
+    store: Store,
+}
+
+impl BanTable {
+    pub fn new(store: &Store) -> Self {
+        let table = Table::new(store, "bans", "ban_evicted").with_bucket_entries(BUCKET_ENTRIES);
+        Self { table, store: store.clone() }
+    }
+
+    pub fn get(&self, entry: Key, now_ms: u64) -> BanState {
+        self.table.get(entry, now_ms)
+    }
+
+    /// Returns whether `replaces` accepted what was there. A full table keeps operators' orders longest.
+    pub fn put(
+        &self,
+        entry: Key,
+        ban: BanState,
+        forget_ms: u64,
+        is_order: bool,
+        replaces: impl Fn(&BanState) -> bool,
+        now_ms: u64,
+    ) -> bool {
+        self.table.update(entry, now_ms, |known| {
+            let replaced = replaces(known).then(|| *known = ban);
+            (replaced.map(|()| Keep { worth: is_order.into(), until_ms: forget_ms }), replaced.is_some())
+        })
+    }
+
+    /// The latest of all the times that this has been given.
+    pub fn horizon(&self, until_ms: u64) -> u64 {
+        self.store.update(&cell_name("horizon", ""), |latest: &mut u64| {
+            *latest = until_ms.max(*latest);
+            *latest
+        })
+    }
+}

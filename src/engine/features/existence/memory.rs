@@ -1,0 +1,185 @@
+//! One Envoy's memory of misses, of things just made and of their makers, and how long each route remembers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::controller::{OriginResults, TtlController};
+use super::variants::{MissVariants, id_key};
+use crate::base::{Key, KeyHasher, Response};
+use crate::policy::{Policy, Remember, Route};
+use crate::protocol::{MAX_MISS_VARIANTS, TOMBSTONE_MS};
+use crate::state::{Keep, Store, Table};
+
+/// Further routes keep their `for`.
+const MAX_ROUTE_TTLS: usize = 4096;
+const SHARE_EVERY_MS: u64 = 250;
+const CONTROLLER_LIFE_MS: u64 = 600_000;
+/// No one answer counts as more than this many times the target.
+const MOST_LOAD: f64 = 3.0;
+/// A client that keeps writing is noted, and reported, once in this time.
+const WRITER_RENEWAL_MS: u64 = 5000;
+
+pub struct MissMemory {
+    memos: Table<MissEntry>,
+    controllers: Table<TtlController>,
+    dials: BTreeMap<Arc<str>, RouteTtl>,
+    namespace: Key,
+    /// The longest that any route remembers a miss; `None` if none does.
+    longest_ms: Option<u64>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+enum MissEntry {
+    #[default]
+    Nothing,
+    Published,
+    /// Variants, each with its end.
+    Misses(Vec<(Key, u64)>),
+    /// The origin has just shown a thing that had misses.
+    Found,
+    /// On an address that has sent a write.
+    Writer {
+        until_ms: u64,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LocalRecord {
+    Nothing,
+    Published,
+    Found,
+    Missing,
+    /// It has misses, but none that speaks for this request.
+    MissingForOthers,
+}
+
+/// One worker's view of a route's controller.
+#[derive(Default)]
+struct RouteTtl {
+    results: OriginResults,
+    shared_ms: u64,
+    lasts_ms: Option<u64>,
+}
+
+impl MissMemory {
+    pub fn new(store: &Store, policy: &Policy) -> Self {
+        let mut memory = Self {
+            memos: Table::new(store, "misses", "miss_evicted"),
+            controllers: Table::new(store, "controllers", "series_evicted"),
+            dials: BTreeMap::new(),
+            namespace: KeyHasher::new(policy.namespace.as_bytes()).finish(),
+            longest_ms: None,
+        };
+        for route in &policy.routes {
+            memory.add_route(route);
+        }
+        memory
+    }
+
+    /// Notes how long a route remembers. One in Envoy's metadata is known only from its requests.
+    pub fn add_route(&mut self, route: &Route) {
+        self.longest_ms = self.longest_ms.max(route.remember().map(Remember::longest_ms));
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.longest_ms.is_some()
+    }
+
+    pub fn recall(&self, key: Key, subject: Option<&MissVariants>, now_ms: u64) -> LocalRecord {
+        let speaks = |(variant, until_ms): &(Key, u64)| {
+            *until_ms > now_ms && subject.is_some_and(|it| [it.as_sent, it.plain].contains(variant))
+        };
+        match self.memos.get(key.within(self.namespace), now_ms) {
+            MissEntry::Published => LocalRecord::Published,
+            MissEntry::Found => LocalRecord::Found,
+            MissEntry::Misses(misses) if misses.iter().any(speaks) => LocalRecord::Missing,
+            MissEntry::Misses(_) => LocalRecord::MissingForOthers,
+            MissEntry::Nothing | MissEntry::Writer { .. } => LocalRecord::Nothing,
+        }
+    }
+
+    pub fn miss(&self, key: Key, variant: Key, lasts_ms: u64, now_ms: u64) {
+        self.memos.update(key.within(self.namespace), now_ms, |memo| {
+            let mut misses = match std::mem::take(memo) {
+                MissEntry::Published | MissEntry::Found | MissEntry::Writer { .. } => return (None, ()),
+                MissEntry::Misses(misses) => misses,
+                MissEntry::Nothing => Vec::new(),
+            };
+            misses.retain(|(known, until_ms)| *until_ms > now_ms && *known != variant);
+            misses.truncate(MAX_MISS_VARIANTS - 1);
+            misses.push((variant, now_ms + lasts_ms));
+            let keep = misses.iter().map(|(_, until_ms)| Keep { worth: 0, until_ms: *until_ms }).max();
+            *memo = MissEntry::Misses(misses);
+            (keep, ())
+        });
+    }
+
+    /// Ends a thing's misses, and keeps a slower answer from bringing them back.
+    pub fn found(&self, key: Key, now_ms: u64) {
+        self.memos.update(key.within(self.namespace), now_ms, |memo| {
+            if matches!(memo, MissEntry::Published) {
+                return (None, ());
+            }
+            *memo = MissEntry::Found;
+            (Some(Keep { worth: 1, until_ms: now_ms + TOMBSTONE_MS }), ())
+        });
+    }
+
+    /// Notes a write from `address`, for as long as any miss may last. Returns for how long, unless that was known.
+    pub fn wrote(&self, address: Key, now_ms: u64) -> Option<u64> {
+        let lasts_ms = self.longest_ms?;
+        self.memos.update(address.within(self.namespace), now_ms, |memo| {
+            if matches!(memo, MissEntry::Writer { until_ms } if *until_ms >= now_ms + lasts_ms) {
+                return (None, None);
+            }
+            let until_ms = now_ms + lasts_ms + WRITER_RENEWAL_MS;
+            *memo = MissEntry::Writer { until_ms };
+            (Some(Keep { worth: 1, until_ms }), Some(until_ms - now_ms))
+        })
+    }
+
+    pub fn is_writer(&self, address: Key, now_ms: u64) -> bool {
+        matches!(self.memos.get(address.within(self.namespace), now_ms), MissEntry::Writer { .. })
+    }
+
+    pub fn published(&self, id: &str, now_ms: u64) {
+        self.memos.update(id_key(id).within(self.namespace), now_ms, |memo| {
+            *memo = MissEntry::Published;
+            (Some(Keep { worth: 1, until_ms: now_ms + TOMBSTONE_MS }), ())
+        });
+    }
+
+    /// Notes the load that the origin reports, with any status.
+    pub fn hear_load(&mut self, route: &Arc<str>, remember: &Remember, response: &Response<'_>) {
+        let Some(control) = &remember.control else { return };
+        if let Some((load, dial)) = response.load(&control.header).zip(self.dial(route)) {
+            dial.results.reports += 1.0;
+            dial.results.load += load.min(MOST_LOAD * control.load);
+        }
+    }
+
+    /// Notes one of the origin's results, and returns how long a miss is now remembered.
+    pub fn hear_result(&mut self, route: &Arc<str>, remember: &Remember, is_empty: bool, now_ms: u64) -> u64 {
+        let has_dial = remember.control.as_ref().filter(|_| self.dial(route).is_some());
+        let Some((control, dial)) = has_dial.zip(self.dials.get_mut(route)) else { return remember.lasts_ms };
+        dial.results.count += 1.0;
+        dial.results.empty += f64::from(u8::from(is_empty));
+        if now_ms.abs_diff(dial.shared_ms) >= SHARE_EVERY_MS {
+            let key = KeyHasher::unkeyed().part(0, route.as_bytes()).finish().within(self.namespace);
+            let keep = Keep { worth: 0, until_ms: now_ms + CONTROLLER_LIFE_MS };
+            let lasts_ms = self.controllers.update(key, now_ms, |controller| {
+                (Some(keep), controller.absorb(dial.results, control, remember.lasts_ms, now_ms))
+            });
+            *dial =
+                RouteTtl { results: OriginResults::default(), shared_ms: now_ms, lasts_ms: Some(lasts_ms) };
+        }
+        dial.lasts_ms.unwrap_or(remember.lasts_ms)
+    }
+
+    fn dial(&mut self, route: &Arc<str>) -> Option<&mut RouteTtl> {
+        let has_room = self.dials.len() < MAX_ROUTE_TTLS || self.dials.contains_key(route);
+        has_room.then(|| self.dials.entry(route.clone()).or_default())
+    }
+}

@@ -1,0 +1,9 @@
+//! What a worker tells the console. A request pays a few additions for it; the rest happens once a second.
+
+mod reporter;
+mod sketch;
+mod stopwatch;
+mod top_clients;
+
+pub(crate) use self::reporter::StatsReporter;
+pub use self::stopwatch::{LATENCY_BINS, ORIGIN_ERROR, latency_bound_ms};

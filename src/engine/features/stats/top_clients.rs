@@ -1,0 +1,67 @@
+//! Notes who sends most and who is stopped, with no allocation.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::sketch::{Sketch, Subscriber};
+use crate::base::Key;
+use crate::decision::GateHit;
+use crate::protocol::{Incident, StatsReport};
+
+/// From each sketch, in a bulletin.
+const REPORTED_CLIENTS: usize = 24;
+const SAMPLED_STOPS: usize = 8;
+
+#[derive(Default)]
+pub struct TopClients {
+    seed: Key,
+    heavy: Sketch,
+    refused: Sketch,
+    /// A client has one slot, so its flood does not crowd out the others.
+    stops: [Option<SampledRefusal>; SAMPLED_STOPS],
+}
+
+struct SampledRefusal {
+    address: IpAddr,
+    route: Arc<str>,
+    gate: Arc<str>,
+    outcome: &'static str,
+    reason: &'static str,
+    at_ms: u64,
+}
+
+impl TopClients {
+    pub fn new(seed: Key) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
+    pub fn see(&mut self, address: IpAddr, route: &Arc<str>, refusal: Option<&GateHit>, now_ms: u64) {
+        let client = Subscriber::of(address);
+        let hash = client.hash(self.seed);
+        self.heavy.add(client, hash);
+        let Some(refusal) = refusal else { return };
+        self.refused.add(client, hash);
+        self.stops[hash % SAMPLED_STOPS] = Some(SampledRefusal {
+            address,
+            route: route.clone(),
+            gate: refusal.gate.name.clone(),
+            outcome: refusal.outcome(),
+            reason: refusal.problem.reason.code_and_status().0,
+            at_ms: now_ms,
+        });
+    }
+
+    /// Starts afresh with `seed`, so that no two clients share a slot for long.
+    pub fn testify(&mut self, seed: Key) -> StatsReport {
+        self.seed = seed;
+        let incident = |SampledRefusal { address, route, gate, outcome, reason, at_ms }| {
+            (Incident { address, route, gate, outcome: outcome.into(), reason: reason.into() }, at_ms)
+        };
+        StatsReport {
+            heavy: self.heavy.take(REPORTED_CLIENTS),
+            refused: self.refused.take(REPORTED_CLIENTS),
+            incidents: self.stops.iter_mut().filter_map(Option::take).map(incident).collect(),
+            ..StatsReport::default()
+        }
+    }
+}

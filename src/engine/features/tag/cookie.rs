@@ -1,0 +1,53 @@
+//! The signed `nilgate` cookie, which names a visitor and carries its streak and tag to every Envoy.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+
+use super::streak::Streak;
+use crate::base::{Headers, Key, Signer};
+use crate::protocol::Tag;
+use crate::request::MAX_COOKIE_COPIES;
+
+const NAME: &str = "nilgate";
+/// The first byte. The rest is positional, so any change to [`Visitor`] needs a new version.
+const VERSION: u8 = 1;
+const SIGNATURE_BYTES: usize = 16;
+const MAX_TEXT_BYTES: usize = 512;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Visitor {
+    pub id: Key,
+    pub expires_ms: u64,
+    /// On the route where it last missed, which the number stands for.
+    pub streak: (u32, Streak),
+    pub tag: Option<Tag>,
+}
+
+impl Signer {
+    /// A Set-Cookie value.
+    pub fn issue(&self, visitor: &Visitor, https: bool, now_ms: u64) -> Option<String> {
+        let mut bytes = postcard::to_allocvec(&(VERSION, visitor)).ok()?;
+        let signature = self.sign(&bytes)?;
+        bytes.extend_from_slice(&signature[..SIGNATURE_BYTES]);
+        let (value, seconds) =
+            (BASE64_URL_SAFE_NO_PAD.encode(bytes), visitor.expires_ms.saturating_sub(now_ms).div_ceil(1000));
+        let secure = if https { "; Secure" } else { "" };
+        Some(format!("{NAME}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"))
+    }
+
+    /// The visitor that the request's cookies prove; of several, the one that is tagged for longest.
+    pub fn visitor(&self, headers: &Headers<'_>, now_ms: u64) -> Option<Visitor> {
+        let valid = headers.cookies(NAME).take(MAX_COOKIE_COPIES).filter_map(|text| self.verify(text));
+        let live = valid.filter(|visitor| visitor.expires_ms > now_ms);
+        live.max_by_key(|visitor| (visitor.tag.as_ref().map(|tag| tag.until_ms), visitor.expires_ms))
+    }
+
+    fn verify(&self, text: &[u8]) -> Option<Visitor> {
+        let bytes = (self.can_sign() && text.len() <= MAX_TEXT_BYTES)
+            .then(|| BASE64_URL_SAFE_NO_PAD.decode(text).ok())??;
+        let (signed, signature) = bytes.split_last_chunk::<SIGNATURE_BYTES>()?;
+        self.has_signed(signed, signature).then_some(())?;
+        postcard::from_bytes(signed.strip_prefix(&[VERSION])?).ok()
+    }
+}

@@ -1,0 +1,209 @@
+//! What one request asks of one limit.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::key::KeyReader;
+use crate::base::{Grouping, Key, KeyHasher, Mode, Problem, Random, Reason};
+use crate::meter::{Algorithm, Counter, Meter, Take};
+use crate::policy::{Count, Limit, OnMissing};
+use crate::protocol::Verdict;
+use crate::request::{Reader, Source};
+
+const REFUSING_GROUP: u8 = 0;
+const SHADOW_GROUP: u8 = 1;
+
+/// A [`crate::protocol::Charge`], with its limit.
+#[derive(Clone)]
+pub struct PendingCharge {
+    pub limit: Arc<Limit>,
+    pub key: Key,
+    pub take: Take,
+    pub group: u8,
+    pub peek: bool,
+    /// Only asks whether the key is over the limit: no answer of the origin's changes the count either.
+    pub is_look: bool,
+    /// Another claim of the request pays for this one, on the counter that they share.
+    pub is_covered: bool,
+    /// False where a success may be another account's or another page's, and so must not clear this key.
+    pub may_reset: bool,
+    /// The count is this client's alone.
+    pub is_personal: bool,
+    /// An adaptive limit's size when the request came.
+    pub resized: Option<Arc<Counter>>,
+    /// The key with the client's address, where others can fill the limit and a penalty may follow.
+    pub share: Option<Key>,
+    /// The client's own requests would have fitted the limit.
+    pub is_blameless: bool,
+}
+
+/// A request's claims on one limit: one, but for repeated cookies.
+#[derive(Default)]
+pub struct LimitCharges {
+    pub charges: Vec<PendingCharge>,
+    /// Some part of the key was missing.
+    pub missing: bool,
+}
+
+impl PendingCharge {
+    pub fn enforced(limit: &Arc<Limit>, key: Key, take: Take) -> Self {
+        Self {
+            limit: limit.clone(),
+            key,
+            take,
+            group: REFUSING_GROUP,
+            peek: false,
+            is_look: false,
+            is_covered: false,
+            may_reset: true,
+            is_personal: limit.is_personal,
+            resized: None,
+            share: None,
+            is_blameless: false,
+        }
+    }
+
+    /// `position` is the limit's among those that the request meets.
+    pub fn read<'a>(
+        limit: &Arc<Limit>,
+        reader: &'a Reader<'a>,
+        position: u8,
+        random: &mut Random,
+    ) -> Result<LimitCharges, Problem> {
+        let mut parts = KeyReader { reader, on_missing: limit.on_missing, missing: false };
+        let mut may_reset = !limit.reset_on.is_empty()
+            && reader.choice.is_exact(reader.request)
+            && reader.method_override(true) == Ok(None);
+        let keys = parts.keys(&limit.key, |value| may_reset &= !value.is_alias)?;
+        let is_personal = limit.is_personal || (parts.missing && limit.on_missing == OnMissing::Ip);
+        let member = match &limit.distinct {
+            Some(source) => match parts.values(source)?.as_slice() {
+                [] => return Ok(LimitCharges { charges: Vec::new(), missing: true }),
+                [member] => Some(member.clone()),
+                _ => return Err(Problem::conflict(source)),
+            },
+            None => None,
+        };
+        let cost = if keys.is_empty() { 1 } else { affordable_cost(limit, reader)? };
+        let group = match (limit.gate.action, limit.gate.mode) {
+            (action, Mode::Enforce) if action.stops() => REFUSING_GROUP,
+            (action, _) if action.stops() => SHADOW_GROUP,
+            _ => SHADOW_GROUP + 1 + position,
+        };
+        let slot = if limit.holds_slots() { random.key().short() } else { 0 };
+        let has_penalty = limit.ban.is_some() || limit.drop_after.is_some();
+        let is_shared = has_penalty && !limit.key.iter().any(Source::proves_the_client);
+        let charge = |key: KeyHasher| {
+            let share = is_shared.then(|| reader.address(Grouping::CLIENT).extend(key).finish());
+            let item = member.as_ref().map_or(slot, |member| member.extend(key).finish().short());
+            let peek = matches!(limit.count, Count::EmptyResults);
+            Self {
+                group,
+                peek,
+                may_reset,
+                is_personal,
+                share,
+                ..Self::enforced(limit, key.finish(), Take { cost, item })
+            }
+        };
+        Ok(LimitCharges { charges: keys.into_iter().map(charge).collect(), missing: parts.missing })
+    }
+
+    #[must_use]
+    pub fn into_look(self) -> Self {
+        Self { peek: true, is_look: true, ..self }
+    }
+
+    /// The claims of a guess. It must fit the limits that clients share, but spends nothing of them, or a flood of
+    /// guesses would lock customers out.
+    pub fn for_guess(charges: &[Self]) -> Vec<Self> {
+        let spare = |charge: Self| if charge.is_personal { charge } else { charge.into_look() };
+        charges.iter().cloned().map(spare).collect()
+    }
+
+    /// Puts the refusing group first, and lets a request pay only once where limits share a counter.
+    pub fn arrange(charges: &mut [Self]) {
+        charges.sort_by_key(|charge| charge.group);
+        for index in 0..charges.len() {
+            let sharing = (0..charges.len()).filter(|other| charges[*other].can_pay_for(&charges[index]));
+            let Some(payer) = sharing.min_by_key(|other| charges[*other].payer_rank()) else { continue };
+            if payer != index {
+                charges[payer].take.cost = charges[payer].take.cost.max(charges[index].take.cost);
+                charges[index].peek = true;
+                charges[index].is_covered = true;
+            }
+        }
+    }
+
+    fn can_pay_for(&self, other: &Self) -> bool {
+        if self.is_covered || self.is_look || self.table_key() != other.table_key() {
+            return false;
+        }
+        let is_for_empty = matches!(other.limit.count, Count::EmptyResults);
+        match self.limit.count {
+            Count::Requests => !self.peek,
+            // Its charge may be refunded on the very answer that is an empty result.
+            Count::Statuses(_) => !self.peek && !is_for_empty,
+            Count::EmptyResults => is_for_empty,
+        }
+    }
+
+    /// The claim with the least rank pays. A limit that only flags stops charging once it is full, so among those
+    /// the largest must pay, or the count would never reach it.
+    fn payer_rank(&self) -> (bool, u8, Reverse<u32>, bool) {
+        let only_flags = self.group > SHADOW_GROUP;
+        let size = if only_flags { self.meter().capacity() } else { 0 };
+        (self.peek, self.group.min(SHADOW_GROUP + 1), Reverse(size), self.meter().refundable)
+    }
+
+    pub fn admitted(charges: &[Self], verdict: &Verdict) -> bool {
+        fits(charges, verdict, REFUSING_GROUP)
+    }
+
+    /// Whether `verdict` on `claims`, of which this is one, charges it.
+    pub fn is_spent(&self, charges: &[Self], verdict: &Verdict) -> bool {
+        !self.peek && Self::admitted(charges, verdict) && fits(charges, verdict, self.group)
+    }
+
+    /// How long an admitted request is held. The verdict has only the longest wait, so the least allowance applies.
+    pub fn delay_ms(charges: &[Self], verdict: &Verdict) -> u64 {
+        let queues =
+            charges.iter().filter(|it| it.can_refuse() && it.meter().algorithm == Algorithm::LeakyBucket);
+        let allowance_ms = |it: &Self| {
+            u64::from(it.limit.delay_after)
+                .saturating_mul(it.meter().window_ms)
+                .div_ceil(it.meter().limit.into())
+        };
+        verdict.delay_ms.saturating_sub(queues.map(allowance_ms).min().unwrap_or(0))
+    }
+
+    pub fn can_refuse(&self) -> bool {
+        self.group == REFUSING_GROUP
+    }
+
+    pub fn counter(&self) -> &Arc<Counter> {
+        self.resized.as_ref().unwrap_or(&self.limit.counter)
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.counter().meter
+    }
+
+    pub fn table_key(&self) -> Key {
+        self.key.within(self.limit.table_id)
+    }
+}
+
+fn fits(charges: &[PendingCharge], verdict: &Verdict, group: u8) -> bool {
+    charges.iter().zip(&verdict.waits_ms).all(|(charge, wait_ms)| charge.group != group || *wait_ms == 0)
+}
+
+/// A limit that only flags has no reason to refuse a dear request: it never fits, so it is flagged.
+fn affordable_cost(limit: &Limit, reader: &Reader<'_>) -> Result<u32, Problem> {
+    let (cost, most) = (limit.cost.of(reader)?, limit.meter().capacity());
+    if cost > most && limit.gate.action.stops() {
+        let detail = format!("The request costs {cost}, and the limit can never admit more than {most}.");
+        return Err(Problem::new(Reason::CostTooHigh, detail));
+    }
+    Ok(cost.min(most + 1))
+}

@@ -1,0 +1,79 @@
+//! This Envoy's place in the feeds of marks. Its workers take turns to read on.
+
+use crate::meter::MAX_WINDOW_MS;
+use crate::protocol::{Feed, FeedHorizon, SyncResponse};
+use crate::state::{Chore, Store, cell_name};
+
+/// With the tick and a callout, well within the second in which a mark must hold everywhere.
+const POLL_PERIOD_MS: u64 = 200;
+
+/// For each of [`Feed::ON_RECORD`], when the last of the marks that were read from it ends.
+type Ends = [u64; Feed::ON_RECORD.len()];
+
+pub struct FeedReader {
+    store: Store,
+    cursor_cell: String,
+    ends_cell: String,
+    turn: Chore,
+    /// The cursor of the poll in flight.
+    asked: String,
+    /// [`Ends`] as they were at that cursor.
+    ends_ms: Ends,
+    is_behind: bool,
+}
+
+impl FeedReader {
+    pub fn new(store: &Store, namespace: &str, cluster: &str) -> Self {
+        let name = format!("feed.{namespace}/{cluster}");
+        Self {
+            store: store.clone(),
+            cursor_cell: cell_name("cursor", &name),
+            ends_cell: cell_name("ends", &name),
+            turn: Chore::new(store, &name, POLL_PERIOD_MS),
+            asked: String::new(),
+            ends_ms: Ends::default(),
+            is_behind: false,
+        }
+    }
+
+    /// The cursor to read from, if this worker should read now.
+    pub fn poll(&mut self, now_ms: u64) -> Option<String> {
+        let is_behind = std::mem::take(&mut self.is_behind);
+        if !self.turn.take(now_ms) && !is_behind {
+            return None;
+        }
+        // The ends are read before the cursor and written after it, so they never speak of marks beyond it.
+        self.ends_ms = self.store.update(&self.ends_cell, |ends_ms: &mut Ends| *ends_ms);
+        self.asked = self.store.update(&self.cursor_cell, |cursor: &mut String| cursor.clone());
+        Some(self.asked.clone())
+    }
+
+    /// What this Envoy still holds of each feed, to go with the last poll.
+    pub fn held(&self, now_ms: u64) -> Vec<FeedHorizon> {
+        let live = Feed::ON_RECORD.into_iter().zip(self.ends_ms).filter(|(_, end_ms)| *end_ms > now_ms);
+        live.map(|(feed, end_ms)| FeedHorizon { feed, ttl_ms: (end_ms - now_ms).min(MAX_WINDOW_MS) })
+            .collect()
+    }
+
+    /// Of two workers that read from one place, only the first to be answered moves on.
+    pub fn advance(&mut self, synced: &SyncResponse, now_ms: u64) {
+        let Some(next) = &synced.cursor else { return };
+        let moved = self.store.update(&self.cursor_cell, |cursor: &mut String| {
+            let moves = *cursor == self.asked && cursor != next;
+            if moves {
+                cursor.clone_from(next);
+            }
+            moves
+        });
+        self.is_behind = moved && synced.more;
+        if !synced.marks.is_empty() {
+            self.store.update(&self.ends_cell, |ends_ms: &mut Ends| {
+                for (feed, end_ms) in Feed::ON_RECORD.into_iter().zip(ends_ms) {
+                    for mark in synced.marks.iter().filter(|mark| mark.feed == feed) {
+                        *end_ms = now_ms.saturating_add(mark.ttl_ms).max(*end_ms);
+                    }
+                }
+            });
+        }
+    }
+}

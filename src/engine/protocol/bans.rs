@@ -1,0 +1,84 @@
+//! Bans and operators' orders, as the feeds carry them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::feed::{FeedEntry, FeedEvent};
+use crate::base::{Key, KeyHasher, Mode};
+use crate::policy::BanRule;
+
+/// So that a notice fits a mark.
+pub const MAX_SUBJECTS: usize = 9;
+
+/// The gate of an operator's ban of an address.
+pub const OPERATORS_GATE: &str = "ban";
+
+/// The life of a mark that only running Envoys and a waiting operator need.
+pub const BRIEF_MS: u64 = 10_000;
+
+/// A ban or its lifting, as a mark's body.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BanEntry {
+    /// The client's key within the ban's table ID.
+    pub entry: Key,
+    /// Each part of that key by itself, so that an operator who knows only one can find this.
+    pub subjects: Vec<Key>,
+    pub route: Arc<str>,
+    pub gate: Arc<str>,
+    pub shadow: bool,
+    pub at_ms: u64,
+    pub count: u8,
+    /// The last part of the mark's life, in which the ban is over.
+    pub memory_ms: u64,
+    /// An operator's reason.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub note: String,
+}
+
+impl BanEntry {
+    pub fn blank(ban_rule: &BanRule, entry: Key, subjects: Vec<Key>) -> Self {
+        let (route, gate) = (ban_rule.route.clone(), ban_rule.gate.name.clone());
+        Self { entry, subjects, route, gate, shadow: ban_rule.gate.mode == Mode::Shadow, ..Self::default() }
+    }
+
+    /// What is left of the ban, when its entry has `ttl_ms` to live.
+    pub fn left_ms(&self, ttl_ms: u64) -> u64 {
+        if self.count == 0 { 0 } else { ttl_ms.saturating_sub(self.memory_ms) }
+    }
+}
+
+/// What an operator does, as a mark's body.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OperatorOrder {
+    Ban(BanEntry),
+    /// Forgets this entry of the Envoy's own counts.
+    Reset(Key),
+    /// Asks each Envoy to publish its word on this entry again. The notice gives what its table does not keep.
+    Recall(BanEntry),
+    /// Likewise for the tags on this address.
+    RecallTags(Key),
+}
+
+impl OperatorOrder {
+    pub fn into_entry(self, ttl_ms: u64) -> FeedEntry {
+        FeedEntry::new(&FeedEvent::Order(self), ttl_ms)
+    }
+}
+
+/// The table IDs of what operators do to an address.
+#[derive(Clone, Copy)]
+pub struct OperatorTables {
+    pub bans: Key,
+    /// While one lasts, no tag applies to the address.
+    pub pardons: Key,
+}
+
+impl OperatorTables {
+    pub fn new(namespace: &str) -> Self {
+        let id = |name: &[u8]| KeyHasher::new(namespace.as_bytes()).part(b'd', name).finish();
+        Self { bans: id(b"bans"), pardons: id(b"pardons") }
+    }
+}

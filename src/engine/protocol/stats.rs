@@ -1,0 +1,75 @@
+//! The statistics in a [`Sync`](crate::protocol::SyncRequest). They name a client only by its address.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::sync::Tally;
+use crate::base::Key;
+use crate::policy::Outline;
+
+/// In each list of a bulletin but its tallies.
+pub const MAX_STATS_ITEMS: usize = 128;
+pub const MAX_ENVOY_NAME_BYTES: usize = 96;
+
+/// What one worker saw since its last. It is sent until it is stored, and stored once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StatsReport {
+    pub sender: Key,
+    /// Rises from 1 for each sender, and none is sent until the one before is stored.
+    pub number: u64,
+    /// Every decision, and the origin's answers to the requests that were timed.
+    pub tallies: Vec<Tally>,
+    /// The addresses that sent most, each with a number of requests that it sent at least.
+    pub heavy: Vec<(IpAddr, u64)>,
+    /// Likewise for the requests that were stopped.
+    pub refused: Vec<(IpAddr, u64)>,
+    /// A sample, each with its Unix time in milliseconds.
+    pub incidents: Vec<(Incident, u64)>,
+    pub sizes: Vec<LimitSize>,
+    pub anomalies: Vec<Anomaly>,
+    /// One of an Envoy's workers adds this every few seconds.
+    pub envoy: Option<Announcement>,
+    /// Of the announced policy, once a limiter has asked for it.
+    pub outline: Option<Outline>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Announcement {
+    /// The same for as long as the Envoy runs.
+    pub id: Key,
+    pub name: Arc<str>,
+    /// [`Policy::digest`](crate::policy::Policy::digest).
+    pub policy: Key,
+    pub version: Arc<str>,
+}
+
+/// A request that was stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Incident {
+    pub address: IpAddr,
+    pub route: Arc<str>,
+    pub gate: Arc<str>,
+    pub outcome: Arc<str>,
+    pub reason: Arc<str>,
+}
+
+/// An adaptive limit's size at present.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LimitSize {
+    /// "-" at the top level.
+    pub route: Arc<str>,
+    pub gate: Arc<str>,
+    pub size: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Anomaly {
+    pub route: Arc<str>,
+    pub sign: Arc<str>,
+}
+
+/// The route and the gate of what found no room under its own.
+pub const OTHER: &str = "_other";

@@ -1,0 +1,13 @@
+//! Reads a request: its values, and the conditions, costs and matches that rest on them.
+
+mod condition;
+mod cost;
+mod matcher;
+mod schedule;
+mod source;
+
+pub(crate) use self::condition::Condition;
+pub use self::cost::Cost;
+pub(crate) use self::matcher::{Candidate, Captures, Match, MatchDocument, PathFit, Suffixes};
+pub(crate) use self::source::{MAX_COOKIE_COPIES, Reader};
+pub use self::source::{Source, Value};

@@ -1,0 +1,298 @@
+//! Sources: the values of a request that keys, IDs, costs and conditions rest on.
+
+mod body;
+mod document;
+mod form;
+mod header;
+mod json;
+mod letters;
+mod method;
+mod multipart;
+mod named;
+mod phone;
+mod reader;
+mod spelling;
+mod suspicion;
+mod value;
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+use self::document::SourceDocument;
+pub(crate) use self::json::count_items;
+pub(crate) use self::reader::{MAX_COOKIE_COPIES, Reader};
+use self::spelling::Spelling;
+pub use self::value::Value;
+use crate::base::path::{PathReading, fold_case};
+use crate::base::{Checked, Either, Grouping, fault, host_name};
+use crate::policy::Route;
+
+/// Of a cookie, a JSON field, or a value that `as` respells. No client has a use for more.
+const MAX_COPIES: usize = 16;
+
+/// The widest range of IPv6 that one subscriber is given.
+const SITE_PREFIX: u8 = 48;
+
+const ADDRESS: u8 = b'a';
+const COOKIE: u8 = b'c';
+const METHOD: u8 = b'm';
+/// Path, query, form and JSON values are one kind, so that moving a value between them is no dodge.
+const PARAMETER: u8 = b'p';
+
+/// A value of the request: "ip", "route", "host", "method", "path", "header:N", "cookie:N", "query:N", "path:N",
+/// "json:/pointer", "form:N", "jwt:CLAIM", "tls:ja4" or "suspicion"; or an object with options.
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "Either<String, SourceDocument>")
+)]
+#[serde(try_from = "Either<String, SourceDocument>")]
+pub struct Source {
+    /// The first that the request has is used.
+    choices: Vec<Alternative>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Alternative {
+    place: SourceKind,
+    /// As the policy wrote it.
+    text: String,
+    spelling: Option<Spelling>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum SourceKind {
+    Ip {
+        v4_prefix: Option<u8>,
+        v6_prefix: Option<u8>,
+    },
+    Route,
+    Host,
+    Method,
+    Path {
+        strict: bool,
+    },
+    Header(String),
+    Cookie {
+        name: String,
+        ignores_case: bool,
+    },
+    /// Names of parameters and fields are in lower case, and match in any.
+    Query(String),
+    Capture(String),
+    /// From 0.
+    Segment(usize),
+    Json(Vec<String>),
+    Form(String),
+    Claim(String),
+    Ja4,
+    Suspicion,
+    Text(String),
+    /// No part is joined itself.
+    Joined(Vec<Alternative>),
+}
+
+impl Source {
+    /// `ip`, as a part of a key.
+    pub fn address() -> Self {
+        let place = SourceKind::Ip { v4_prefix: None, v6_prefix: None };
+        Self { choices: vec![Alternative { place, text: "ip".into(), spelling: None }] }.into_key_part()
+    }
+
+    /// In a key, an address stands for its subscriber unless the policy says otherwise.
+    #[must_use]
+    pub fn into_key_part(mut self) -> Self {
+        self.choices.iter_mut().for_each(Alternative::group_by_subscriber);
+        self
+    }
+
+    /// Whether it can ever be read on `route`.
+    pub fn check(&self, route: Option<&Route>) -> Checked {
+        match self.places().find(|place| {
+            matches!(place, SourceKind::Capture(_)) && route.is_some() && capture(place, route).is_none()
+        }) {
+            Some(SourceKind::Capture(name)) => {
+                Err(fault("", format_args!("the route's `match` has no `{{{name}}}`")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn can_be_missing(&self, route: Option<&Route>) -> bool {
+        self.places().all(|place| match place {
+            SourceKind::Ip { .. }
+            | SourceKind::Route
+            | SourceKind::Host
+            | SourceKind::Method
+            | SourceKind::Path { .. }
+            | SourceKind::Text(_)
+            | SourceKind::Suspicion => false,
+            place => capture(place, route) != Some(true),
+        })
+    }
+
+    pub fn can_be_made_up(&self) -> bool {
+        !self.places().all(|place| {
+            matches!(
+                place,
+                SourceKind::Ip { .. }
+                    | SourceKind::Route
+                    | SourceKind::Method
+                    | SourceKind::Claim(_)
+                    | SourceKind::Suspicion
+                    | SourceKind::Text(_)
+            )
+        })
+    }
+
+    pub fn can_name_an_account(&self) -> bool {
+        !self.places().all(|place| {
+            matches!(
+                place,
+                SourceKind::Ip { .. }
+                    | SourceKind::Route
+                    | SourceKind::Host
+                    | SourceKind::Method
+                    | SourceKind::Ja4
+                    | SourceKind::Suspicion
+                    | SourceKind::Text(_)
+            )
+        })
+    }
+
+    /// Whether no other client can send the same value.
+    pub fn proves_the_client(&self) -> bool {
+        self.places().all(|place| matches!(place, SourceKind::Ip { .. } | SourceKind::Claim(_)))
+    }
+
+    /// Whether it stands for one client, and not for something that many share, such as a range or a tenant.
+    pub fn is_personal(&self) -> bool {
+        self.choices.iter().all(|choice| choice.place.is_personal())
+    }
+
+    /// Whether its values are few enough to be found from their hashes by trying them all, and name a person.
+    pub fn is_contact(&self) -> bool {
+        self.choices.iter().any(Alternative::is_contact)
+    }
+
+    /// Whether a request to another route would not have it.
+    pub fn belongs_to_a_route(&self) -> bool {
+        self.reads_body() || self.places().any(|place| matches!(place, SourceKind::Capture(_)))
+    }
+
+    pub fn reads_body(&self) -> bool {
+        self.places().any(|place| matches!(place, SourceKind::Json(_) | SourceKind::Form(_)))
+    }
+
+    pub fn is_phone_with_no_country(&self) -> bool {
+        self.choices.iter().any(|choice| matches!(choice.spelling, Some(Spelling::Phone(None))))
+    }
+
+    /// `text` as this source would give it, so that a policy's own values compare equal to a request's.
+    pub fn spell(&self, text: &str) -> String {
+        let first = self.choices.first();
+        match (first.and_then(|choice| choice.spelling?.apply(text)), first.map(|choice| &choice.place)) {
+            (Some(spelled), _) => spelled,
+            (_, Some(SourceKind::Method)) => text.to_ascii_uppercase(),
+            (_, Some(SourceKind::Path { strict: false })) => {
+                fold_case(&PathReading::as_nginx(text.as_bytes()).text()).into_owned()
+            }
+            (_, Some(SourceKind::Host)) => host_name(text.as_bytes()),
+            (_, Some(SourceKind::Ip { v4_prefix, v6_prefix })) => match text.trim().parse::<IpAddr>() {
+                Ok(address) => Grouping::of(*v4_prefix, *v6_prefix).apply(address.to_canonical()).to_string(),
+                Err(_) => text.to_owned(),
+            },
+            (_, Some(place @ SourceKind::Header(name))) if header::holds_credentials(name) => {
+                header::credentials(place.kind(), text.as_bytes()).text().into_owned()
+            }
+            _ => text.to_owned(),
+        }
+    }
+
+    fn places(&self) -> impl Iterator<Item = &SourceKind> {
+        let parts = self.choices.iter().flat_map(|choice| match &choice.place {
+            SourceKind::Joined(parts) => parts,
+            _ => std::slice::from_ref(choice),
+        });
+        parts.map(|part| &part.place)
+    }
+}
+
+fn capture(place: &SourceKind, route: Option<&Route>) -> Option<bool> {
+    let SourceKind::Capture(name) = place else { return None };
+    route?.matcher.as_ref()?.capture(name)
+}
+
+impl SourceKind {
+    fn is_personal(&self) -> bool {
+        match self {
+            Self::Ip { v4_prefix, v6_prefix } => {
+                v4_prefix.is_none_or(|bits| bits == 32) && v6_prefix.is_none_or(|bits| bits >= SITE_PREFIX)
+            }
+            Self::Header(name)
+            | Self::Query(name)
+            | Self::Form(name)
+            | Self::Cookie { name, .. }
+            | Self::Claim(name) => names_a_client(name),
+            Self::Json(pointer) => pointer.last().is_some_and(|name| names_a_client(name)),
+            Self::Joined(parts) => parts.iter().any(|part| part.place.is_personal()),
+            _ => false,
+        }
+    }
+
+    /// Hashed into keys, so these letters never change.
+    fn kind(&self) -> u8 {
+        match self {
+            Self::Ip { .. } => ADDRESS,
+            Self::Route => b'r',
+            Self::Host => b'o',
+            Self::Method => METHOD,
+            Self::Path { .. } => b'u',
+            Self::Header(_) => b'h',
+            Self::Cookie { .. } => COOKIE,
+            Self::Query(_) | Self::Capture(_) | Self::Segment(_) | Self::Json(_) | Self::Form(_) => PARAMETER,
+            Self::Claim(_) => b'j',
+            Self::Ja4 => b't',
+            Self::Suspicion => b's',
+            Self::Text(_) | Self::Joined(_) => b'x',
+        }
+    }
+}
+
+/// Only its name tells `x-api-key` from `x-tenant`. In doubt it is shared, as guesses must not lock customers out.
+fn names_a_client(name: &str) -> bool {
+    const ENDINGS: &str = "account auth authorization clientid customer device email key sess session sid sub token \
+                           uid user username visitor";
+    let mut letters = name.to_ascii_lowercase();
+    letters.retain(|letter| letter.is_ascii_alphanumeric());
+    let stem = letters.strip_suffix("id").unwrap_or(&letters);
+    ENDINGS.split(' ').any(|ending| letters.ends_with(ending) || stem.ends_with(ending))
+}
+
+impl Alternative {
+    fn is_contact(&self) -> bool {
+        match (&self.place, self.spelling) {
+            (_, Some(Spelling::Phone(_) | Spelling::Email)) => true,
+            (SourceKind::Joined(parts), _) => parts.iter().any(Self::is_contact),
+            _ => false,
+        }
+    }
+
+    fn group_by_subscriber(&mut self) {
+        match &mut self.place {
+            SourceKind::Ip { v6_prefix, .. } => _ = v6_prefix.get_or_insert(Grouping::CLIENT.v6_prefix),
+            SourceKind::Joined(parts) => parts.iter_mut().for_each(Self::group_by_subscriber),
+            _ => {}
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let texts: Vec<_> = self.choices.iter().map(|choice| choice.text.as_str()).collect();
+        f.write_str(&texts.join(" or "))
+    }
+}

@@ -1,0 +1,62 @@
+//! The values that a source would give for a client whom an operator names.
+
+use std::net::IpAddr;
+
+use super::value::Value;
+use super::{Source, SourceKind, header};
+use crate::base::{Grouping, address_text};
+
+impl Source {
+    /// Each name that is an address is tried for `ip`, and each other for any source that can hold an account.
+    pub fn values_for(&self, names: &[String], routes: &[&str]) -> Vec<Value<'static>> {
+        let as_address = |name: &String| name.trim().parse::<IpAddr>().ok().map(|it| it.to_canonical());
+        let mut values = Vec::new();
+        for choice in &self.choices {
+            let kind = choice.place.kind();
+            match choice.place {
+                SourceKind::Ip { v4_prefix, v6_prefix } => {
+                    let grouping = Grouping::of(v4_prefix, v6_prefix);
+                    let texts =
+                        names.iter().filter_map(as_address).map(|it| address_text(grouping.apply(it)));
+                    values.extend(texts.map(|text| Value::new(kind, text)));
+                    continue;
+                }
+                SourceKind::Route => {
+                    values.extend(routes.iter().map(|route| Value::new(kind, route.as_bytes().to_vec())));
+                    continue;
+                }
+                SourceKind::Host | SourceKind::Method | SourceKind::Path { .. } | SourceKind::Suspicion => {
+                    continue;
+                }
+                SourceKind::Text(_) | SourceKind::Joined(_) => continue,
+                _ => {}
+            }
+            for name in names.iter().filter(|name| as_address(name).is_none()) {
+                for text in as_sent(&choice.place, name) {
+                    let Some(spelling) = choice.spelling else {
+                        values.push(Value::new(kind, text.into_bytes()));
+                        continue;
+                    };
+                    let Some(spelled) = spelling.apply(&text) else { continue };
+                    let readings = spelling.other_readings(&text, &spelled).into_iter().chain([spelled]);
+                    values.extend(readings.map(|reading| Value::new(kind, reading.into_bytes())));
+                }
+            }
+        }
+        values
+    }
+}
+
+/// The texts that `place` would hold for `name`. An operator knows a token, and not the scheme before it.
+fn as_sent(place: &SourceKind, name: &str) -> Vec<String> {
+    if !matches!(place, SourceKind::Header(header) if header::holds_credentials(header)) {
+        return vec![name.to_owned()];
+    }
+    let value = header::credentials(place.kind(), name.as_bytes());
+    let mut texts = vec![value.text().into_owned()];
+    texts.extend(value.in_other_readings().map(|other| other.text().into_owned()));
+    if !name.contains(' ') {
+        texts.extend(header::USUAL_SCHEMES.iter().chain(&["Token"]).map(|scheme| format!("{scheme} {name}")));
+    }
+    texts
+}

@@ -1,0 +1,312 @@
+//! Reads sources from one request, each of them once.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use percent_encoding::percent_decode;
+
+use super::body::Fields;
+use super::form::{Form, flat_name};
+use super::method::Override;
+use super::spelling::Spelling;
+use super::value::{MAX_SHORT_BYTES, Value, too_long};
+use super::{ADDRESS, Alternative, COOKIE, MAX_COPIES, METHOD, Source, SourceKind, header, suspicion};
+use crate::base::path::{PathReading, fold_case};
+use crate::base::{Budget, Grouping, Key, Mode, Problem, Reason, Request, address_text, host_name, path};
+use crate::policy::{Policy, RouteChoice};
+
+/// Browsers repeat a cookie once for each domain and path that set it.
+pub const MAX_COOKIE_COPIES: usize = 4;
+/// Where Envoy's `set_filter_state` filter leaves the TLS inspector's fingerprint.
+const JA4_STATE: [&str; 2] = ["filter_state", "nilgate.ja4"];
+
+/// Every copy of a value; none if it is missing or empty.
+type Copies<'a> = Result<Rc<[Value<'a>]>, Problem>;
+
+pub struct Reader<'a> {
+    pub policy: &'a Policy,
+    pub request: &'a Request<'a>,
+    /// No route, until the router has chosen.
+    pub choice: RouteChoice,
+    budget: Budget,
+    /// For gates and routes that are not enforced, which must use up nothing that others need.
+    shadow_budget: Budget,
+    pub(super) override_in_head: OnceCell<Override>,
+    pub(super) override_in_body: OnceCell<Override>,
+    path: OnceCell<PathReading<'a>>,
+    query: OnceCell<Result<Form<'a>, Problem>>,
+    body: OnceCell<Result<Fields<'a>, Problem>>,
+    /// What has been read already. It has no more entries than the request's gates have sources.
+    known: RefCell<Vec<(SourceKind, Option<Spelling>, Copies<'a>)>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(policy: &'a Policy, request: &'a Request<'a>) -> Self {
+        Self {
+            policy,
+            request,
+            choice: RouteChoice::default(),
+            budget: Budget::default(),
+            shadow_budget: Budget::default(),
+            override_in_head: OnceCell::new(),
+            override_in_body: OnceCell::new(),
+            path: OnceCell::new(),
+            query: OnceCell::new(),
+            body: OnceCell::new(),
+            known: RefCell::default(),
+        }
+    }
+
+    pub fn budget(&self, mode: Mode) -> &Budget {
+        if mode == Mode::Enforce { &self.budget } else { &self.shadow_budget }
+    }
+
+    /// Every copy that the request has; none if the value is missing or empty.
+    pub fn copies(&self, source: &Source) -> Copies<'a> {
+        for choice in &source.choices {
+            let copies = self.read(choice)?;
+            if !copies.is_empty() {
+                return Ok(copies);
+            }
+        }
+        Ok(Rc::default())
+    }
+
+    /// The one value, as the origin might use any copy; but each different copy of a cookie, or of the method.
+    pub fn agreed(&self, source: &Source) -> Result<Vec<Value<'a>>, Problem> {
+        let mut values: Vec<Value<'a>> = Vec::new();
+        for copy in self.copies(source)?.iter() {
+            let is_same =
+                |value: &&mut Value<'a>| value.bytes == copy.bytes && value.structured == copy.structured;
+            if let Some(same) = values.iter_mut().find(is_same) {
+                same.is_alias |= copy.is_alias;
+                for reading in &copy.other_readings {
+                    if !same.other_readings.contains(reading) {
+                        same.other_readings.push(reading.clone());
+                    }
+                }
+                continue;
+            }
+            let most = if matches!(copy.kind, COOKIE | METHOD) { MAX_COOKIE_COPIES } else { 1 };
+            if values.len() == most {
+                return Err(Problem::conflict(source));
+            }
+            values.push(copy.clone());
+        }
+        Ok(values)
+    }
+
+    /// As [`Self::agreed`], with no array or object.
+    pub fn scalars(&self, source: &Source) -> Result<Vec<Value<'a>>, Problem> {
+        let values = self.agreed(source)?;
+        if values.iter().any(|value| value.structured) {
+            return Err(Problem::new(
+                Reason::ValueMalformed,
+                format!("{source} must be a string or a number."),
+            ));
+        }
+        Ok(values)
+    }
+
+    /// As [`Self::scalars`], for values that name something, and so are short.
+    pub fn names(&self, source: &Source) -> Result<Vec<Value<'a>>, Problem> {
+        let values = self.scalars(source)?;
+        values.iter().try_for_each(|value| value.short(source).map(drop))?;
+        Ok(values)
+    }
+
+    pub fn address(&self, grouping: Grouping) -> Value<'a> {
+        Value::new(ADDRESS, address_text(grouping.apply(self.request.peer.address)))
+    }
+
+    pub fn address_key(&self) -> Key {
+        self.address(Grouping::CLIENT).subject(self.policy.hasher)
+    }
+
+    fn read_place(&self, place: &SourceKind) -> Copies<'a> {
+        self.once(place, None, || {
+            let mut values = self.raw(place)?;
+            values.retain(|value| !value.bytes.is_empty());
+            Ok(values)
+        })
+    }
+
+    fn read(&self, choice: &Alternative) -> Copies<'a> {
+        match choice.spelling {
+            Some(spelling) => self.once(&choice.place, Some(spelling), || self.spelled(choice, spelling)),
+            None => self.read_place(&choice.place),
+        }
+    }
+
+    fn once(
+        &self,
+        place: &SourceKind,
+        spelling: Option<Spelling>,
+        read: impl FnOnce() -> Result<Vec<Value<'a>>, Problem>,
+    ) -> Copies<'a> {
+        // These are not the client's to make long, and cost less to read than to keep.
+        if matches!(place, SourceKind::Ip { .. } | SourceKind::Route | SourceKind::Text(_)) {
+            return read().map(Rc::from);
+        }
+        for (known_place, known_spelling, copies) in self.known.borrow().iter() {
+            if known_place == place && *known_spelling == spelling {
+                return copies.clone();
+            }
+        }
+        let copies = read().map(Rc::from);
+        self.known.borrow_mut().push((place.clone(), spelling, copies.clone()));
+        copies
+    }
+
+    fn spelled(&self, choice: &Alternative, spelling: Spelling) -> Result<Vec<Value<'a>>, Problem> {
+        let copies = self.read_place(&choice.place)?;
+        if copies.len() > MAX_COPIES {
+            return Err(too_many_copies(&choice.text));
+        }
+        let scalars = copies.iter().filter(|copy| !copy.structured);
+        if scalars.map(|copy| copy.bytes.len()).sum::<usize>() > MAX_SHORT_BYTES {
+            return Err(too_long(&choice.text));
+        }
+        let mut values = copies.to_vec();
+        for value in values.iter_mut().filter(|value| !value.structured) {
+            let text = value.text();
+            let Some(spelled) = spelling.apply(&text) else {
+                return Err(Problem::new(
+                    Reason::ValueMalformed,
+                    format!("{} is not {spelling}.", choice.text),
+                ));
+            };
+            *value = Value {
+                is_alias: spelling.is_alias(&text, &spelled),
+                other_readings: spelling
+                    .other_readings(&text, &spelled)
+                    .into_iter()
+                    .map(String::into_bytes)
+                    .collect(),
+                ..Value::new(value.kind, spelled.into_bytes())
+            };
+        }
+        Ok(values)
+    }
+
+    fn raw(&self, place: &SourceKind) -> Result<Vec<Value<'a>>, Problem> {
+        let (request, headers) = (self.request, &self.request.headers);
+        let kind = place.kind();
+        let one = |text: String| vec![Value::new(kind, text.into_bytes())];
+        let path = || self.path.get_or_init(|| PathReading::most_divided(request.target()));
+        Ok(match place {
+            SourceKind::Ip { v4_prefix, v6_prefix } => {
+                vec![self.address(Grouping::of(*v4_prefix, *v6_prefix))]
+            }
+            SourceKind::Route => one(self.choice.route.as_ref().map_or("-", |route| &route.name).to_owned()),
+            SourceKind::Host => {
+                one(Some(host_name(request.authority())).filter(|it| !it.is_empty()).unwrap_or("-".into()))
+            }
+            SourceKind::Method => {
+                let mut methods = vec![Value::new(kind, request.method().to_ascii_uppercase())];
+                methods.extend(self.method_override(true)?.map(|method| Value::new(kind, method.as_bytes())));
+                methods
+            }
+            SourceKind::Path { strict: false } => one(fold_case(&path().text()).into_owned()),
+            SourceKind::Path { strict: true } => one(PathReading::as_nginx(request.target()).text_as_sent()),
+            SourceKind::Header(name) => header::values(headers, name, kind)?,
+            SourceKind::Cookie { name, ignores_case } => {
+                let fits = |key: &[u8]| {
+                    if *ignores_case {
+                        key.eq_ignore_ascii_case(name.as_bytes())
+                    } else {
+                        key == name.as_bytes()
+                    }
+                };
+                let copies = headers.cookies_where(fits).take(MAX_COPIES + 1);
+                let values = Vec::from_iter(copies.map(|value| Value::new(kind, percent_decode(value))));
+                if values.len() > MAX_COPIES {
+                    return Err(too_many_copies(&format!("cookie:{name}")));
+                }
+                values
+            }
+            SourceKind::Query(name) => self.query()?.values(name).collect(),
+            SourceKind::Capture(name) => {
+                let found = self.choice.captures.iter().filter(|(capture, _)| **capture == **name);
+                found.map(|(_, value)| Value::parameter(value.as_bytes().to_vec())).collect()
+            }
+            SourceKind::Segment(index) => Vec::from_iter(
+                path().segments.get(*index).map(|text| Value::parameter(text.as_bytes().to_vec())),
+            ),
+            // Many frameworks merge the query into the body's fields, and let it win.
+            SourceKind::Json(pointer) => {
+                let mut values = self.fields()?.json(pointer)?;
+                if let Some(name) = flat_name(pointer) {
+                    values.extend(self.query()?.values(&name));
+                }
+                values
+            }
+            SourceKind::Form(name) => {
+                let mut values = self.fields()?.form(name)?;
+                values.extend(self.query()?.values(name));
+                values
+            }
+            SourceKind::Claim(claim) => {
+                let lookup = |payload: &String| {
+                    (request.attribute)(&[
+                        "metadata",
+                        "filter_metadata",
+                        "envoy.filters.http.jwt_authn",
+                        payload,
+                        claim,
+                    ])
+                };
+                self.policy
+                    .jwt_payloads
+                    .iter()
+                    .find_map(lookup)
+                    .map(|raw| Value::new(kind, claim_text(raw)))
+                    .into_iter()
+                    .collect()
+            }
+            SourceKind::Ja4 => {
+                let fingerprint = (request.attribute)(&JA4_STATE).filter(|text| text != b"-");
+                fingerprint.map(|text| Value::new(kind, text)).into_iter().collect()
+            }
+            SourceKind::Suspicion => one(suspicion::score(headers).to_string()),
+            SourceKind::Text(text) => one(text.clone()),
+            SourceKind::Joined(parts) => vec![Value::new(kind, self.join(parts)?)],
+        })
+    }
+
+    fn join(&self, parts: &[Alternative]) -> Result<Vec<u8>, Problem> {
+        let mut text = Vec::new();
+        for part in parts {
+            let copies = self.read(part)?;
+            if copies.iter().any(|copy| copy.bytes != copies[0].bytes && !copy.is_method()) {
+                return Err(Problem::conflict(&Source { choices: vec![part.clone()] }));
+            }
+            text.extend(copies.first().into_iter().flat_map(|value| value.bytes.iter()));
+        }
+        Ok(text)
+    }
+
+    fn query(&self) -> Result<&Form<'a>, Problem> {
+        let query = self.query.get_or_init(|| Form::url_encoded(path::query(self.request.target()), "query"));
+        query.as_ref().map_err(Clone::clone)
+    }
+
+    pub(super) fn fields(&self) -> Result<&Fields<'a>, Problem> {
+        let fields = self.body.get_or_init(|| Fields::read(self.request, self.policy.max_body));
+        fields.as_ref().map_err(Clone::clone)
+    }
+}
+
+fn too_many_copies(source: &str) -> Problem {
+    Problem::new(Reason::ValueConflict, format!("The request has more than {MAX_COPIES} copies of {source}."))
+}
+
+/// Envoy gives a claim without its type: a number as eight bytes, and a boolean as one.
+fn claim_text(raw: Vec<u8>) -> Vec<u8> {
+    let is_text = str::from_utf8(&raw).is_ok_and(|text| !text.contains(char::is_control));
+    match (raw.as_slice(), <[u8; 8]>::try_from(raw.as_slice())) {
+        ([flag @ (0 | 1)], _) => (*flag == 1).to_string().into_bytes(),
+        (_, Ok(number)) if !is_text => f64::from_le_bytes(number).to_string().into_bytes(),
+        _ => raw,
+    }
+}

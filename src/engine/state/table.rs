@@ -1,0 +1,214 @@
+//! A hash table of fixed size, one cell to a bucket.
+
+use std::cell::RefCell;
+use std::hash::Hasher;
+use std::marker::PhantomData;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+use siphasher::sip::SipHasher13;
+
+use super::shares::{Owner, SURVEYED_BUCKETS, Shares};
+use super::store::{Store, cell_name, encode};
+use crate::base::{Key, Signal};
+
+const BUCKETS: u64 = 16_384;
+const BUCKET_ENTRIES: usize = 16;
+/// Room for two of the largest counters.
+const BUCKET_BYTES: usize = 32 << 10;
+
+pub struct Table<T> {
+    buckets: Buckets,
+    holds: PhantomData<T>,
+}
+
+/// The part that is the same whatever the table holds, so that the module has it once.
+struct Buckets {
+    store: Store,
+    shares: RefCell<Shares>,
+    name: &'static str,
+    eviction_event: &'static str,
+    max_entries: usize,
+}
+
+/// Of one owner's entries, a full bucket drops that of least worth, and among equals the one nearest to expiry.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Keep {
+    pub worth: u8,
+    pub until_ms: u64,
+}
+
+impl Keep {
+    /// The worth of a key that has been refused.
+    pub const REFUSED: u8 = u8::MAX;
+}
+
+/// A bucket is a count and then its entries, as postcard writes a list of key, keep and value.
+struct BucketEntry<'a> {
+    key: Key,
+    keep: Keep,
+    /// Ends with its owner, which decoding ignores.
+    value: &'a [u8],
+    /// All three as they are stored, so that the neighbours of a changed entry are only copied.
+    bytes: &'a [u8],
+}
+
+/// Gives an entry's new value from its old one, which is empty if there was none.
+type Change<'a> = &'a mut dyn FnMut(&[u8]) -> Option<(Keep, Vec<u8>)>;
+
+impl<T: Default + Serialize + DeserializeOwned> Table<T> {
+    pub fn new(store: &Store, name: &'static str, eviction_event: &'static str) -> Self {
+        Self {
+            buckets: Buckets {
+                store: store.clone(),
+                shares: RefCell::default(),
+                name,
+                eviction_event,
+                max_entries: BUCKET_ENTRIES,
+            },
+            holds: PhantomData,
+        }
+    }
+
+    /// For a table whose buckets must hold more than the usual number of entries.
+    #[must_use]
+    pub fn with_bucket_entries(mut self, max_entries: u8) -> Self {
+        self.buckets.max_entries = max_entries.into();
+        self
+    }
+
+    /// The default for a key that is absent or has expired.
+    pub fn get(&self, key: Key, now_ms: u64) -> T {
+        let (bucket, _) = self.buckets.store.host.load(&self.buckets.cell(key));
+        decode(live(&bucket, now_ms).find(|entry| entry.key == key).map_or(&[], |entry| entry.value))
+    }
+
+    /// Stores the changed value, atomically, if `change` gives a [`Keep`]. It may run more than once.
+    /// An entry keeps its owner.
+    pub fn update<R>(&self, key: Key, now_ms: u64, change: impl FnMut(&mut T) -> (Option<Keep>, R)) -> R {
+        self.change(None, key, now_ms, change)
+    }
+
+    /// As [`Self::update`], for the gate whose table ID is `owner`. A flood of its keys spares other gates' entries.
+    pub fn update_in<R>(
+        &self,
+        owner: Key,
+        key: Key,
+        now_ms: u64,
+        change: impl FnMut(&mut T) -> (Option<Keep>, R),
+    ) -> R {
+        self.change(Some(owner.short() as Owner), key, now_ms, change)
+    }
+
+    fn change<R>(
+        &self,
+        owner: Option<Owner>,
+        key: Key,
+        now_ms: u64,
+        mut change: impl FnMut(&mut T) -> (Option<Keep>, R),
+    ) -> R {
+        let mut latest = None;
+        self.buckets.update(owner, key, now_ms, &mut |bytes| {
+            let mut value = decode(bytes);
+            let (keep, result) = change(&mut value);
+            latest = Some(result);
+            keep.map(|keep| (keep, encode(&value)))
+        });
+        // Only for the compiler: the change has run at least once.
+        latest.unwrap_or_else(|| change(&mut T::default()).1)
+    }
+}
+
+impl Buckets {
+    fn update(&self, owner: Option<Owner>, key: Key, now_ms: u64, change: Change<'_>) {
+        let evicted = self.store.swap(&self.cell(key), |bucket| {
+            let mut others = Vec::from_iter(live(bucket, now_ms));
+            let own = others.iter().position(|entry| entry.key == key).map(|at| others.swap_remove(at));
+            let owner = owner.or(own.as_ref().map(BucketEntry::owner)).unwrap_or_default();
+            let Some((keep, mut value)) = change(own.map_or(&[], |own| own.value)) else { return (None, 0) };
+            value.extend(owner.to_le_bytes());
+            let is_kept = keep.until_ms > now_ms;
+            let evicted =
+                if is_kept { self.make_room(&mut others, key, owner, value.len(), now_ms) } else { 0 };
+            let mut changed = Vec::with_capacity(bucket.len() + value.len() + 32);
+            changed.push(others.len() as u8 + u8::from(is_kept));
+            others.iter().for_each(|entry| changed.extend_from_slice(entry.bytes));
+            if is_kept {
+                changed.extend_from_slice(&key.0);
+                changed = postcard::to_extend(&(keep, Bytes::new(&value)), changed).unwrap_or_default();
+            }
+            (Some(changed), evicted)
+        });
+        (0..evicted).for_each(|_| self.store.host.signal(Signal::Event(self.eviction_event)));
+    }
+
+    /// Returns how many entries had to go, for one of `bytes` under `key`.
+    fn make_room(
+        &self,
+        entries: &mut Vec<BucketEntry<'_>>,
+        key: Key,
+        owner: Owner,
+        bytes: usize,
+        now_ms: u64,
+    ) -> usize {
+        let before = entries.len();
+        let size = |entries: &[BucketEntry<'_>]| entries.iter().map(|entry| entry.value.len()).sum::<usize>();
+        while entries.len() >= self.max_entries || size(entries) + bytes > BUCKET_BYTES {
+            let shares = &mut *self.shares.borrow_mut();
+            if shares.is_stale(now_ms) {
+                self.survey(shares, self.bucket(key), now_ms);
+            }
+            let candidates = entries.iter().map(|entry| (entry.owner(), entry.keep));
+            let Some(victim) = shares.victim(candidates, owner) else { break };
+            entries.swap_remove(victim);
+        }
+        before - entries.len()
+    }
+
+    fn survey(&self, shares: &mut Shares, first: u64, now_ms: u64) {
+        shares.begin_survey(now_ms);
+        for bucket in first..first + SURVEYED_BUCKETS {
+            let (bytes, _) = self.store.host.load(&self.cell_of(bucket % BUCKETS));
+            for entry in live(&bytes, now_ms) {
+                // A bucket runs out of places or of bytes, and an entry counts by whichever it takes more of.
+                shares.count(entry.owner(), entry.value.len().max(BUCKET_BYTES / BUCKET_ENTRIES));
+            }
+        }
+    }
+
+    fn cell(&self, key: Key) -> String {
+        self.cell_of(self.bucket(key))
+    }
+
+    fn cell_of(&self, bucket: u64) -> String {
+        cell_name(self.name, itoa::Buffer::new().format(bucket))
+    }
+
+    fn bucket(&self, key: Key) -> u64 {
+        let mut hasher = SipHasher13::new_with_key(&self.store.seed.0);
+        hasher.write(&key.0);
+        hasher.finish() % BUCKETS
+    }
+}
+
+impl BucketEntry<'_> {
+    fn owner(&self) -> Owner {
+        self.value.last_chunk().map_or(0, |bytes| Owner::from_le_bytes(*bytes))
+    }
+}
+
+fn decode<T: Default + DeserializeOwned>(value: &[u8]) -> T {
+    postcard::from_bytes(value).unwrap_or_default()
+}
+
+fn live(bucket: &[u8], now_ms: u64) -> impl Iterator<Item = BucketEntry<'_>> {
+    let mut rest = bucket.get(1..).unwrap_or_default();
+    let next = move || {
+        let (key, after_key) = rest.split_first_chunk()?;
+        let ((keep, value), after) = postcard::take_from_bytes(after_key).ok()?;
+        let bytes = &std::mem::replace(&mut rest, after)[..key.len() + after_key.len() - after.len()];
+        Some(BucketEntry { key: Key(*key), keep, value, bytes })
+    };
+    std::iter::from_fn(next).filter(move |entry| entry.keep.until_ms > now_ms)
+}

@@ -1,0 +1,110 @@
+//! Tells operators what happens, at a rate that no client can raise.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::outcome_counts::OutcomeCounts;
+use crate::base::{Host, Peer, Signal};
+use crate::protocol::AuditEvent;
+
+/// Each kind of log line appears at most once in this time, for each worker.
+const QUIET_MS: u64 = 10_000;
+const AUDIT_LINES_A_SECOND: u32 = 100;
+const SAMPLE_REQUESTS: u32 = 64;
+const FEW_ADDRESSES: usize = 8;
+
+pub struct Telemetry {
+    host: Rc<dyn Host>,
+    /// When each kind was last logged, and how many were left out since.
+    logged: BTreeMap<&'static str, (u64, u64)>,
+    /// A second, and the audit lines in it.
+    audited: (u64, u32),
+    /// For the limiter; `None` when there is none.
+    tallies: Option<OutcomeCounts>,
+    /// `None` once the warning has been given.
+    sample: Option<PeerSample>,
+}
+
+#[derive(Default)]
+struct PeerSample {
+    requests: u32,
+    from_few: u32,
+    few: Vec<IpAddr>,
+}
+
+impl Telemetry {
+    pub fn new(host: Rc<dyn Host>, keeps_tallies: bool) -> Self {
+        let tallies = keeps_tallies.then(OutcomeCounts::default);
+        Self { host, logged: BTreeMap::new(), audited: (0, 0), tallies, sample: Some(PeerSample::default()) }
+    }
+
+    pub fn signal(&self, signal: Signal<'_>) {
+        self.host.signal(signal);
+    }
+
+    pub fn event(&self, event: &'static str) {
+        self.signal(Signal::Event(event));
+    }
+
+    pub fn decision(&mut self, route: &Arc<str>, gate: &Arc<str>, outcome: &'static str) {
+        self.signal(Signal::Decision { route, gate, outcome });
+        if let Some(tallies) = &mut self.tallies {
+            tallies.add(route, gate, outcome, 1);
+        }
+    }
+
+    pub fn log(&mut self, kind: &'static str, line: impl Display, now_ms: u64) {
+        let (last_ms, left_out) = self.logged.entry(kind).or_default();
+        if now_ms.abs_diff(*last_ms) < QUIET_MS {
+            *left_out += 1;
+            return;
+        }
+        let more = if *left_out > 0 {
+            format!(" ({left_out} more since the last such line)")
+        } else {
+            String::new()
+        };
+        (*last_ms, *left_out) = (now_ms, 0);
+        self.signal(Signal::Log(&format!("{line}{more}")));
+    }
+
+    /// For an Envoy with no limiter to keep the audit log.
+    pub fn audit(&mut self, event: &AuditEvent, now_ms: u64) {
+        let (second, lines) = self.audited;
+        self.audited = (now_ms / 1000, if second == now_ms / 1000 { lines.saturating_add(1) } else { 1 });
+        if self.audited.1 > AUDIT_LINES_A_SECOND {
+            return self.event("report_dropped");
+        }
+        self.signal(Signal::Log(&format!("audit {}", serde_json::to_string(event).unwrap_or_default())));
+    }
+
+    pub fn take_counts(&mut self) -> OutcomeCounts {
+        self.tallies.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Warns when Envoy seems to take a load balancer for the client.
+    pub fn sample(&mut self, peer: Peer, now_ms: u64) {
+        let Some(sample) = &mut self.sample else { return };
+        sample.requests += 1;
+        if peer.is_private() && !peer.forwarded {
+            if sample.few.len() < FEW_ADDRESSES && !sample.few.contains(&peer.address) {
+                sample.few.push(peer.address);
+            }
+            sample.from_few += u32::from(sample.few.contains(&peer.address));
+        }
+        if sample.requests < SAMPLE_REQUESTS {
+            return;
+        }
+        let PeerSample { from_few, few, .. } = std::mem::take(sample);
+        if from_few * 100 >= SAMPLE_REQUESTS * 95 {
+            self.sample = None;
+            self.event("private_addresses");
+            let advice = "If these are proxies, every client shares one limit: set --trusted-proxies.";
+            let line = format_args!("nearly all requests come from the private addresses {few:?}. {advice}");
+            self.log("private_addresses", line, now_ms);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Works out what a ban, an unban or a reset must change. Each is one line of the audit log.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+use super::case::{CustomerQuery, OperatorResult, ensure};
+use super::{CustomerRecord, Probe};
+use nilgate_engine::base::{Action, Span, timestamp};
+use nilgate_engine::policy::LONGEST_BAN;
+use nilgate_engine::protocol::{
+    ActRequest, AuditEvent, BRIEF_MS, BanEntry, Batch, Change, OperatorOrder, SPREAD_MS, Settlement,
+};
+
+const MAX_REASON_BYTES: usize = 200;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OperatorAction {
+    Ban(Span),
+    Unban,
+    Reset,
+}
+
+/// Nothing has changed until a limiter has `act`.
+pub struct ActionPlan {
+    pub act: ActRequest,
+    /// What to tell the operator then.
+    pub outcome: String,
+}
+
+struct Draft {
+    event: AuditEvent,
+    /// Each with the life of its mark.
+    orders: Vec<(OperatorOrder, u64)>,
+    batch: Batch,
+    outcome: String,
+}
+
+impl CustomerQuery<'_> {
+    pub fn plan(&self, deed: OperatorAction, operator: &str, reason: &str) -> OperatorResult<ActionPlan> {
+        ensure(
+            reason.len() <= MAX_REASON_BYTES,
+            format!("the reason may be at most {MAX_REASON_BYTES} bytes"),
+        )?;
+        ensure(!reason.contains(char::is_control), "the reason must be one line of plain text")?;
+        let Draft { event, orders, batch, outcome } = match deed {
+            OperatorAction::Ban(lasts) => self.ban(lasts, reason)?,
+            OperatorAction::Unban => self.unban()?,
+            OperatorAction::Reset => self.reset()?,
+        };
+        let event = AuditEvent {
+            namespace: self.policy.namespace.clone(),
+            address: self.names.iter().find_map(|name| name.parse::<IpAddr>().ok()),
+            subjects: self.customer().subjects(),
+            operator: Some(operator.into()),
+            detail: (!reason.is_empty()).then(|| reason.into()),
+            ..event
+        };
+        let publish = orders.into_iter().map(|(order, ttl_ms)| order.into_entry(ttl_ms)).collect();
+        Ok(ActionPlan { act: ActRequest { batch, publish, event }, outcome })
+    }
+
+    fn ban(&self, lasts: Span, reason: &str) -> OperatorResult<Draft> {
+        lasts.up_to(LONGEST_BAN, "the ban's length").map_err(|error| error.to_string())?;
+        let customer = self.customer();
+        let mut entries = customer.bannable();
+        // The ban of an address covers the whole site.
+        let addresses = customer.addresses();
+        if addresses.len() == self.names.len() {
+            entries.truncate(addresses.len());
+        }
+        ensure(
+            !entries.is_empty(),
+            "that is no address, and no `ban` in the policy has a key that it fills; to ban accounts, add a lockout",
+        )?;
+        let record = self.record()?;
+        let now_ms = record.now_ms;
+        let ban = |notice: BanEntry| {
+            let (at_ms, ttl_ms) = record.successor(notice.entry, lasts.ms, now_ms);
+            let (memory_ms, note) = (ttl_ms - lasts.ms, reason.to_owned());
+            (OperatorOrder::Ban(BanEntry { at_ms, count: 1, memory_ms, note, ..notice }), ttl_ms)
+        };
+        let is_allowed = customer.listings().iter().any(|(_, gate)| gate.action == Action::Allow);
+        let exception = if is_allowed { ", but not where the policy's `allow` lists it" } else { "" };
+        Ok(Draft {
+            event: AuditEvent { seconds: Some(lasts.ms.div_ceil(1000)), ..AuditEvent::new("ban", now_ms) },
+            orders: entries.into_iter().map(ban).collect(),
+            batch: self.batch(),
+            outcome: format!("banned until {}{exception}", timestamp(now_ms + lasts.ms)),
+        })
+    }
+
+    fn unban(&self) -> OperatorResult<Draft> {
+        let customer = self.customer();
+        let record = self.record()?;
+        let now_ms = record.now_ms;
+        let pardons = customer
+            .addresses()
+            .into_iter()
+            .filter_map(|address| record.pardon(address, customer.operator_tables()));
+        let mut orders = Vec::new();
+        for (notice, lasts_ms) in pardons {
+            let (at_ms, ttl_ms) = record.successor(notice.entry, lasts_ms, now_ms);
+            orders.push((
+                OperatorOrder::Ban(BanEntry { at_ms, memory_ms: ttl_ms - lasts_ms, ..notice }),
+                ttl_ms,
+            ));
+        }
+        let bans = record.bans().filter(|(notice, _)| customer.may_bear(notice)).count();
+        let mut outcome = format!("bans lifted: {bans}; tags lifted: {}", orders.len());
+        if record.is_partial {
+            outcome +=
+                "; the list from Redis is incomplete, so a ban whose key needs another name may remain";
+        }
+        // Also those that the record does not show, which an Envoy may have yet to publish.
+        let sentences = record.words().filter(|notice| notice.count > 0);
+        for notice in self.with_bannable(sentences) {
+            orders.push(self.lift(notice, &record, now_ms));
+        }
+        Ok(Draft { event: AuditEvent::new("unban", now_ms), orders, batch: self.batch(), outcome })
+    }
+
+    fn reset(&self) -> OperatorResult<Draft> {
+        let (mut batch, mut orders) = (self.batch(), Vec::new());
+        let probes = self.customer().probes().into_iter().filter(Probe::can_be_reset);
+        for (key, limit) in probes.filter_map(|probe| Some((probe.key?, probe.limit))) {
+            let counter = u16::try_from(batch.counters.len()).map_err(|_| "too many counts to reset")?;
+            batch.counters.push(limit.counter.clone());
+            batch.settlements.push(Settlement { counter, key, change: Change::Reset, cost: 1, item: 0 });
+            orders.push((OperatorOrder::Reset(key.within(limit.table_id)), BRIEF_MS));
+        }
+        ensure(
+            !orders.is_empty(),
+            "no limit in the policy has a key that this fills; `inspect` shows what each needs",
+        )?;
+        let mut outcome = format!("counts reset: {}", orders.len());
+
+        // A new word starts the strikes afresh. Dated ahead, it also voids a ban that a retry earns meanwhile.
+        let customer = self.customer();
+        let record = self.record()?;
+        let in_force = Vec::from_iter(record.bans().map(|(ban, _)| ban).filter(|ban| customer.may_bear(ban)));
+        for notice in self.with_bannable(record.words()) {
+            let is_in_force = in_force.iter().any(|ban| ban.entry == notice.entry);
+            if !is_in_force && customer.ban_rule_of(&notice).is_some() {
+                orders.push(self.lift(notice, &record, record.now_ms + SPREAD_MS));
+            }
+        }
+        if !in_force.is_empty() {
+            outcome += &format!("; bans still in force: {} (`unban` lifts them)", in_force.len());
+        }
+        Ok(Draft { event: AuditEvent::new("reset", self.now_ms), orders, batch, outcome })
+    }
+
+    /// Those of `known` that may be the customer's, and a blank for each other ban whose key the names fill.
+    fn with_bannable<'n>(&self, known: impl Iterator<Item = &'n BanEntry>) -> Vec<BanEntry> {
+        let customer = self.customer();
+        let mut notices = Vec::from_iter(known.filter(|notice| customer.may_bear(notice)).cloned());
+        notices.extend(customer.bannable());
+        notices.sort_by_key(|notice| notice.entry);
+        notices.dedup_by_key(|notice| notice.entry);
+        notices
+    }
+
+    /// The order that lifts and forgets every ban on the notice's entry up to `at_ms`, and its mark's life.
+    fn lift(&self, notice: BanEntry, record: &CustomerRecord, at_ms: u64) -> (OperatorOrder, u64) {
+        // The lift must outlive the next ban too, which an Envoy may have yet to publish.
+        let ban_rule = self.customer().ban_rule_of(&notice);
+        let next_ms = ban_rule.map_or(0, |ban| ban.length_ms(notice.count) + ban.longest_ms);
+        let (at_ms, ttl_ms) = record.successor(notice.entry, next_ms.max(BRIEF_MS), at_ms);
+        (OperatorOrder::Ban(BanEntry { at_ms, count: 0, note: String::new(), ..notice }), ttl_ms)
+    }
+}

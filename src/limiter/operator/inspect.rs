@@ -1,0 +1,223 @@
+//! Why is this customer blocked, and until when?
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::case::{CustomerQuery, OperatorResult};
+use super::{CustomerRecord, Probe};
+use nilgate_engine::base::{Action, Gate, Key, Mode, timestamp};
+use nilgate_engine::meter::{Algorithm, Counter, Meter};
+use nilgate_engine::protocol::{Batch, Charge, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question};
+
+const PATIENCE_MS: u32 = 5000;
+
+#[derive(Serialize)]
+pub struct Inspection {
+    pub blocked: bool,
+    /// When the last of the blocks ends; null if one has no end.
+    pub until: Option<String>,
+    pub findings: Vec<Observation>,
+    /// The limits whose keys need more than was given, the rules that can block, and what Redis has lost.
+    pub unchecked: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Observation {
+    pub kind: &'static str,
+    pub route: String,
+    pub gate: String,
+    pub blocks: bool,
+    pub shadow: bool,
+    pub detail: String,
+    pub until: Option<String>,
+}
+
+impl CustomerQuery<'_> {
+    pub fn inspect(&self) -> OperatorResult<Inspection> {
+        let (mut findings, mut unchecked) = (self.listings(), Vec::new());
+        let record = self.record()?;
+        findings.extend(self.penalties(&record));
+        if record.is_partial {
+            unchecked.push("other bans, tags and counts (the list from Redis is incomplete)".into());
+        }
+        let mut probes = Vec::new();
+        for probe in self.customer().probes() {
+            match probe.key {
+                Some(key) => probes.push((probe, key)),
+                None => {
+                    let parts: Vec<_> = probe.limit.key.iter().map(ToString::to_string).collect();
+                    let (route, gate) = (probe.route, &probe.limit.gate.name);
+                    unchecked.push(format!("{route}/{gate} (by {})", parts.join(" and ")));
+                }
+            }
+        }
+        let rules = self.customer().blocking_rules();
+        unchecked.extend(rules.map(|(route, gate)| format!("{route}/{} (a rule)", gate.name)));
+        for probes in probes.chunks(MAX_REPORTS) {
+            findings.extend(self.counts(probes)?);
+        }
+        // The allow list beats all else.
+        let allowed: Vec<_> =
+            findings.iter().filter(|it| it.kind == "allow").map(|it| it.route.clone()).collect();
+        for finding in &mut findings {
+            finding.blocks &= !allowed.iter().any(|route| route == "-" || *route == finding.route);
+        }
+        findings.sort_by_key(|finding| !finding.blocks);
+        let ends: Option<Vec<_>> =
+            findings.iter().filter(|it| it.blocks).map(|it| it.until.clone()).collect();
+        let (blocked, until) =
+            (findings.iter().any(|it| it.blocks), ends.and_then(|ends| ends.into_iter().max()));
+        Ok(Inspection { blocked, until, findings, unchecked })
+    }
+
+    /// Whether the customer is blocked by a count that a reset would clear.
+    pub fn needs_reset(&self) -> OperatorResult<bool> {
+        let probes = self.customer().probes().into_iter().filter(Probe::can_be_reset);
+        let probes = Vec::from_iter(probes.filter_map(|probe| probe.key.map(|key| (probe, key))));
+        for probes in probes.chunks(MAX_REPORTS) {
+            if self.counts(probes)?.iter().any(|finding| finding.blocks) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn listings(&self) -> Vec<Observation> {
+        let listing = |(route, gate): (&str, &Gate)| match gate.action {
+            Action::Allow => Observation::new("allow", route, gate, "on the allow list".into(), false, None),
+            _ => Observation::new("deny", route, gate, "on the deny list".into(), true, None),
+        };
+        self.customer().listings().into_iter().map(listing).collect()
+    }
+
+    fn penalties(&self, record: &CustomerRecord) -> Vec<Observation> {
+        let customer = self.customer();
+        let bans =
+            record.bans().filter(|(notice, _)| customer.may_bear(notice)).filter_map(|(notice, left_ms)| {
+                let mut detail = match (notice.note.as_str(), notice.count) {
+                    ("", _) if &*notice.gate == OPERATORS_GATE => "banned by an operator".to_owned(),
+                    ("", 1) => "banned".to_owned(),
+                    ("", count) => format!("banned {count} times running"),
+                    (note, _) => format!("banned by an operator: {note}"),
+                };
+                if customer.is_elsewhere(notice) {
+                    detail += ", at one address that may be a stranger's";
+                }
+                Some(Observation::new(
+                    "ban",
+                    &notice.route,
+                    &customer.gate_of(notice)?,
+                    detail,
+                    true,
+                    Some(record.now_ms + left_ms),
+                ))
+            });
+        let tags = record.tags(customer.operator_tables()).filter_map(|(tag, left_ms)| {
+            let gate = tag.gate(self.policy, self.policy.route(&tag.route).map(|route| &**route), 0)?;
+            let whom = if tag.everyone { "every client" } else { "a client" };
+            let detail = format!("{whom} at the address is tagged after empty results");
+            Some(Observation::new("tag", &tag.route, &gate, detail, true, Some(record.now_ms + left_ms)))
+        });
+        bans.chain(tags).collect()
+    }
+
+    fn counts(&self, probes: &[(Probe<'_>, Key)]) -> OperatorResult<Vec<Observation>> {
+        let meters = self.meters(probes)?;
+        let mut batch: Batch = self.batch();
+        for (counter, ((probe, key), meter)) in (0..).zip(probes.iter().zip(&meters)) {
+            let charge = Charge {
+                counter,
+                key: *key,
+                cost: probe.least_cost(),
+                item: 0,
+                group: 0,
+                peek: true,
+                personal: false,
+            };
+            batch.counters.push(Arc::new(Counter { name: probe.limit.counter.name.clone(), meter: *meter }));
+            batch.questions.push(Question { patience_ms: PATIENCE_MS, charges: vec![charge] });
+        }
+        let verdicts = (self.ask)(LookupRequest { batch, ..LookupRequest::default() })?.verdicts;
+        let mut findings = Vec::new();
+        for (((probe, _), meter), verdict) in probes.iter().zip(meters).zip(verdicts) {
+            let verdict =
+                verdict.ok_or_else(|| format!("Redis gave no answer for `{}`", probe.limit.gate.name))?;
+            let (wait_ms, most) = (verdict.wait_ms(0), meter.capacity());
+            let mut detail = match verdict.left.first().copied().flatten() {
+                _ if wait_ms > 0 && meter.algorithm == Algorithm::Distinct => {
+                    format!("has its {most} different values")
+                }
+                _ if wait_ms > 0 => format!("at its limit of {most}"),
+                Some(left) => format!("{} of {most} used", most - left),
+                None => continue,
+            };
+            if !probe.is_personal() {
+                detail += ", shared by all clients";
+            }
+            if probe.limit.when.is_some() {
+                detail += ", where its `when` holds";
+            }
+            if probe.limit.follows_load() {
+                detail += "; under load the limit is lower";
+            }
+            let until_ms = (wait_ms > 0).then_some(self.now_ms + wait_ms);
+            findings.push(Observation::new(
+                "limit",
+                probe.route,
+                &probe.limit.gate,
+                detail,
+                wait_ms > 0,
+                until_ms,
+            ));
+        }
+        Ok(findings)
+    }
+
+    /// Each limit at its present size, set to tell of any use at all.
+    fn meters(&self, probes: &[(Probe<'_>, Key)]) -> OperatorResult<Vec<Meter>> {
+        let limits = || probes.iter().map(|(probe, _)| probe.limit);
+        let reports = limits().filter_map(|it| Some(it.adaptive.as_ref()?.question(it.meter()))).collect();
+        let mut outlooks =
+            (self.ask)(LookupRequest { batch: self.batch(), reports, ..LookupRequest::default() })?
+                .outlooks
+                .into_iter();
+        let meters = limits().map(|limit| {
+            let meter = limit.adaptive.as_ref().map_or(*limit.meter(), |adaptive| {
+                let outlook = outlooks.next().flatten().unwrap_or_default();
+                adaptive.resize(limit.meter(), adaptive.learned(limit.meter(), &outlook, self.now_ms))
+            });
+            Meter { low: meter.capacity(), ..meter }
+        });
+        Ok(meters.collect())
+    }
+}
+
+impl Observation {
+    fn new(
+        kind: &'static str,
+        route: &str,
+        gate: &Gate,
+        detail: String,
+        catches: bool,
+        until_ms: Option<u64>,
+    ) -> Self {
+        let treatment = match gate.action {
+            _ if !catches => "",
+            Action::Refuse | Action::Allow => "; refused",
+            Action::Challenge => "; challenged",
+            Action::Drop => "; dropped",
+            Action::CacheOnly => "; served from cache only",
+            Action::Flag => "; flagged",
+        };
+        Self {
+            kind,
+            route: route.into(),
+            gate: gate.name.to_string(),
+            blocks: catches && gate.mode == Mode::Enforce && gate.action != Action::Flag,
+            shadow: gate.mode != Mode::Enforce,
+            detail: detail + treatment,
+            until: until_ms.map(|until_ms| timestamp(until_ms + 999)),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Finds a customer's counts and bans from what support knows of them: an address, an account, a phone number.
+
+mod act;
+mod case;
+mod inspect;
+mod record;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+pub use self::act::{ActionPlan, OperatorAction};
+pub use self::case::{CustomerQuery, OperatorResult};
+pub use self::inspect::{Inspection, Observation};
+pub use self::record::CustomerRecord;
+use nilgate_engine::base::{Action, Gate, Key, Mode};
+use nilgate_engine::policy::{BanRule, Gates, Limit, OnMissing, Policy};
+use nilgate_engine::protocol::{BanEntry, MAX_SUBJECTS, OPERATORS_GATE, OperatorTables};
+use nilgate_engine::request::{Cost, Source, Value};
+
+/// The keys of a limit multiply with each name.
+pub const MAX_NAMES: usize = 3;
+const MAX_KEYS: usize = 64;
+
+pub struct Customer<'a> {
+    pub policy: &'a Policy,
+    pub names: &'a [String],
+}
+
+/// One count that may be the customer's.
+pub struct Probe<'a> {
+    /// "-" at the top level.
+    pub route: &'a str,
+    pub limit: &'a Arc<Limit>,
+    /// `None` if the names do not fill the limit's key.
+    pub key: Option<Key>,
+}
+
+impl Probe<'_> {
+    /// Whether the count is of this customer, not of everybody.
+    pub fn is_personal(&self) -> bool {
+        self.limit.key.iter().any(|part| part.proves_the_client() || part.can_name_an_account())
+    }
+
+    /// Not what everybody shares, and not slots, which running requests hold.
+    fn can_be_reset(&self) -> bool {
+        self.is_personal() && !self.limit.holds_slots()
+    }
+
+    pub fn least_cost(&self) -> u32 {
+        if let Cost::Fixed(cost) = self.limit.cost { cost } else { 1 }
+    }
+}
+
+impl<'a> Customer<'a> {
+    pub fn probes(&self) -> Vec<Probe<'a>> {
+        let mut probes = Vec::new();
+        for (route, limit) in self.limits() {
+            let keys = self.keys(&limit.key, limit.on_missing, route);
+            probes.extend(keys.is_empty().then_some(Probe { route, limit, key: None }));
+            probes.extend(keys.into_iter().map(|key| Probe { route, limit, key: Some(key) }));
+        }
+        probes
+    }
+
+    /// A blank notice for each address, and for each `ban` whose key the names fill.
+    pub fn bannable(&self) -> Vec<BanEntry> {
+        let (route, gate, operator_tables) =
+            (Arc::<str>::from("-"), Arc::<str>::from(OPERATORS_GATE), self.operator_tables());
+        let of_address = |address: Key| {
+            let (entry, subjects) = (address.within(operator_tables.bans), vec![address]);
+            BanEntry { entry, subjects, route: route.clone(), gate: gate.clone(), ..BanEntry::default() }
+        };
+        let mut notices: Vec<_> = self.addresses().into_iter().map(of_address).collect();
+        for ban in self.ban_rules() {
+            let subjects: Vec<_> =
+                ban.key.iter().flat_map(|part| self.hashes(part)).take(MAX_SUBJECTS).collect();
+            let keys = self.keys(&ban.key, ban.on_missing, &ban.route);
+            notices.extend(
+                keys.into_iter().map(|key| BanEntry::blank(ban, key.within(ban.table_id), subjects.clone())),
+            );
+        }
+        notices
+    }
+
+    /// The gate that a ban puts before requests; `None` if the policy no longer has it.
+    pub fn gate_of(&self, notice: &BanEntry) -> Option<Gate> {
+        if &*notice.gate == OPERATORS_GATE {
+            return Some(Gate::built_in(OPERATORS_GATE, self.policy.mode));
+        }
+        self.ban_rule_of(notice).map(|ban| ban.gate.clone())
+    }
+
+    /// Whether a ban is on one address, which is not among the names. That may be an attacker's.
+    pub fn is_elsewhere(&self, notice: &BanEntry) -> bool {
+        let address = Source::address().to_string();
+        self.ban_rule_of(notice).is_some_and(|ban| {
+            let mut parts = ban.key.iter().filter(|part| part.to_string() == address);
+            parts.any(|part| self.hashes(part).all(|hash| !notice.subjects.contains(&hash)))
+        })
+    }
+
+    /// The `allow` and `deny` lists that hold one of the addresses, each with its route.
+    pub fn listings(&self) -> Vec<(&'a str, &'a Gate)> {
+        let addresses = || self.names.iter().filter_map(|name| name.parse::<IpAddr>().ok());
+        let lists =
+            self.levels().flat_map(|(route, gates)| gates.lists.iter().map(move |list| (route, list)));
+        let holding =
+            lists.filter(|(_, (_, networks))| addresses().any(|address| networks.contains(address)));
+        holding.map(|(route, (gate, _))| (route, gate)).collect()
+    }
+
+    /// The rules that can block a request, each with its route. Only a request shows whom they catch.
+    fn blocking_rules(&self) -> impl Iterator<Item = (&'a str, &'a Gate)> + use<'a> {
+        let rules =
+            self.levels().flat_map(|(route, gates)| gates.rules.iter().map(move |rule| (route, &rule.gate)));
+        rules.filter(|(_, gate)| {
+            gate.mode == Mode::Enforce && !matches!(gate.action, Action::Allow | Action::Flag)
+        })
+    }
+
+    /// The keys of the names that are addresses.
+    pub fn addresses(&self) -> Vec<Key> {
+        self.hashes(&Source::address()).collect()
+    }
+
+    /// The hashes by which marks can name the customer.
+    pub fn subjects(&self) -> Vec<Key> {
+        let parts = self
+            .limits()
+            .flat_map(|(_, limit)| limit.key.iter().chain(limit.ban.iter().flat_map(|it| &it.key)));
+        let mut subjects: Vec<_> = parts.flat_map(|part| self.hashes(part)).chain(self.addresses()).collect();
+        subjects.sort_unstable();
+        subjects.dedup();
+        subjects
+    }
+
+    /// Whether a ban that has one of the names in its key may be this customer's.
+    pub fn may_bear(&self, notice: &BanEntry) -> bool {
+        self.addresses().is_empty() || !self.is_elsewhere(notice)
+    }
+
+    pub fn operator_tables(&self) -> OperatorTables {
+        OperatorTables::new(&self.policy.namespace)
+    }
+
+    fn levels(&self) -> impl Iterator<Item = (&'a str, &'a Gates)> + use<'a> {
+        let routes = self.policy.routes.iter().map(|route| (&*route.name.0, &route.gates));
+        std::iter::once(("-", &self.policy.gates)).chain(routes)
+    }
+
+    fn ban_rule_of(&self, notice: &BanEntry) -> Option<&'a BanRule> {
+        self.ban_rules().find(|ban| {
+            (&ban.route, &ban.gate.name, ban.gate.mode == Mode::Shadow)
+                == (&notice.route, &notice.gate, notice.shadow)
+        })
+    }
+
+    fn ban_rules(&self) -> impl Iterator<Item = &'a BanRule> + use<'a> {
+        self.limits().filter_map(|(_, limit)| limit.ban.as_deref()).filter(|ban| ban.gate.mode != Mode::Off)
+    }
+
+    fn limits(&self) -> impl Iterator<Item = (&'a str, &'a Arc<Limit>)> + use<'a> {
+        let limits =
+            self.levels().flat_map(|(route, gates)| gates.limits.iter().map(move |limit| (route, limit)));
+        let (policy, can_challenge) = (self.policy, self.policy.signer.can_sign());
+        let challenges =
+            policy.routes.iter().filter_map(|route| route.challenge.as_ref()).chain([&policy.challenge]);
+        let caps =
+            challenges.filter(move |_| can_challenge).map(|it| (it.route.as_deref().unwrap_or("-"), &it.cap));
+        limits.chain(caps).filter(|(_, limit)| limit.gate.mode != Mode::Off)
+    }
+
+    fn hashes(&self, part: &Source) -> impl Iterator<Item = Key> + use<'a> {
+        let hasher = self.policy.hasher;
+        part.values_for(self.names, &[]).into_iter().map(move |value| value.subject(hasher))
+    }
+
+    fn keys(&self, parts: &[Source], on_missing: OnMissing, route: &str) -> Vec<Key> {
+        let every_route = self.policy.routes.iter().map(|route| &*route.name.0).filter(|_| route == "-");
+        let routes: Vec<_> = [route].into_iter().chain(every_route).collect();
+        let mut keys = vec![self.policy.hasher];
+        for part in parts {
+            let mut values: Vec<Value<'_>> = part.values_for(self.names, &routes);
+            if on_missing == OnMissing::Ip && part.can_be_missing(None) {
+                values.extend(Source::address().values_for(self.names, &[]));
+            }
+            let extended = keys.iter().flat_map(|key| values.iter().map(|value| value.extend(*key)));
+            keys = extended.take(MAX_KEYS).collect();
+        }
+        let mut keys: Vec<_> = keys.into_iter().map(|key| key.finish()).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+}

@@ -1,0 +1,96 @@
+//! What the marks about one customer add up to.
+
+use std::collections::BTreeMap;
+
+use nilgate_engine::base::Key;
+use nilgate_engine::protocol::{BanEntry, FeedEvent, LookupResponse, OperatorOrder, OperatorTables, Tag};
+
+const PARDON: &str = "pardon";
+/// A tag's cookie and its mark end by different clocks.
+const PARDON_SLACK_MS: u64 = 2000;
+
+#[derive(Default)]
+pub struct CustomerRecord {
+    /// When it was read. A look-up can take seconds.
+    pub now_ms: u64,
+    /// Envoys may hold more than it shows.
+    pub is_partial: bool,
+    /// By entry: the latest word and the life that its mark has left.
+    latest: BTreeMap<Key, (BanEntry, u64)>,
+    /// By entry: the longest life among all its marks.
+    lives_ms: BTreeMap<Key, u64>,
+    /// With `until_ms` counted from now.
+    tags: Vec<(Key, Tag)>,
+}
+
+impl CustomerRecord {
+    pub fn read(found: &LookupResponse, asked_ms: u64) -> Self {
+        let now_ms = asked_ms.max(found.now_ms);
+        let mut record = Self { now_ms, is_partial: found.is_partial, ..Self::default() };
+        for entry in &found.marks {
+            let ttl_ms = entry.ttl_ms;
+            match entry.event() {
+                Some(FeedEvent::Ban(notice) | FeedEvent::Order(OperatorOrder::Ban(notice))) => {
+                    let life_ms = record.lives_ms.entry(notice.entry).or_default();
+                    *life_ms = ttl_ms.max(*life_ms);
+                    if record.latest.get(&notice.entry).is_none_or(|(known, _)| known.at_ms < notice.at_ms) {
+                        record.latest.insert(notice.entry, (notice, ttl_ms));
+                    }
+                }
+                Some(FeedEvent::Tag(it)) => {
+                    record.add_tag(it.address.unwrap_or(it.client), Tag { until_ms: ttl_ms, ..it.tag });
+                }
+                _ => {}
+            }
+        }
+        record
+    }
+
+    /// The bans in force, each with the time that it has left.
+    pub fn bans(&self) -> impl Iterator<Item = (&BanEntry, u64)> {
+        let all = self.latest.values().map(|(notice, ttl_ms)| (notice, notice.left_ms(*ttl_ms)));
+        all.filter(|(notice, left_ms)| *left_ms > 0 && &*notice.gate != PARDON)
+    }
+
+    /// The latest word on each ban, be it in force, remembered or lifted.
+    pub fn words(&self) -> impl Iterator<Item = &BanEntry> {
+        self.latest.values().map(|(notice, _)| notice).filter(|it| &*it.gate != PARDON)
+    }
+
+    /// The tags in force, each with the time that it has left.
+    pub fn tags(&self, operator_tables: OperatorTables) -> impl Iterator<Item = (&Tag, u64)> {
+        let pardon = move |address: Key| self.latest.get(&address.within(operator_tables.pardons));
+        let is_pardoned =
+            move |address| pardon(address).is_some_and(|(notice, ttl_ms)| notice.left_ms(*ttl_ms) > 0);
+        self.tags.iter().filter(move |(client, _)| !is_pardoned(*client)).map(|(_, tag)| (tag, tag.until_ms))
+    }
+
+    /// What frees an address of its tags, and how long that must last; `None` if it has none.
+    pub fn pardon(&self, address: Key, operator_tables: OperatorTables) -> Option<(BanEntry, u64)> {
+        let left_ms =
+            self.tags.iter().filter(|(client, _)| *client == address).map(|(_, tag)| tag.until_ms).max()?;
+        Some((
+            BanEntry { count: 1, ..Self::blank_pardon(address, operator_tables) },
+            left_ms + PARDON_SLACK_MS,
+        ))
+    }
+
+    pub fn blank_pardon(address: Key, operator_tables: OperatorTables) -> BanEntry {
+        let entry = address.within(operator_tables.pardons);
+        BanEntry { entry, subjects: vec![address], gate: PARDON.into(), ..BanEntry::default() }
+    }
+
+    /// The time and the life for a new word on `entry`. It follows and outlives the others, whatever the clocks.
+    pub fn successor(&self, entry: Key, lasts_ms: u64, now_ms: u64) -> (u64, u64) {
+        let at_ms = self.latest.get(&entry).map_or(now_ms, |(known, _)| now_ms.max(known.at_ms + 1));
+        (at_ms, self.lives_ms.get(&entry).map_or(lasts_ms, |life_ms| lasts_ms.max(*life_ms)))
+    }
+
+    /// Several Envoys may have published the same tag.
+    fn add_tag(&mut self, client: Key, tag: Tag) {
+        match self.tags.iter_mut().find(|(holder, known)| *holder == client && known.is_like(&tag)) {
+            Some((_, known)) => known.until_ms = known.until_ms.max(tag.until_ms),
+            None => self.tags.push((client, tag)),
+        }
+    }
+}
