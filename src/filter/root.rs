@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use nilgate_engine::base::{PROXIES_VARIABLE, Proxies};
+use nilgate_engine::base::{PROXIES_VARIABLE, Proxies, Time};
 use nilgate_engine::edge::{CallId, Output};
 use nilgate_engine::policy::Policy;
 use rustc_hash::FxHashMap;
@@ -52,7 +52,7 @@ impl Root {
         };
         let worker = Rc::new(RefCell::new(Worker::new(policy, proxies)));
         // Starts the clock, as a flood may come before the first tick.
-        worker.borrow_mut().edge.on_tick(envoy::now_us());
+        worker.borrow_mut().edge.on_tick(Time::from_us(envoy::now_us()));
         Some(Self { id, worker, calls: FxHashMap::default(), life: Life::Serving })
     }
 
@@ -66,7 +66,7 @@ impl Root {
 
     pub fn on_tick(&mut self) {
         self.run(|worker, now_us| {
-            worker.edge.on_tick(now_us);
+            worker.edge.on_tick(Time::from_us(now_us));
             worker.give_up_bodies(MAX_RELEASES, now_us);
             // Only a tick slows the ticks, or steady traffic would restart the timer for ever.
             worker.adjust_ticks(now_us);
@@ -77,7 +77,9 @@ impl Root {
         let Some(call) = self.calls.remove(&token) else { return };
         let status = has_headers.then(|| envoy::status(Map::Answer)).flatten();
         let body = status.map(|_| envoy::buffer(Buffer::Answer, body_size.min(MAX_ANSWER_BYTES)));
-        self.run(|worker, now_us| worker.edge.on_answer(call, status, &body.unwrap_or_default(), now_us));
+        self.run(|worker, now_us| {
+            worker.edge.on_answer(call, status, &body.unwrap_or_default(), Time::from_us(now_us))
+        });
     }
 
     /// Envoy is done with this policy. Returns whether it must wait.
@@ -93,7 +95,7 @@ impl Root {
     /// Handles an event, then does all that is due.
     fn run(&mut self, event: impl FnOnce(&mut Worker, u64)) {
         let now_us = envoy::now_us();
-        self.worker.borrow_mut().edge.compare_clocks(now_us, envoy::steady_us());
+        self.worker.borrow_mut().edge.compare_clocks(Time::from_us(now_us), envoy::steady_us());
         event(&mut self.worker.borrow_mut(), now_us);
         if self.life == Life::Retiring && self.stop_if_drained() {
             return envoy::release_root();
@@ -104,7 +106,7 @@ impl Root {
     fn do_what_is_due(&mut self, now_us: u64) {
         let worker = &mut *self.worker.borrow_mut();
         let mut releases = 0;
-        while let Some(output) = worker.edge.poll(now_us) {
+        while let Some(output) = worker.edge.poll(Time::from_us(now_us)) {
             match output {
                 Output::Rule(stream, decision) => {
                     let waits = worker.held.remove(&stream) && envoy::enter(stream);
@@ -121,7 +123,7 @@ impl Root {
                     envoy::enter(self.id);
                     match worker.edge.policy().limiter.as_ref().and_then(|it| envoy::call(it, &callout)) {
                         Some(token) => drop(self.calls.insert(token, callout.id)),
-                        None => worker.edge.on_answer(callout.id, None, &[], now_us),
+                        None => worker.edge.on_answer(callout.id, None, &[], Time::from_us(now_us)),
                     }
                 }
             }

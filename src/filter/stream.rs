@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use nilgate_engine::base::{Body, Headers, Response, StreamId};
+use nilgate_engine::base::{Body, Headers, Response, StreamId, Time};
 use nilgate_engine::policy::Empty;
 
 use crate::abi::{Buffer, Map};
@@ -57,7 +57,7 @@ impl Stream {
         if self.was_offered && matches!(Handover::get(), Some(Handover::Offered(_))) && is_from_origin() {
             let line = "a request that needs its body read met no gate, because the entry `nilgate-body` does \
                         not follow this one. Every listener and route with the first entry needs the second.";
-            worker.edge.complain("body_entry_missing", line, envoy::now_us());
+            worker.edge.complain("body_entry_missing", line, Time::from_us(envoy::now_us()));
         }
         // If the request was still held, Envoy has given up on it.
         worker.edge.forget_body(self.id);
@@ -65,7 +65,7 @@ impl Stream {
             self.end(worker);
         }
         if worker.edge.times(self.id) {
-            worker.edge.on_timed(self.id, envoy::status(Map::Response), envoy::now_us());
+            worker.edge.on_timed(self.id, envoy::status(Map::Response), Time::from_us(envoy::now_us()));
         }
         if !worker.edge.awaits_response(self.id) {
             return true;
@@ -73,9 +73,9 @@ impl Stream {
         let (headers, now_us) = (envoy::headers(Map::Response), envoy::now_us());
         let headers = Headers(pairs::decode(&headers).unwrap_or_default());
         let response = Response { headers, from_origin: is_from_origin(), has_body: !end_of_stream };
-        let decision = worker.edge.on_response(self.id, &response, now_us);
+        let decision = worker.edge.on_response(self.id, &response, Time::from_us(now_us));
         if end_of_stream {
-            worker.edge.on_end(self.id, now_us);
+            worker.edge.on_end(self.id, Time::from_us(now_us));
         }
         worker.schedule(now_us);
         envoy::carry_out(Map::Response, &decision)
@@ -86,7 +86,7 @@ impl Stream {
         if worker.edge.watches_body(self.id) {
             let chunk = envoy::buffer(Buffer::Response, size.min(Empty::MAX_BODY_BYTES + 1));
             let now_us = envoy::now_us();
-            worker.edge.on_response_body(self.id, &chunk, is_last, now_us);
+            worker.edge.on_response_body(self.id, &chunk, is_last, Time::from_us(now_us));
             worker.schedule(now_us);
         }
         if is_last {
@@ -103,7 +103,7 @@ impl Stream {
         worker.held.remove(&self.id);
         if worker.edge.follows(self.id) {
             let now_us = envoy::now_us();
-            worker.edge.on_end(self.id, now_us);
+            worker.edge.on_end(self.id, Time::from_us(now_us));
             worker.schedule(now_us);
         }
     }

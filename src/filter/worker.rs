@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use nilgate_engine::base::{
-    BUSY_TICK_MS, Body, Headers, IDLE_TICK_MS, Peer, Proxies, Request, RouteHint, StreamId,
+    BUSY_TICK_MS, Body, Headers, IDLE_TICK_MS, Peer, Proxies, Request, RouteHint, StreamId, Time,
 };
 use nilgate_engine::edge::{Edge, Step};
 use nilgate_engine::policy::{Policy, RouteChoice};
@@ -98,7 +98,9 @@ impl Worker {
         let withheld = self.probe.withheld(self.edge.awaited_bodies(), most);
         let mut withheld = withheld.into_iter().map(|stream| (stream, Body::Withheld));
         for _ in 0..most {
-            let Some((stream, body)) = withheld.next().or_else(|| self.edge.give_up_body(now_us)) else {
+            let Some((stream, body)) =
+                withheld.next().or_else(|| self.edge.give_up_body(Time::from_us(now_us)))
+            else {
                 return;
             };
             if !envoy::enter(stream) {
@@ -111,7 +113,7 @@ impl Worker {
 
     /// Has the root run when the engine next needs it.
     pub fn schedule(&mut self, now_us: u64) {
-        if self.edge.has_work(now_us) {
+        if self.edge.has_work(Time::from_us(now_us)) {
             self.waker.wake();
         }
         if !self.ticks_fast {
@@ -120,7 +122,8 @@ impl Worker {
     }
 
     pub fn adjust_ticks(&mut self, now_us: u64) {
-        let is_busy = self.edge.is_busy(now_us) || self.probe.is_in_doubt(self.edge.awaited_bodies());
+        let is_busy =
+            self.edge.is_busy(Time::from_us(now_us)) || self.probe.is_in_doubt(self.edge.awaited_bodies());
         if std::mem::replace(&mut self.ticks_fast, is_busy) != is_busy {
             envoy::tick_every(if is_busy { BUSY_TICK_MS } else { IDLE_TICK_MS });
         }
@@ -137,10 +140,10 @@ impl Worker {
             forwarding::correct(proxies, &mut request);
         }
         let now_us = envoy::now_us();
-        self.edge.compare_clocks(now_us, envoy::steady_us());
+        self.edge.compare_clocks(Time::from_us(now_us), envoy::steady_us());
         let step = match choice {
-            Some(choice) => self.edge.take_over(stream, &request, choice, now_us),
-            None => self.edge.on_request(stream, &request, now_us),
+            Some(choice) => self.edge.take_over(stream, &request, choice, Time::from_us(now_us)),
+            None => self.edge.on_request(stream, &request, Time::from_us(now_us)),
         };
         let status = match step {
             Step::Rule(decision) if envoy::carry_out(Map::Request, &decision) => FilterStatus::Passes,

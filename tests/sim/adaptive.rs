@@ -37,7 +37,7 @@ fn baseline() -> Sim {
 fn advance(sim: &mut Sim, until_ms: u64) {
     while sim.now_us < until_ms * 1000 {
         sim.now_us = (sim.now_us + 10_000_000).min(until_ms * 1000);
-        assert!(sim.edge.poll(sim.now_us).is_none());
+        assert!(sim.edge.poll(sim.now()).is_none());
     }
 }
 
@@ -223,7 +223,7 @@ fn one_error_in_a_quiet_second_shrinks_nothing() {
         for _ in 0..30 {
             (0..errors).for_each(|_| _ = sim.exchange(&get("/"), 500));
             sim.wait_ms(1000);
-            sim.edge.poll(sim.now_us);
+            sim.edge.poll(sim.now());
         }
         assert_eq!(sim.memory.limit.get() < 100, shrinks, "{errors}");
     }

@@ -45,10 +45,10 @@ fn stall(sim: &mut Sim, client: u32) -> &'static str {
 /// Returns the requests that are given up, and why.
 fn tick(sim: &mut Sim) -> Vec<(StreamId, &'static str)> {
     let mut given_up = Vec::new();
-    while let Some((stream, body)) = sim.edge.give_up_body(sim.now_us) {
+    while let Some((stream, body)) = sim.edge.give_up_body(sim.now()) {
         given_up.push((stream, outcome(sim.present(stream, &login(0), body))));
     }
-    assert!(sim.edge.poll(sim.now_us).is_none());
+    assert!(sim.edge.poll(sim.now()).is_none());
     given_up
 }
 
@@ -65,7 +65,7 @@ fn an_address_gives_up_its_oldest_bodies_and_nobody_elses() {
     for _ in 0..100 {
         assert_eq!(stall(&mut sim, 1), "held");
     }
-    assert!(sim.edge.is_busy(sim.now_us));
+    assert!(sim.edge.is_busy(sim.now()));
     assert_eq!(tick(&mut sim), Vec::from_iter((2..44).map(|stream| (stream, "too_many_bodies"))));
     assert!((4 * MIB - 80_000..4 * MIB + 80_000).contains(&sim.memory.held_bytes.get()));
     assert_eq!(sim.memory.count("body_crowded_out"), 42);
@@ -94,7 +94,7 @@ fn many_addresses_fill_a_worker_and_a_customer_still_logs_in() {
     }
     assert!(sim.memory.held_bytes.get() > 63 * MIB);
     assert!(logs_in(&mut sim, 5000));
-    (1..=sim.stream).for_each(|stream| sim.edge.on_end(stream, sim.now_us));
+    (1..=sim.stream).for_each(|stream| sim.edge.on_end(stream, sim.now()));
     tick(&mut sim);
     assert_eq!(sim.memory.held_bytes.get(), 0);
 }

@@ -27,7 +27,7 @@ const STEPS_MS: [i64; 5] = [-2, -900, -60_000, -400 * DAY_MS as i64, 60_000];
 
 fn start(policy: &Value) -> Sim {
     let mut sim = Sim::new(policy);
-    sim.edge.compare_clocks(sim.now_us, sim.now_us);
+    sim.edge.compare_clocks(sim.now(), sim.now_us);
     sim
 }
 
@@ -35,7 +35,7 @@ fn start(policy: &Value) -> Sim {
 fn step(sim: &mut Sim, step_ms: i64) {
     let steady_us = sim.now_us;
     sim.now_us = sim.now_us.saturating_add_signed(step_ms * 1000);
-    sim.edge.compare_clocks(sim.now_us, steady_us);
+    sim.edge.compare_clocks(sim.now(), steady_us);
 }
 
 fn limited(algorithm: &str, limit: u32, window_ms: u64) -> Value {
@@ -178,11 +178,11 @@ fn poll(sim: &mut Sim, duration_ms: u64) -> Polled {
     let mut polled = Polled::default();
     for after_ms in 0..=duration_ms {
         sim.wait_ms(after_ms.min(1));
-        while let Some(output) = sim.edge.poll(sim.now_us) {
+        while let Some(output) = sim.edge.poll(sim.now()) {
             match output {
                 Output::Rule(stream, _) => polled.decisions.push((stream, after_ms)),
                 Output::Call(call) if call.id == CallId::Sync => {
-                    sim.edge.on_answer(call.id, Some(200), b"{}", sim.now_us);
+                    sim.edge.on_answer(call.id, Some(200), b"{}", sim.now());
                 }
                 Output::Call(call) => {
                     polled.batches.push((call.id, serde_json::from_slice(&call.body).unwrap()))
@@ -199,7 +199,7 @@ fn ask(sim: &mut Sim, client: u32, verdict: Option<Verdict>) {
     let (id, _) = poll(sim, 0).batches.remove(0);
     let status = if verdict.is_some() { 200 } else { 503 };
     let body = serde_json::to_vec(&Verdicts { verdicts: vec![verdict], is_full: false }).unwrap();
-    sim.edge.on_answer(id, Some(status), &body, sim.now_us);
+    sim.edge.on_answer(id, Some(status), &body, sim.now());
     assert_eq!(poll(sim, 0).decisions.len(), 1);
 }
 

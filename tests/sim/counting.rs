@@ -81,7 +81,7 @@ fn a_leaky_bucket_releases_at_an_even_rate_and_bounds_the_wait() {
     let mut released = Vec::new();
     for tick in 1..=10 {
         sim.wait_ms(50);
-        while let Some(Output::Rule(stream, _)) = sim.edge.poll(sim.now_us) {
+        while let Some(Output::Rule(stream, _)) = sim.edge.poll(sim.now()) {
             released.push((stream, tick * 50));
         }
     }
@@ -95,9 +95,9 @@ fn the_first_of_a_queue_go_at_once_with_delay_after() {
     let waits = [(); 5].map(|()| sim.begin(&get("/")) == Step::Wait);
     assert_eq!((waits, sim.memory.count("refused")), ([false, false, false, true, false], 1));
     sim.wait_ms(330);
-    assert!(sim.edge.poll(sim.now_us).is_none());
+    assert!(sim.edge.poll(sim.now()).is_none());
     sim.wait_ms(5);
-    assert!(matches!(sim.edge.poll(sim.now_us), Some(Output::Rule(4, _))));
+    assert!(matches!(sim.edge.poll(sim.now()), Some(Output::Rule(4, _))));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::sim::{Sim, get, parse};
 /// One turn of the worker's event loop.
 fn turn(sim: &mut Sim, ms: u64) -> Polled {
     sim.wait_ms(ms);
-    sim.edge.on_tick(sim.now_us);
+    sim.edge.on_tick(sim.now());
     poll(sim)
 }
 
@@ -84,9 +84,9 @@ fn a_sync_that_times_out_is_checked_with_a_probe() {
     for (probe_status, expected) in [(200, 0), (503, 1)] {
         for _ in 0..10 {
             sim.wait_ms(250);
-            while let Some(Output::Call(call)) = sim.edge.poll(sim.now_us) {
+            while let Some(Output::Call(call)) = sim.edge.poll(sim.now()) {
                 let status = if call.id == CallId::Sync { 504 } else { probe_status };
-                sim.edge.on_answer(call.id, Some(status), br#"{"verdicts": []}"#, sim.now_us);
+                sim.edge.on_answer(call.id, Some(status), br#"{"verdicts": []}"#, sim.now());
             }
         }
         assert_eq!(outages(&sim), expected);
@@ -161,7 +161,7 @@ fn a_full_redis_is_counted_here_but_a_lost_shard_is_a_failure() {
         let body = serde_json::to_vec(&Verdicts { verdicts: vec![None], is_full }).unwrap();
         for _ in 0..8 {
             let (id, _) = ask(&mut sim, 0);
-            sim.edge.on_answer(id, Some(200), &body, sim.now_us);
+            sim.edge.on_answer(id, Some(200), &body, sim.now());
             poll(&mut sim);
         }
         assert_eq!(counts(&sim), expected, "{on_failure} {is_full}");

@@ -185,9 +185,9 @@ fn the_limiters_answers() {
         let (mut sim, mut decisions) = (Sim::new(&policy), 0);
         sim.begin(&get("/items/0"));
         for _ in 0..3 {
-            while let Some(output) = sim.edge.poll(sim.now_us) {
+            while let Some(output) = sim.edge.poll(sim.now()) {
                 match output {
-                    Output::Call(call) => sim.edge.on_answer(call.id, Some(200), &answer, sim.now_us),
+                    Output::Call(call) => sim.edge.on_answer(call.id, Some(200), &answer, sim.now()),
                     Output::Rule(..) => decisions += 1,
                 }
             }

@@ -100,7 +100,7 @@ fn a_late_verdict_on_a_guess_hands_back_only_what_it_spent() {
     assert_eq!(sim.begin(&get(format!("/{ID}"))), Step::Wait);
     let batch = poll(&mut sim).batches.remove(0);
     assert_eq!(Vec::from_iter(batch.1.questions[0].charges.iter().map(|it| it.personal)), [false, true]);
-    sim.edge.on_end(sim.stream, sim.now_us);
+    sim.edge.on_end(sim.stream, sim.now());
     let verdict =
         Verdict { found: vec![Existence::Absent], is_guess: true, at_ms: vec![1, 1], ..Verdict::default() };
     let (_, next) = answer(&mut sim, &batch, &verdict).batches.remove(0);

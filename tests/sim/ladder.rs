@@ -154,8 +154,8 @@ fn as_many_bans_as_the_feeds_keep_all_hold_in_bounded_memory() {
         )
     };
     let marks = Vec::from_iter((EARNED..MAX_BANS + MAX_ORDERS).map(mark)).join(",");
-    let Some(Output::Call(call)) = sim.edge.poll(sim.now_us) else { panic!("no callout") };
-    sim.edge.on_answer(call.id, Some(200), format!(r#"{{"marks":[{marks}]}}"#).as_bytes(), sim.now_us);
+    let Some(Output::Call(call)) = sim.edge.poll(sim.now()) else { panic!("no callout") };
+    sim.edge.on_answer(call.id, Some(200), format!(r#"{{"marks":[{marks}]}}"#).as_bytes(), sim.now());
 
     assert!((8 << 20..16 << 20).contains(&sim.memory.bytes()), "{}", sim.memory.bytes());
     assert_eq!(sim.memory.count("ban_evicted"), 0);

@@ -36,13 +36,13 @@ pub fn refusal(wait_ms: u64) -> Verdict {
 }
 
 pub fn fail(sim: &mut Sim, (id, _): &(CallId, Batch), status: u16) -> Polled {
-    sim.edge.on_answer(*id, Some(status), b"", sim.now_us);
+    sim.edge.on_answer(*id, Some(status), b"", sim.now());
     poll(sim)
 }
 
 /// Leaves the first sync unanswered, so that no other is sent. An answered one ends a run of failures.
 pub fn stall_syncs(sim: &mut Sim) {
-    assert!(matches!(sim.edge.poll(sim.now_us), Some(Output::Call(call)) if call.id == CallId::Sync));
+    assert!(matches!(sim.edge.poll(sim.now()), Some(Output::Call(call)) if call.id == CallId::Sync));
 }
 
 pub fn outages(sim: &Sim) -> usize {
@@ -51,14 +51,14 @@ pub fn outages(sim: &Sim) -> usize {
 
 pub fn poll(sim: &mut Sim) -> Polled {
     let mut polled = Polled::default();
-    while let Some(output) = sim.edge.poll(sim.now_us) {
+    while let Some(output) = sim.edge.poll(sim.now()) {
         match output {
             Output::Rule(stream, decision) => {
                 polled.decisions.push((stream, reason(&decision)));
                 polled.retry_after = header(&decision, "retry-after").map(String::from);
             }
             Output::Call(call) if call.id == CallId::Sync => {
-                sim.edge.on_answer(call.id, Some(200), b"{}", sim.now_us)
+                sim.edge.on_answer(call.id, Some(200), b"{}", sim.now())
             }
             Output::Call(call) => polled.batches.push((call.id, serde_json::from_slice(&call.body).unwrap())),
         }
@@ -68,7 +68,7 @@ pub fn poll(sim: &mut Sim) -> Polled {
 
 pub fn answer(sim: &mut Sim, (id, batch): &(CallId, Batch), verdict: &Verdict) -> Polled {
     let verdicts = Verdicts { verdicts: vec![Some(verdict.clone()); batch.questions.len()], is_full: false };
-    sim.edge.on_answer(*id, Some(200), &serde_json::to_vec(&verdicts).unwrap(), sim.now_us);
+    sim.edge.on_answer(*id, Some(200), &serde_json::to_vec(&verdicts).unwrap(), sim.now());
     poll(sim)
 }
 
@@ -128,7 +128,7 @@ fn three_failures_stop_the_waiting_until_a_probe_is_answered() {
     answer(&mut sim, &healthy, &Verdict::default());
     for client in 0..3 {
         let (id, _) = ask(&mut sim, client);
-        sim.edge.on_answer(id, Some(503), b"", sim.now_us);
+        sim.edge.on_answer(id, Some(503), b"", sim.now());
         assert_eq!(poll(&mut sim).decisions.len(), 1);
     }
     assert_eq!(sim.send_all(vec![get("/").from(0); 2]), ["passed", "limit"]);
@@ -156,17 +156,17 @@ fn lost_marks_are_tried_singly_and_keep_no_replaced_worker_waiting() {
         is_full: false,
     };
     for id in ids {
-        sim.edge.on_answer(id, Some(200), &serde_json::to_vec(&refusal).unwrap(), sim.now_us);
+        sim.edge.on_answer(id, Some(200), &serde_json::to_vec(&refusal).unwrap(), sim.now());
     }
     assert!(!sim.edge.is_drained());
     let lost = r#"{"marks_lost":true}"#;
     for (answer, expected) in [(lost, 3), (lost, 1), ("{}", 3), ("{}", 0)] {
         sim.wait_ms(100);
         let mut sent = 0;
-        while let Some(output) = sim.edge.poll(sim.now_us) {
+        while let Some(output) = sim.edge.poll(sim.now()) {
             let Output::Call(call) = output else { continue };
             sent += serde_json::from_slice::<SyncRequest>(&call.body).unwrap().publish.len();
-            sim.edge.on_answer(call.id, Some(200), answer.as_bytes(), sim.now_us);
+            sim.edge.on_answer(call.id, Some(200), answer.as_bytes(), sim.now());
         }
         assert_eq!((sent, sim.edge.is_drained()), (expected, true), "{answer}");
     }

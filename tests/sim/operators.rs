@@ -48,7 +48,7 @@ impl Site {
     /// Returns the reason of the ruling that they led to, if any.
     fn answer_callouts(&mut self) -> Option<&'static str> {
         let mut ruled = None;
-        while let Some(output) = self.sim.edge.poll(self.sim.now_us) {
+        while let Some(output) = self.sim.edge.poll(self.sim.now()) {
             let call = match output {
                 Output::Call(call) => call,
                 Output::Rule(_, decision) => {
@@ -62,7 +62,7 @@ impl Site {
                 let refusal = Verdict { waits_ms: vec![HOUR_MS], ..Verdict::default() };
                 json!(Verdicts { verdicts: vec![Some(refusal)], is_full: false })
             };
-            self.sim.edge.on_answer(call.id, Some(200), answer.to_string().as_bytes(), self.sim.now_us);
+            self.sim.edge.on_answer(call.id, Some(200), answer.to_string().as_bytes(), self.sim.now());
         }
         ruled
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use nilgate_engine::base::{
-    Body, Headers, Host, Peer, PolicyError, Request, Response, RouteHint, Signal, StreamId,
+    Body, Headers, Host, Peer, PolicyError, Request, Response, RouteHint, Signal, StreamId, Time,
 };
 use nilgate_engine::decision::{Decision, Edit};
 use nilgate_engine::edge::{Edge, Step};
@@ -139,6 +139,10 @@ impl Sim {
         self.edge = Edge::new(parse(&policy.to_string()).unwrap(), self.memory.clone(), b"another seed");
     }
 
+    pub fn now(&self) -> Time {
+        Time::from_us(self.now_us)
+    }
+
     pub fn wait_ms(&mut self, ms: u64) {
         self.now_us += ms * 1000;
     }
@@ -151,7 +155,7 @@ impl Sim {
     /// With `body` in place of the call's own.
     pub fn present(&mut self, stream: StreamId, call: &Call, body: Body<'_>) -> Step {
         self.now_us += 1;
-        self.edge.on_request(stream, &call.request(body), self.now_us)
+        self.edge.on_request(stream, &call.request(body), self.now())
     }
 
     /// The rulings on the request, and on the origin's answer if it got one.
@@ -177,9 +181,9 @@ impl Sim {
         let answer = self.edge.on_response(
             self.stream,
             &Response { headers, from_origin: true, has_body: false },
-            then_us,
+            Time::from_us(then_us),
         );
-        self.edge.on_end(self.stream, then_us);
+        self.edge.on_end(self.stream, Time::from_us(then_us));
         answer
     }
 

@@ -29,7 +29,7 @@ fn a_client_still_has_the_key_that_redis_knows_it_by() {
     let login =
         get("/login").header("cookie", "device=1").body("application/json", r#"{"user": "A@example.com"}"#);
     sim.begin(&login);
-    let Some(Output::Call(call)) = sim.edge.poll(sim.now_us) else { panic!("no callout") };
+    let Some(Output::Call(call)) = sim.edge.poll(sim.now()) else { panic!("no callout") };
     let stored: Batch = serde_json::from_str(include_str!("fixtures/batch-v1.json")).unwrap();
     assert_eq!(serde_json::from_slice::<Batch>(&call.body).unwrap(), stored);
 }
@@ -54,9 +54,9 @@ fn bans_in_redis_still_hold_and_end_on_time() {
     let mut policy: serde_json::Value = serde_json::from_str(RESPONSE).unwrap();
     policy["limiter"] = json!({"cluster": "limiters", "token": {"env": "TOKEN"}});
     let mut sim = Sim::new(&policy);
-    let Some(Output::Call(call)) = sim.edge.poll(sim.now_us) else { panic!("no callout") };
-    sim.edge.on_answer(call.id, Some(200), include_bytes!("fixtures/bans-v1.json"), sim.now_us);
-    while sim.edge.poll(sim.now_us).is_some() {}
+    let Some(Output::Call(call)) = sim.edge.poll(sim.now()) else { panic!("no callout") };
+    sim.edge.on_answer(call.id, Some(200), include_bytes!("fixtures/bans-v1.json"), sim.now());
+    while sim.edge.poll(sim.now()).is_some() {}
     sim.wait_ms(599_000);
     assert_eq!(sim.send_all([get("/").from(1), get("/").from(2)]), ["banned", "passed"]);
     sim.wait_ms(2000);

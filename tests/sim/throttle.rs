@@ -38,7 +38,7 @@ fn at_once(sim: &mut Sim, count: usize, status: u16) -> usize {
             reached += 1;
         }
         sim.wait_ms(10);
-        while let Some(Output::Rule(stream, decision)) = sim.edge.poll(sim.now_us) {
+        while let Some(Output::Rule(stream, decision)) = sim.edge.poll(sim.now()) {
             waiting -= 1;
             if decision.reply.is_none() {
                 forwarded.push(stream);
@@ -77,7 +77,7 @@ fn hanging_up_spends_the_turn() {
     let mut sim = tagged();
     for _ in 0..10 {
         sim.begin(&get("/items/0"));
-        sim.edge.on_end(sim.stream, sim.now_us);
+        sim.edge.on_end(sim.stream, sim.now());
     }
     assert!(!reaches_origin(&mut sim, &get("/items/0")));
 }
@@ -88,7 +88,7 @@ fn a_request_waits_five_seconds_for_a_turn_at_most() {
     let steps = Vec::from_iter((0..11).map(|_| sim.begin(&get("/items/0"))));
     assert_eq!(steps[10], Step::Wait);
     sim.wait_ms(5000);
-    let Some(Output::Rule(_, decision)) = sim.edge.poll(sim.now_us) else { panic!("it still waits") };
+    let Some(Output::Rule(_, decision)) = sim.edge.poll(sim.now()) else { panic!("it still waits") };
     assert_eq!(reason(&decision), "cache_only_miss");
 }
 

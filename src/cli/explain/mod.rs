@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
-use nilgate_engine::base::{Body, Headers, Peer, Request, RouteHint};
+use nilgate_engine::base::{Body, Headers, Peer, Request, RouteHint, Time};
 use nilgate_engine::edge::{Step, Trace};
 
 use self::account::Account;
@@ -67,8 +67,8 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     };
 
     let mut edge = start(&file, &memory)?;
-    let trace = Trace::new(&file.policy, memory.clone(), &request, now_ms);
-    let Step::Rule(decision) = edge.on_request(1, &request, now_ms * 1000) else {
+    let trace = Trace::new(&file.policy, memory.clone(), &request, Time::from_ms(now_ms));
+    let Step::Rule(decision) = edge.on_request(1, &request, Time::from_ms(now_ms)) else {
         bail!("the request waits, though nothing came before it");
     };
     let account = Account::new(&request, now_ms, &trace, &file.document()?, &memory.labels(), decision);

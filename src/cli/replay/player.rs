@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::rc::Rc;
 
-use nilgate_engine::base::{BUSY_TICK_MS, Grouping, Headers, IDLE_TICK_MS, Response, StreamId};
+use nilgate_engine::base::{BUSY_TICK_MS, Grouping, Headers, IDLE_TICK_MS, Response, StreamId, Time};
 use nilgate_engine::edge::{Edge, Output, Step};
 
 use super::log::Entry;
@@ -65,7 +65,7 @@ impl<'a> Player<'a> {
         let (request, client) = (entry.request(), Grouping::CLIENT.apply(entry.peer.address));
         let call = Call { client, start_us: entry.start_us, took_us: entry.took_us, status: entry.status };
         self.stream = self.stream.wrapping_add(1);
-        let step = self.edge.on_request(self.stream, &request, self.now_us);
+        let step = self.edge.on_request(self.stream, &request, Time::from_us(self.now_us));
         self.memory.take_decisions(|decisions, labels| {
             self.journal.request(&call, decisions);
             if let Some(suggester) = &mut self.suggester {
@@ -78,7 +78,7 @@ impl<'a> Player<'a> {
             Step::Wait if self.delayed.len() < MAX_IN_PROGRESS => _ = self.delayed.insert(self.stream, call),
             Step::Wait => {
                 self.ended_early += 1;
-                self.edge.on_end(self.stream, self.now_us);
+                self.edge.on_end(self.stream, Time::from_us(self.now_us));
             }
         }
         Ok(())
@@ -116,12 +116,12 @@ impl<'a> Player<'a> {
         if self.delayed.is_empty() {
             return self.learns.then_some(LEARNING_TICK_MS);
         }
-        Some(if self.edge.is_busy(self.now_us) { BUSY_TICK_MS } else { IDLE_TICK_MS })
+        Some(if self.edge.is_busy(Time::from_us(self.now_us)) { BUSY_TICK_MS } else { IDLE_TICK_MS })
     }
 
     fn poll(&mut self) {
         let mut released = Vec::new();
-        while let Some(output) = self.edge.poll(self.now_us) {
+        while let Some(output) = self.edge.poll(Time::from_us(self.now_us)) {
             if let Output::Rule(stream, _) = output {
                 released.extend(self.delayed.remove_entry(&stream));
             }
@@ -159,10 +159,10 @@ impl<'a> Player<'a> {
             self.edge.on_response(
                 stream,
                 &Response { headers, from_origin: true, has_body: false },
-                self.now_us,
+                Time::from_us(self.now_us),
             );
         }
-        self.edge.on_end(stream, self.now_us);
+        self.edge.on_end(stream, Time::from_us(self.now_us));
         self.memory.take_decisions(|decisions, _| self.journal.note(&call, decisions));
     }
 }

@@ -33,4 +33,4 @@ pub use self::proxies::{PROXIES_VARIABLE, Proxies, forwarded_address, forwarded_
 pub(crate) use self::reason::Problem;
 pub use self::reason::Reason;
 pub(crate) use self::signer::Signer;
-pub use self::time::timestamp;
+pub use self::time::{Time, timestamp};

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::exchange::{Exchange, Phase, Waiver};
 use super::known::KnownRefusal;
 use super::{Edge, Output};
-use crate::base::{Action, Mode, Problem, Reason, StreamId};
+use crate::base::{Action, Mode, Problem, Reason, StreamId, Time};
 use crate::decision::{Decision, GateHit};
 use crate::features::adaptive::RouteMetric;
 use crate::limit::{Hold, LateCharge, PendingCharge};
@@ -30,19 +30,18 @@ impl Edge {
         mut exchange: Box<Exchange>,
         mut charges: Vec<PendingCharge>,
         refusal: Option<Verdict>,
-        now_us: u64,
+        now: Time,
     ) -> Option<Decision> {
-        let now_ms = now_us / 1000;
         for charge in &mut charges {
             let counts_now = matches!(charge.limit.count, Count::Requests);
-            self.adaptive.demand(charge, if counts_now { charge.take.cost } else { 0 }, now_ms);
-            self.apportion_blame(charge, now_ms);
+            self.adaptive.demand(charge, if counts_now { charge.take.cost } else { 0 }, now);
+            self.apportion_blame(charge, now);
         }
         match refusal {
             Some(verdict) => exchange.note(&charges, &verdict),
-            None => self.count(stream, &mut exchange, charges, now_us),
+            None => self.count(stream, &mut exchange, charges, now),
         }
-        self.conclude(stream, exchange, now_us)
+        self.conclude(stream, exchange, now)
     }
 
     fn count(
@@ -50,7 +49,7 @@ impl Edge {
         stream: StreamId,
         exchange: &mut Exchange,
         mut charges: Vec<PendingCharge>,
-        now_us: u64,
+        now: Time,
     ) {
         if let (None, Some(search)) = (&self.limiter, &mut exchange.search) {
             search.on_verdict(None, &mut exchange.hits);
@@ -58,13 +57,13 @@ impl Edge {
                 charges = PendingCharge::for_guess(&charges);
             }
         }
-        let known = self.recall(&charges, now_us / 1000);
-        let Some(limiter) = &mut self.limiter else { return self.decide_here(exchange, &charges, now_us) };
+        let known = self.recall(&charges, now);
+        let Some(limiter) = &mut self.limiter else { return self.decide_here(exchange, &charges, now) };
         limiter.has_traffic = true;
         match known {
             Some(KnownRefusal::Fresh(verdict)) => {
-                if let Some(charges) = exchange.apply(&charges, &verdict, &[], false, now_us) {
-                    self.count(stream, exchange, charges, now_us);
+                if let Some(charges) = exchange.apply(&charges, &verdict, &[], false, now) {
+                    self.count(stream, exchange, charges, now);
                 }
                 return;
             }
@@ -78,11 +77,11 @@ impl Edge {
         let looks = exchange.search.as_ref().map(|search| search.looks()).unwrap_or_default();
         if !charges.is_empty() || !looks.is_empty() {
             let charges: Rc<[PendingCharge]> = charges.into();
-            if limiter.ask(stream, &charges, looks, &self.telemetry, now_us) {
+            if limiter.ask(stream, &charges, looks, &self.telemetry, now) {
                 exchange.phase = Phase::Asking(charges);
             } else {
-                let silence = limiter.silence(now_us);
-                self.do_without_verdict(exchange, &charges, silence, now_us);
+                let silence = limiter.silence(now);
+                self.do_without_verdict(exchange, &charges, silence, now);
             }
         }
     }
@@ -92,9 +91,9 @@ impl Edge {
     }
 
     /// Ends the wait of a request that [`Self::awaits_verdict`].
-    pub(super) fn on_verdict(&mut self, stream: StreamId, verdict: &Verdict, now_us: u64) {
+    pub(super) fn on_verdict(&mut self, stream: StreamId, verdict: &Verdict, now: Time) {
         let Some((mut exchange, mut charges)) = self.stop_asking(stream) else { return };
-        self.hear_existence(&mut exchange, Some(verdict), now_us / 1000);
+        self.hear_existence(&mut exchange, Some(verdict), now);
         if exchange.is_guess() {
             charges = PendingCharge::for_guess(&charges).into();
         }
@@ -103,17 +102,17 @@ impl Edge {
                 if let Some(outbox) = &mut self.tagger.outbox {
                     outbox.holds_lost_count = true;
                 }
-                exchange.apply(&charges, &refusal, &[], false, now_us)
+                exchange.apply(&charges, &refusal, &[], false, now)
             }
             _ => {
-                let local_ms = self.counters.record(&charges, verdict, now_us / 1000);
-                exchange.apply(&charges, verdict, &local_ms, true, now_us)
+                let local_ms = self.counters.record(&charges, verdict, now);
+                exchange.apply(&charges, verdict, &local_ms, true, now)
             }
         };
         if let Some(charges) = with_pass {
-            self.count(stream, &mut exchange, charges, now_us);
+            self.count(stream, &mut exchange, charges, now);
         }
-        let decision = self.conclude(stream, exchange, now_us);
+        let decision = self.conclude(stream, exchange, now);
         self.outputs.extend(decision.map(|decision| Output::Rule(stream, decision)));
     }
 
@@ -123,12 +122,12 @@ impl Edge {
         stream: StreamId,
         silence: NoVerdict,
         late: &[Rc<Cell<LateCharge>>],
-        now_us: u64,
+        now: Time,
     ) {
         let Some((mut exchange, charges)) = self.stop_asking(stream) else { return };
-        self.do_without_verdict(&mut exchange, &charges, silence, now_us);
+        self.do_without_verdict(&mut exchange, &charges, silence, now);
         exchange.want_late_charges(&charges, late);
-        let decision = self.conclude(stream, exchange, now_us);
+        let decision = self.conclude(stream, exchange, now);
         self.outputs.extend(decision.map(|decision| Output::Rule(stream, decision)));
     }
 
@@ -145,48 +144,47 @@ impl Edge {
         &mut self,
         stream: StreamId,
         exchange: &mut Exchange,
-        now_us: u64,
+        now: Time,
     ) -> Option<Decision> {
         if !matches!(exchange.phase, Phase::Screened) {
             return None;
         }
         if !exchange.is_refused() {
             if exchange.is_guess() {
-                self.answer_guess(exchange, now_us);
+                self.answer_guess(exchange, now);
             } else {
-                self.take_turn(stream, exchange, now_us);
+                self.take_turn(stream, exchange, now);
             }
         }
         match exchange.phase {
-            Phase::Screened => Some(self.rule(stream, exchange, now_us)),
+            Phase::Screened => Some(self.rule(stream, exchange, now)),
             _ => None,
         }
     }
 
     /// Rules on what the gates found, and counts and logs that.
-    fn rule(&mut self, stream: StreamId, exchange: &mut Exchange, now_us: u64) -> Decision {
-        let now_ms = now_us / 1000;
+    fn rule(&mut self, stream: StreamId, exchange: &mut Exchange, now: Time) -> Decision {
         self.bodies.release(stream);
         // No answer will show what these would have counted as, and an attack must not look smaller than it is.
         for (_, charge) in
             exchange.exceeded.iter().filter(|(_, it)| !matches!(it.limit.count, Count::Requests))
         {
-            self.adaptive.demand(charge, charge.take.cost, now_ms);
+            self.adaptive.demand(charge, charge.take.cost, now);
         }
-        self.escalate(exchange, now_ms);
+        self.escalate(exchange, now);
         let (label, refusal) = (&exchange.label, Decision::refusal(&exchange.hits));
         // A refusal is the one enforced outcome of its request.
         let others = exchange.hits.iter().filter(|it| refusal.is_none() || it.gate.mode == Mode::Shadow);
         for hit in others.chain(refusal) {
             self.telemetry.decision(label, &hit.gate.name, hit.outcome());
         }
-        self.adaptive.count(label, RouteMetric::Traffic, now_ms);
+        self.adaptive.count(label, RouteMetric::Traffic, now);
         match refusal {
-            Some(_) => self.adaptive.count(label, RouteMetric::Refusals, now_ms),
+            Some(_) => self.adaptive.count(label, RouteMetric::Refusals, now),
             None => self.telemetry.decision(label, &self.none, "passed"),
         }
         if let Some(stats) = &mut self.stats {
-            stats.see(stream, exchange.address, label, refusal, now_us);
+            stats.see(stream, exchange.address, label, refusal, now);
         }
         let mut decision = Decision::from_hits(label, &exchange.hits);
         if let (Some(refusal), Some(reply)) = (refusal, &mut decision.reply) {
@@ -196,26 +194,26 @@ impl Edge {
                 reply.body = refusal.detail().into();
             }
             if let Some(prompt) = &exchange.prompt {
-                prompt.complete(refusal, reply, &self.policy.signer, &mut self.random, now_ms);
+                prompt.complete(refusal, reply, &self.policy.signer, &mut self.random, now);
             }
         }
         if let Some(note) = &decision.note {
             let kind = if refusal.is_some() { "refused" } else { "noted" };
-            self.telemetry.log(kind, format_args!("address={} {note}", exchange.address), now_ms);
+            self.telemetry.log(kind, format_args!("address={} {note}", exchange.address), now);
         }
-        exchange.forwarded_us = now_us;
+        exchange.forwarded_us = now.us();
         if refusal.is_some() {
             exchange.phase = Phase::Answered;
         } else {
             exchange.phase = Phase::Forwarded;
             // Now, so that the other Envoys have heard by the time that the client has its answer.
-            self.note_writer(exchange, now_ms);
+            self.note_writer(exchange, now);
         }
         decision
     }
 
-    fn conclude(&mut self, stream: StreamId, mut exchange: Box<Exchange>, now_us: u64) -> Option<Decision> {
-        let decision = self.release(stream, &mut exchange, now_us);
+    fn conclude(&mut self, stream: StreamId, mut exchange: Box<Exchange>, now: Time) -> Option<Decision> {
+        let decision = self.release(stream, &mut exchange, now);
         if let Phase::Delayed { .. } = exchange.phase {
             self.telemetry.decision(&exchange.label, &self.none, "delayed");
         }
@@ -223,10 +221,10 @@ impl Edge {
         decision
     }
 
-    fn decide_here(&self, exchange: &mut Exchange, charges: &[PendingCharge], now_us: u64) {
-        let verdict = self.counters.decide(charges, now_us / 1000);
-        if let Some(charges) = exchange.apply(charges, &verdict, &verdict.at_ms, false, now_us) {
-            self.decide_here(exchange, &charges, now_us);
+    fn decide_here(&self, exchange: &mut Exchange, charges: &[PendingCharge], now: Time) {
+        let verdict = self.counters.decide(charges, now);
+        if let Some(charges) = exchange.apply(charges, &verdict, &verdict.at_ms, false, now) {
+            self.decide_here(exchange, &charges, now);
         }
     }
 
@@ -235,18 +233,18 @@ impl Edge {
         exchange: &mut Exchange,
         charges: &[PendingCharge],
         silence: NoVerdict,
-        now_us: u64,
+        now: Time,
     ) {
-        self.hear_existence(exchange, None, now_us / 1000);
+        self.hear_existence(exchange, None, now);
         self.telemetry.decision(&exchange.label, &self.none, "no_verdict");
         let on_failure = match (&self.policy.limiter, silence) {
             (Some(limiter), NoVerdict::Failure) => limiter.on_failure,
             _ => OnFailure::Local,
         };
         if exchange.is_guess() {
-            self.fall_back(exchange, &PendingCharge::for_guess(charges), on_failure, now_us);
+            self.fall_back(exchange, &PendingCharge::for_guess(charges), on_failure, now);
         } else {
-            self.fall_back(exchange, charges, on_failure, now_us);
+            self.fall_back(exchange, charges, on_failure, now);
         }
     }
 
@@ -256,19 +254,17 @@ impl Edge {
         exchange: &mut Exchange,
         charges: &[PendingCharge],
         on_failure: OnFailure,
-        now_us: u64,
+        now: Time,
     ) {
         let refusal = match exchange.certain_refusal.take() {
-            Some(certain) => {
-                self.refusal_without_limiter(charges, OnFailure::Local, now_us / 1000).or(Some(certain))
-            }
+            Some(certain) => self.refusal_without_limiter(charges, OnFailure::Local, now).or(Some(certain)),
             // Counting here finds the refusal too.
             None if on_failure == OnFailure::Local => None,
-            None => self.refusal_without_limiter(charges, on_failure, now_us / 1000),
+            None => self.refusal_without_limiter(charges, on_failure, now),
         };
         if let Some(refusal) = refusal {
-            if let Some(charges) = exchange.apply(charges, &refusal, &[], false, now_us) {
-                self.fall_back(exchange, &charges, on_failure, now_us);
+            if let Some(charges) = exchange.apply(charges, &refusal, &[], false, now) {
+                self.fall_back(exchange, &charges, on_failure, now);
             }
             return;
         }
@@ -278,7 +274,7 @@ impl Edge {
                 let problem = Problem::new(Reason::NoVerdict, "The rate limiter did not answer.");
                 exchange.hits.push(GateHit::unreadable(&charge.limit.gate, problem).lasting(1000));
             }
-            _ => self.decide_here(exchange, charges, now_us),
+            _ => self.decide_here(exchange, charges, now),
         }
     }
 }
@@ -296,7 +292,7 @@ impl Exchange {
         verdict: &Verdict,
         local_ms: &[u64],
         remote: bool,
-        now_us: u64,
+        now: Time,
     ) -> Option<Vec<PendingCharge>> {
         let screened = self.hits.len();
         self.note(charges, verdict);
@@ -305,10 +301,10 @@ impl Exchange {
             return self.offer_pass(screened);
         }
         self.holds = Hold::all(charges, verdict, local_ms, remote);
-        self.schedule_renewal(now_us);
+        self.schedule_renewal(now);
         if let delay_ms @ 1.. = PendingCharge::delay_ms(charges, verdict) {
             // Whatever a limiter says, no request hangs.
-            self.phase = Phase::Delayed { until_us: now_us + delay_ms.min(LONGEST_DELAY.ms) * 1000 };
+            self.phase = Phase::Delayed { until_us: now.us() + delay_ms.min(LONGEST_DELAY.ms) * 1000 };
         }
         None
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::Edge;
-use crate::base::{Body, Grouping, Request, Signal, StreamId};
+use crate::base::{Body, Grouping, Request, Signal, StreamId, Time};
 use crate::policy::RouteChoice;
 
 const MAX_WAIT_US: u64 = 30_000_000;
@@ -47,13 +47,7 @@ struct Share {
 
 impl Bodies {
     /// Returns whether there is room.
-    pub fn hold(
-        &mut self,
-        stream: StreamId,
-        request: &Request<'_>,
-        choice: RouteChoice,
-        now_us: u64,
-    ) -> bool {
+    pub fn hold(&mut self, stream: StreamId, request: &Request<'_>, choice: RouteChoice, now: Time) -> bool {
         let address = Grouping::CLIENT.apply(request.peer.address);
         let header_bytes: usize =
             request.headers.0.iter().map(|(name, value)| name.len() + value.len()).sum();
@@ -63,7 +57,7 @@ impl Bodies {
         }
         self.all.unfinished.insert(stream);
         self.by_address.entry(address).or_default().unfinished.insert(stream);
-        let held = Held { address, since_us: now_us, head_bytes, body_bytes: 0, choice: Some(choice) };
+        let held = Held { address, since_us: now.us(), head_bytes, body_bytes: 0, choice: Some(choice) };
         self.held.insert(stream, held);
         true
     }
@@ -156,10 +150,10 @@ impl Edge {
     }
 
     /// A request whose body is given up, with what to present it with. Call it on each tick, until it has none.
-    pub fn give_up_body(&mut self, now_us: u64) -> Option<(StreamId, Body<'static>)> {
+    pub fn give_up_body(&mut self, now: Time) -> Option<(StreamId, Body<'static>)> {
         let oldest = *self.bodies.all.unfinished.first()?;
         let since_us = self.bodies.held.get(&oldest)?.since_us;
-        if now_us.saturating_sub(since_us) > MAX_WAIT_US {
+        if now.us().saturating_sub(since_us) > MAX_WAIT_US {
             return Some((oldest, Body::TooSlow));
         }
         Some((self.bodies.crowded_out()?, Body::CrowdedOut))

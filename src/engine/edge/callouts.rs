@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::admission::NoVerdict;
 use super::{Edge, Output};
-use crate::base::{BUSY_TICK_MS, IDLE_TICK_MS, Mode, StreamId};
+use crate::base::{BUSY_TICK_MS, IDLE_TICK_MS, Mode, StreamId, Time};
 use crate::features::tag::Tagger;
 use crate::limit::{PendingCharge, RefusalTrust};
 use crate::limiter_client::{Batcher, Breaker, CallId, Callout, FeedReader, Flood};
@@ -59,13 +59,13 @@ impl LimiterClient {
         charges: &Rc<[PendingCharge]>,
         looks: Vec<ExistenceQuery>,
         telemetry: &Telemetry,
-        now_us: u64,
+        now: Time,
     ) -> bool {
         if self.breaker.is_open() {
             self.breaker.refresh();
         }
         let is_full = !self.breaker.is_open() && !self.batcher.ask(stream, charges.clone(), looks);
-        self.flood.observe(self.batcher.waiting(), now_us / 1000);
+        self.flood.observe(self.batcher.waiting(), now);
         if is_full {
             telemetry.event("queue_full");
         }
@@ -81,12 +81,8 @@ impl LimiterClient {
     }
 
     /// Why a verdict that is missing now is missing.
-    pub fn silence(&self, now_us: u64) -> NoVerdict {
-        if !self.breaker.is_open() && self.flood.is_on(now_us / 1000) {
-            NoVerdict::Flood
-        } else {
-            NoVerdict::Failure
-        }
+    pub fn silence(&self, now: Time) -> NoVerdict {
+        if !self.breaker.is_open() && self.flood.is_on(now) { NoVerdict::Flood } else { NoVerdict::Failure }
     }
 
     /// Counts a failed callout. Unless it `is_proof` of a failed limiter, a probe decides that.
@@ -99,9 +95,9 @@ impl LimiterClient {
         }
     }
 
-    pub fn has_work(&self, tagger: &Tagger, now_us: u64) -> bool {
+    pub fn has_work(&self, tagger: &Tagger, now: Time) -> bool {
         let reports = tagger.outbox.as_ref().is_some_and(|it| it.is_urgent() && !it.is_in_flight());
-        !self.breaker.is_open() && (reports || self.batcher.can_send(now_us))
+        !self.breaker.is_open() && (reports || self.batcher.can_send(now))
     }
 
     pub fn is_drained(&self, tagger: &Tagger) -> bool {
@@ -112,49 +108,49 @@ impl LimiterClient {
 
 impl Edge {
     /// `status` is `None` if the callout could not be made, or ended with no headers.
-    pub fn on_answer(&mut self, call: CallId, status: Option<u16>, body: &[u8], now_us: u64) {
+    pub fn on_answer(&mut self, call: CallId, status: Option<u16>, body: &[u8], now: Time) {
         match call {
-            CallId::Batch(id) => self.on_verdicts(id, status, parse(status, body), now_us),
-            CallId::Sync => self.on_synced(status, parse(status, body), now_us),
+            CallId::Batch(id) => self.on_verdicts(id, status, parse(status, body), now),
+            CallId::Sync => self.on_synced(status, parse(status, body), now),
         }
     }
 
     /// The host's timer has fired, which it does at most once in a turn of its event loop.
-    pub fn on_tick(&mut self, now_us: u64) {
+    pub fn on_tick(&mut self, now: Time) {
         if let Some(limiter) = &mut self.limiter {
-            limiter.batcher.clock.tick(now_us);
+            limiter.batcher.clock.tick(now);
         }
     }
 
-    pub(super) fn drive_uplink(&mut self, now_us: u64) {
-        let (Some(limiter), now_ms) = (&mut self.limiter, now_us / 1000) else { return };
-        if now_ms.abs_diff(limiter.refreshed_ms) >= BUSY_TICK_MS {
-            limiter.refreshed_ms = now_ms;
+    pub(super) fn drive_uplink(&mut self, now: Time) {
+        let Some(limiter) = &mut self.limiter else { return };
+        if now.ms().abs_diff(limiter.refreshed_ms) >= BUSY_TICK_MS {
+            limiter.refreshed_ms = now.ms();
             limiter.breaker.refresh();
         }
-        let overdue = limiter.batcher.overdue(limiter.breaker.is_open(), now_us);
-        let silence = if overdue.is_empty() { NoVerdict::Failure } else { limiter.silence(now_us) };
-        while let Some(is_probe) = limiter.batcher.next_late(now_us) {
-            let is_proof = is_probe || limiter.silence(now_us) == NoVerdict::Failure;
+        let overdue = limiter.batcher.overdue(limiter.breaker.is_open(), now);
+        let silence = if overdue.is_empty() { NoVerdict::Failure } else { limiter.silence(now) };
+        while let Some(is_probe) = limiter.batcher.next_late(now) {
+            let is_proof = is_probe || limiter.silence(now) == NoVerdict::Failure;
             limiter.failed(TIMED_OUT, is_proof, &self.telemetry);
         }
-        if limiter.breaker.should_probe(now_ms) {
-            self.outputs.extend(limiter.batcher.probe(now_us).map(Output::Call));
+        if limiter.breaker.should_probe(now) {
+            self.outputs.extend(limiter.batcher.probe(now).map(Output::Call));
         }
         if !limiter.breaker.is_open() {
             let still_waits = |stream| self.exchanges.get(&stream).is_some_and(|it| it.is_asking());
-            while limiter.batcher.can_send(now_us) {
+            while limiter.batcher.can_send(now) {
                 self.telemetry.event("batch");
-                self.outputs.push_back(Output::Call(limiter.batcher.send(still_waits, now_us)));
+                self.outputs.push_back(Output::Call(limiter.batcher.send(still_waits, now)));
             }
         }
-        self.sync(now_ms);
+        self.sync(now);
         for request in overdue {
-            self.on_silence(request.stream, silence, &request.charges, now_us);
+            self.on_silence(request.stream, silence, &request.charges, now);
         }
     }
 
-    fn sync(&mut self, now_ms: u64) {
+    fn sync(&mut self, now: Time) {
         let (Some(limiter), Some(outbox)) = (&mut self.limiter, &mut self.tagger.outbox) else { return };
         if outbox.take_dropped() {
             self.telemetry.event("report_dropped");
@@ -165,22 +161,22 @@ impl Edge {
         if outbox.is_in_flight() {
             return;
         }
-        let cursor = limiter.feed.poll(now_ms);
+        let cursor = limiter.feed.poll(now);
         let (bulletin, tallies) = self
             .stats
             .as_mut()
-            .and_then(|it| it.send(&self.policy, &mut self.telemetry, &self.adaptive, now_ms))
+            .and_then(|it| it.send(&self.policy, &mut self.telemetry, &self.adaptive, now))
             .unzip();
-        let waited_ms = now_ms.abs_diff(limiter.synced_ms);
+        let waited_ms = now.ms().abs_diff(limiter.synced_ms);
         let is_due = outbox.is_urgent()
             || self.adaptive.has_reports()
             || (!outbox.is_empty() && waited_ms >= IDLE_TICK_MS)
             || bulletin.is_some();
         if is_due || cursor.is_some() {
-            limiter.synced_ms = now_ms;
+            limiter.synced_ms = now.ms();
             let (namespace, tallies) = (self.policy.namespace.clone(), tallies.unwrap_or_default());
-            let sync = outbox.send(self.adaptive.take_reports(MAX_REPORTS), now_ms);
-            let held = limiter.feed.held(now_ms);
+            let sync = outbox.send(self.adaptive.take_reports(MAX_REPORTS), now);
+            let held = limiter.feed.held(now);
             let body =
                 serde_json::to_vec(&SyncRequest { namespace, tallies, bulletin, cursor, held, ..sync });
             let (body, timeout_ms) = (body.unwrap_or_default(), limiter.sync_timeout_ms);
@@ -194,17 +190,17 @@ impl Edge {
         }
     }
 
-    fn on_verdicts(&mut self, id: u32, status: Option<u16>, answer: Option<Verdicts>, now_us: u64) {
+    fn on_verdicts(&mut self, id: u32, status: Option<u16>, answer: Option<Verdicts>, now: Time) {
         let Some(limiter) = &mut self.limiter else { return };
         let Some(flight) = limiter.batcher.land(id) else { return };
         let answer = answer.filter(|answer| answer.verdicts.len() == flight.questions.len());
-        let was_cut_short = answer.is_none() && limiter.batcher.was_cut_short(&flight, now_us);
+        let was_cut_short = answer.is_none() && limiter.batcher.was_cut_short(&flight, now);
         let silence = match &answer {
             Some(answer) if answer.is_full => NoVerdict::Flood,
             // It will not be needed, so shared data is not read.
             Some(answer) if answer.verdicts.iter().all(Option::is_some) => NoVerdict::Failure,
             None if was_cut_short => NoVerdict::Flood,
-            _ => limiter.silence(now_us),
+            _ => limiter.silence(now),
         };
         if flight.is_late {
             // It has counted as a failure already, and a late answer ends no outage.
@@ -217,15 +213,15 @@ impl Edge {
         for (index, question) in flight.questions.iter().enumerate() {
             match answer.as_ref().and_then(|answer| answer.verdicts[index].as_ref()) {
                 Some(verdict) if self.awaits_verdict(question.stream) => {
-                    self.on_verdict(question.stream, verdict, now_us);
+                    self.on_verdict(question.stream, verdict, now);
                 }
-                Some(verdict) => self.on_late_verdict(question, verdict, now_us / 1000),
-                None => self.on_silence(question.stream, silence, &[], now_us),
+                Some(verdict) => self.on_late_verdict(question, verdict, now),
+                None => self.on_silence(question.stream, silence, &[], now),
             }
         }
     }
 
-    fn on_synced(&mut self, status: Option<u16>, answer: Option<SyncResponse>, now_us: u64) {
+    fn on_synced(&mut self, status: Option<u16>, answer: Option<SyncResponse>, now: Time) {
         let (Some(limiter), Some(outbox)) = (&mut self.limiter, &mut self.tagger.outbox) else { return };
         if let Some(stats) = &mut self.stats {
             stats.answered(answer.as_ref());
@@ -233,16 +229,16 @@ impl Edge {
         let Some(synced) = answer else {
             if limiter.has_traffic {
                 // A sync's timeout is on Envoy's timer, which a worker's own backlog can use up.
-                let is_proof = status != TIMED_OUT && limiter.silence(now_us) == NoVerdict::Failure;
+                let is_proof = status != TIMED_OUT && limiter.silence(now) == NoVerdict::Failure;
                 limiter.failed(status, is_proof, &self.telemetry);
             }
             return outbox.failed();
         };
         // Only an answer within a verdict's time ends an outage.
         limiter.breaker.forgive();
-        limiter.feed.advance(&synced, now_us / 1000);
-        for news in outbox.answered(&synced, now_us / 1000) {
-            self.hear(news, now_us);
+        limiter.feed.advance(&synced, now);
+        for news in outbox.answered(&synced, now) {
+            self.hear(news, now);
         }
     }
 }

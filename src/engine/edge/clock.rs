@@ -4,6 +4,7 @@
 
 use super::Edge;
 use super::exchange::{Exchange, Phase};
+use crate::base::Time;
 
 /// The two clocks are not read at one instant, so a smaller difference is noise.
 const SMALLEST_STEP_US: u64 = 1000;
@@ -11,8 +12,8 @@ const SMALLEST_STEP_US: u64 = 1000;
 impl Edge {
     /// Gives the time of day and a clock that never steps, read together.
     /// Call it before [`Self::on_request`], [`Self::on_answer`] and [`Self::poll`], which set and meet deadlines.
-    pub fn compare_clocks(&mut self, now_us: u64, steady_us: u64) {
-        let offset_us = now_us.wrapping_sub(steady_us) as i64;
+    pub fn compare_clocks(&mut self, now: Time, steady_us: u64) {
+        let offset_us = now.us().wrapping_sub(steady_us) as i64;
         let step_us = offset_us.wrapping_sub(self.clock_offset_us);
         if step_us.unsigned_abs() < SMALLEST_STEP_US {
             return;

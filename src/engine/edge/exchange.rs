@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::gate_run::GateResults;
 use super::throttling::Ticket;
-use crate::base::Mode;
+use crate::base::{Mode, Time};
 use crate::decision::GateHit;
 use crate::features::ban::BanCandidate;
 use crate::features::challenge::{PassHolder, Prompt};
@@ -128,9 +128,9 @@ impl Exchange {
         self.search.as_ref().is_some_and(|search| search.is_guess())
     }
 
-    pub fn schedule_renewal(&mut self, now_us: u64) {
+    pub fn schedule_renewal(&mut self, now: Time) {
         let slots = self.holds.iter().filter(|hold| hold.is_slot());
-        self.renew_us = slots.map(|hold| now_us + hold.charge.meter().window_ms * 1000 / 3).min();
+        self.renew_us = slots.map(|hold| now.us() + hold.charge.meter().window_ms * 1000 / 3).min();
     }
 
     pub fn alarm_us(&self) -> Option<u64> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Edge;
 use super::exchange::Exchange;
-use crate::base::{Key, Response};
+use crate::base::{Key, Response, Time};
 use crate::decision::Edit;
 use crate::features::existence::{LookupSource, StaleMisses};
 use crate::id::{canonical, is_plausible};
@@ -20,7 +20,7 @@ const SLOWEST_MISS_MS: u64 = 10_000;
 
 impl Edge {
     /// Takes in what the limiter says of the thing that the request asks for, or does without.
-    pub(super) fn hear_existence(&mut self, exchange: &mut Exchange, verdict: Option<&Verdict>, now_ms: u64) {
+    pub(super) fn hear_existence(&mut self, exchange: &mut Exchange, verdict: Option<&Verdict>, now: Time) {
         let Some(search) = exchange.search.as_mut().filter(|search| search.has_questions()) else { return };
         search.on_verdict(verdict, &mut exchange.hits);
         for (witness, answer) in &search.answers {
@@ -42,14 +42,14 @@ impl Edge {
             && left_ms > 0
             && !search.is_missing_here()
         {
-            self.memory.miss(search.key, subject.as_sent, remember.local_ms.min(left_ms), now_ms);
+            self.memory.miss(search.key, subject.as_sent, remember.local_ms.min(left_ms), now);
         }
     }
 
     /// Notes that the request's client may have made something, so that no remembered miss hides it from them.
-    pub(super) fn note_writer(&mut self, exchange: &Exchange, now_ms: u64) {
+    pub(super) fn note_writer(&mut self, exchange: &Exchange, now: Time) {
         let Some(write) = &exchange.write else { return };
-        if let Some(ttl_ms) = self.memory.wrote(write.writer, now_ms)
+        if let Some(ttl_ms) = self.memory.wrote(write.writer, now)
             && let Some(outbox) = &mut self.tagger.outbox
         {
             outbox.wrote(Writer { address: write.writer, ttl_ms });
@@ -61,7 +61,7 @@ impl Edge {
         &mut self,
         exchange: &mut Exchange,
         response: &Response<'_>,
-        now_ms: u64,
+        now: Time,
     ) -> Vec<Edit> {
         let route = exchange.route.as_deref();
         if let Some(remember) = route.and_then(|route| route.remember()) {
@@ -70,14 +70,14 @@ impl Edge {
         if let Some(search) = &mut exchange.search {
             search.on_response(response);
         }
-        self.hear_write(exchange, response, now_ms);
+        self.hear_write(exchange, response, now);
         let items = response.headers.all(PUBLISH_HEADER).flat_map(|line| line.split(|byte| *byte == b','));
         for (position, item) in items.enumerate() {
             let own = route.map_or(&[][..], |route| route.indexes());
-            if position >= MAX_PUBLISHED || !self.publish(&String::from_utf8_lossy(item), own, now_ms) {
+            if position >= MAX_PUBLISHED || !self.publish(&String::from_utf8_lossy(item), own, now) {
                 let line = "an ID in the origin's `x-nilgate-publish` is not published: \
                             give up to 256, each as ID or INDEX=ID, with an index of the policy";
-                self.complain("bad_publish", line, now_ms * 1000);
+                self.complain("bad_publish", line, now);
             }
         }
         let present =
@@ -86,10 +86,9 @@ impl Edge {
     }
 
     /// Remembers a miss, and counts the answers that the origin has proved wrong.
-    pub(super) fn judge_existence(&mut self, exchange: &Exchange, is_empty: bool, now_ms: u64) {
+    pub(super) fn judge_existence(&mut self, exchange: &Exchange, is_empty: bool, now: Time) {
         let remember = exchange.route.as_ref().and_then(|route| route.remember());
-        let lasts_ms =
-            remember.map_or(0, |it| self.memory.hear_result(&exchange.label, it, is_empty, now_ms));
+        let lasts_ms = remember.map_or(0, |it| self.memory.hear_result(&exchange.label, it, is_empty, now));
         let Some(search) = &exchange.search else { return };
         for (witness, answer) in &search.answers {
             let Some(gate) = search.gate(*witness) else { continue };
@@ -104,14 +103,14 @@ impl Edge {
                         "route={route} gate={} would refuse id={id}, which the origin has",
                         gate.name
                     );
-                    self.telemetry.log("wrongly_absent", line, now_ms);
+                    self.telemetry.log("wrongly_absent", line, now);
                 }
                 _ => {}
             }
         }
         if !is_empty {
             match search.doubt() {
-                StaleMisses::Likely if exchange.succeeded => self.end_misses(search.key, now_ms),
+                StaleMisses::Likely if exchange.succeeded => self.end_misses(search.key, now),
                 StaleMisses::Possible if exchange.succeeded => {
                     self.report_found(search.key, search.is_writer)
                 }
@@ -123,9 +122,9 @@ impl Edge {
         if let (Some(variant), Some(remember)) = (search.variant, remember)
             && search.is_get
             && !search.was_remembered()
-            && now_ms < stale_ms
+            && now.ms() < stale_ms
         {
-            self.memory.miss(search.key, variant, remember.local_ms.min(lasts_ms), now_ms);
+            self.memory.miss(search.key, variant, remember.local_ms.min(lasts_ms), now);
             if let Some(outbox) = &mut self.tagger.outbox {
                 let id = search.id.as_deref().map(|id| canonical(id).into());
                 let route = exchange.label.clone();
@@ -136,23 +135,23 @@ impl Edge {
     }
 
     /// Ends the misses of what a write has made.
-    fn hear_write(&mut self, exchange: &Exchange, response: &Response<'_>, now_ms: u64) {
+    fn hear_write(&mut self, exchange: &Exchange, response: &Response<'_>, now: Time) {
         let Some(write) = &exchange.write else { return };
         // Again, as the write may have been slow.
-        self.note_writer(exchange, now_ms);
+        self.note_writer(exchange, now);
         for key in write.made(self.policy.hasher, response) {
-            self.end_misses(key, now_ms);
+            self.end_misses(key, now);
         }
         if let (Some(id), Some(route)) = (&write.id, &exchange.route)
             && response.status() == 201
             && !route.indexes().is_empty()
         {
-            self.publish(id, route.indexes(), now_ms);
+            self.publish(id, route.indexes(), now);
         }
     }
 
-    fn end_misses(&mut self, key: Key, now_ms: u64) {
-        self.memory.found(key, now_ms);
+    fn end_misses(&mut self, key: Key, now: Time) {
+        self.memory.found(key, now);
         self.report_found(key, true);
     }
 
@@ -163,13 +162,13 @@ impl Edge {
     }
 
     /// A bare ID goes to the route's `own` indexes, or if it has none, to all.
-    fn publish(&mut self, item: &str, own: &[Index], now_ms: u64) -> bool {
+    fn publish(&mut self, item: &str, own: &[Index], now: Time) -> bool {
         let (name, id) = item.split_once('=').map_or((None, item), |(name, id)| (Some(name.trim()), id));
         let (id, all): (Arc<str>, _) = (id.trim().into(), &self.policy.indexes);
         if !is_plausible(&id) || name.is_some_and(|name| !all.contains_key(name)) {
             return false;
         }
-        self.memory.published(&id, now_ms);
+        self.memory.published(&id, now);
         let is_meant = |index: &&Index| match name {
             Some(name) => *index.name == *name,
             None => own.is_empty() || own.iter().any(|it| it.name == index.name),
@@ -180,7 +179,7 @@ impl Edge {
         if let Some(outbox) = self.tagger.outbox.as_mut() {
             indexes
                 .into_iter()
-                .for_each(|index| outbox.published(Publication { index, id: id.clone() }, now_ms));
+                .for_each(|index| outbox.published(Publication { index, id: id.clone() }, now));
         }
         true
     }

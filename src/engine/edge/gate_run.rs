@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use crate::base::path::PathReading;
-use crate::base::{Action, Body, Gate, Mode, OverBudget, Problem, Random, Reason, RouteHint, Scope, path};
+use crate::base::{
+    Action, Body, Gate, Mode, OverBudget, Problem, Random, Reason, RouteHint, Scope, Time, path,
+};
 use crate::decision::GateHit;
 use crate::features::ban::{BanCandidate, Bans};
 use crate::features::challenge::Prompt;
@@ -36,7 +38,7 @@ pub struct GateResults {
 pub struct GateRun<'a, 'w> {
     reader: &'a Reader<'a>,
     bans: &'w mut Bans,
-    now_ms: u64,
+    now: Time,
     /// Known once there is a prompt.
     pass: Pass,
     /// A shadow gate has allowed or refused, so the later ones would not have been met.
@@ -58,15 +60,8 @@ struct Stop;
 type Flow<T = ()> = Result<T, Stop>;
 
 impl<'a, 'w> GateRun<'a, 'w> {
-    pub fn new(reader: &'a Reader<'a>, bans: &'w mut Bans, now_ms: u64) -> Self {
-        Self {
-            reader,
-            bans,
-            now_ms,
-            pass: Pass::Lacking,
-            shadow_settled: false,
-            found: GateResults::default(),
-        }
+    pub fn new(reader: &'a Reader<'a>, bans: &'w mut Bans, now: Time) -> Self {
+        Self { reader, bans, now, pass: Pass::Lacking, shadow_settled: false, found: GateResults::default() }
     }
 
     pub fn run(mut self, tags: &[Tag], random: &mut Random) -> GateResults {
@@ -189,7 +184,7 @@ impl<'a, 'w> GateRun<'a, 'w> {
         if !self.meets(&rule.gate, rule.reads_body)? {
             return Ok(());
         }
-        match rule.when.holds(&rule.gate, self.reader, self.now_ms) {
+        match rule.when.holds(&rule.gate, self.reader, self.now) {
             Ok(false) => Ok(()),
             Ok(true) => {
                 let detail = match rule.gate.action {
@@ -204,7 +199,7 @@ impl<'a, 'w> GateRun<'a, 'w> {
 
     fn operators_ban(&mut self) -> Flow {
         let reader = self.reader;
-        let Some(left_ms) = self.bans.operators_ban_ms(|| reader.address_key(), self.now_ms) else {
+        let Some(left_ms) = self.bans.operators_ban_ms(|| reader.address_key(), self.now) else {
             return Ok(());
         };
         let gate = Gate::built_in("ban", reader.choice.mode(reader.policy));
@@ -224,13 +219,13 @@ impl<'a, 'w> GateRun<'a, 'w> {
         subjects.truncate(MAX_SUBJECTS);
         for key in keys.unwrap_or_default() {
             let entry = key.finish().within(ban_rule.table_id);
-            let ban = self.bans.ban(entry, self.now_ms);
-            if ban.until_ms > self.now_ms {
+            let ban = self.bans.ban(entry, self.now);
+            if ban.until_ms > self.now.ms() {
                 let detail = match ban_rule.is_lockout() {
                     true => "This account is locked for now.",
                     false => "You are blocked for now, after too many requests.",
                 };
-                return self.banned(&ban_rule.gate, detail, ban.until_ms - self.now_ms);
+                return self.banned(&ban_rule.gate, detail, ban.until_ms - self.now.ms());
             }
             let (ban_rule, subjects) = (ban_rule.clone(), subjects.clone());
             self.found.candidates.push(BanCandidate { ban_rule, entry, subjects, since_ms: ban.at_ms });
@@ -250,7 +245,7 @@ impl<'a, 'w> GateRun<'a, 'w> {
         let prompt = Prompt::new(policy.challenge_on(reader.choice.route.as_deref()), reader);
         if policy.granted.iter().any(|it| it.is_own_page(reader.request.target())) {
             self.pass = Pass::Excused;
-        } else if let Some(charges) = prompt.holder.charges(reader, self.now_ms) {
+        } else if let Some(charges) = prompt.holder.charges(reader, self.now) {
             self.pass = Pass::Held(charges.into());
         }
         self.found.prompt = Some(Box::new(prompt));
@@ -271,14 +266,14 @@ impl<'a, 'w> GateRun<'a, 'w> {
 
     /// Of the tags that would do the same, only the one that lasts longest counts.
     fn tags(&mut self, tags: &[Tag], route: Option<&Route>) -> Flow {
-        let in_force = |tag: &'_ Tag| Some((tag.gate(self.reader.policy, route, self.now_ms)?, tag.until_ms));
+        let in_force = |tag: &'_ Tag| Some((tag.gate(self.reader.policy, route, self.now)?, tag.until_ms));
         let mut gates: Vec<_> = tags.iter().filter_map(in_force).collect();
         gates.sort_by_key(|(gate, until_ms)| (gate.mode, gate.action as u8, std::cmp::Reverse(*until_ms)));
         gates.dedup_by_key(|(gate, _)| (gate.mode, gate.action));
         for (gate, until_ms) in gates {
             if self.meets(&gate, false)? {
                 let problem = Problem::new(Reason::Tagged, "Too many requests for things that do not exist.");
-                self.catch(GateHit::new(&gate, problem).lasting(until_ms - self.now_ms))?;
+                self.catch(GateHit::new(&gate, problem).lasting(until_ms - self.now.ms()))?;
             }
         }
         Ok(())
@@ -293,7 +288,7 @@ impl<'a, 'w> GateRun<'a, 'w> {
             if ids.is_empty() && check.required && !self.reader.request.is_preflight() {
                 return Err(Problem::missing(&check.from));
             }
-            ids.iter().try_for_each(|id| check.range.check(&id.bytes, self.now_ms))?;
+            ids.iter().try_for_each(|id| check.range.check(&id.bytes, self.now.ms()))?;
             if let ([id], true) = (ids.as_slice(), is_needed) {
                 self.found.id = Some(id.text().into());
             }
@@ -308,7 +303,7 @@ impl<'a, 'w> GateRun<'a, 'w> {
         }
         let applies = match &limit.when {
             Some(when) if self.meets(&limit.gate, limit.when_reads_body)? => {
-                when.holds(&limit.gate, self.reader, self.now_ms)
+                when.holds(&limit.gate, self.reader, self.now)
             }
             when => Ok(when.is_none()),
         };
@@ -352,10 +347,7 @@ impl<'a, 'w> GateRun<'a, 'w> {
         {
             return Ok(());
         }
-        if limit
-            .when
-            .as_ref()
-            .is_some_and(|when| when.holds(&limit.gate, self.reader, self.now_ms) == Ok(false))
+        if limit.when.as_ref().is_some_and(|when| when.holds(&limit.gate, self.reader, self.now) == Ok(false))
         {
             return Ok(());
         }

@@ -3,7 +3,7 @@
 use super::exchange::Exchange;
 use super::gate_run::{GateResults, GateRun};
 use super::{Edge, Step};
-use crate::base::{Action, Body, Mode, Request, RouteHint, Signal, StreamId};
+use crate::base::{Action, Body, Mode, Request, RouteHint, Signal, StreamId, Time};
 use crate::decision::Decision;
 use crate::features::challenge::{PassHolder, way_back};
 use crate::features::existence::{ExistenceCheck, WriteRequest};
@@ -31,9 +31,9 @@ impl Edge {
         choice.hangs_on_body || choice.levels(&self.policy).any(|gates| gates.reads_body)
     }
 
-    pub fn on_request(&mut self, stream: StreamId, request: &Request<'_>, now_us: u64) -> Step {
+    pub fn on_request(&mut self, stream: StreamId, request: &Request<'_>, now: Time) -> Step {
         let earlier = self.bodies.finish(stream);
-        self.decide(stream, request, earlier, now_us)
+        self.decide(stream, request, earlier, now)
     }
 
     /// As [`Self::on_request`], with the route from another edge's [`Self::hand_over`].
@@ -42,12 +42,12 @@ impl Edge {
         stream: StreamId,
         request: &Request<'_>,
         choice: RouteChoice,
-        now_us: u64,
+        now: Time,
     ) -> Step {
         // A route in Envoy's metadata may share its name with one of the policy's.
         let earlier =
             if matches!(request.route, RouteHint::None) { choice.within(&self.policy) } else { None };
-        self.decide(stream, request, earlier, now_us)
+        self.decide(stream, request, earlier, now)
     }
 
     fn decide(
@@ -55,7 +55,7 @@ impl Edge {
         stream: StreamId,
         request: &Request<'_>,
         earlier: Option<RouteChoice>,
-        now_us: u64,
+        now: Time,
     ) -> Step {
         if self.policy.mode == Mode::Off {
             return Step::Rule(Decision::default());
@@ -63,42 +63,42 @@ impl Edge {
         if let Some(decision) = way_back(&self.policy, request, &mut self.random) {
             return Step::Rule(decision);
         }
-        let screened = self.screen(request, earlier, now_us / 1000);
+        let screened = self.screen(request, earlier, now);
         let screening = &screened.screening;
         if !screening.needs_body {
-            return self.begin(stream, request, screened, None, now_us);
+            return self.begin(stream, request, screened, None, now);
         }
         // A client that is over a limit is not read, unless it has a pass that may let it by.
         if screening.charges_with_pass.is_empty()
-            && let Some(refusal) = self.known_refusal(&screening.charges, now_us / 1000)
+            && let Some(refusal) = self.known_refusal(&screening.charges, now)
         {
-            return self.begin(stream, request, screened, Some(refusal), now_us);
+            return self.begin(stream, request, screened, Some(refusal), now);
         }
-        if self.bodies.hold(stream, request, screened.choice.clone(), now_us) {
+        if self.bodies.hold(stream, request, screened.choice.clone(), now) {
             return Step::ReadBody;
         }
         let crowded_out = Request { headers: request.headers.clone(), body: Body::CrowdedOut, ..*request };
-        let screened = self.screen(&crowded_out, Some(screened.choice), now_us / 1000);
-        self.begin(stream, &crowded_out, screened, None, now_us)
+        let screened = self.screen(&crowded_out, Some(screened.choice), now);
+        self.begin(stream, &crowded_out, screened, None, now)
     }
 
     /// `earlier` is the route that the request had before its body came.
-    fn screen(&mut self, request: &Request<'_>, earlier: Option<RouteChoice>, now_ms: u64) -> Screened {
+    fn screen(&mut self, request: &Request<'_>, earlier: Option<RouteChoice>, now: Time) -> Screened {
         let unrouted = Reader::new(&self.policy, request);
-        let shut_out = GateRun::new(&unrouted, &mut self.bans, now_ms).before_routing();
+        let shut_out = GateRun::new(&unrouted, &mut self.bans, now).before_routing();
         let reader = match shut_out {
             Some(_) => Reader::new(&self.policy, request),
             None => self.router.route(&self.policy, request, earlier),
         };
         log_bad_metadata(&reader.choice, &self.telemetry);
-        let client = self.tagger.recognize(&reader, &self.bans, now_ms);
+        let client = self.tagger.recognize(&reader, &self.bans, now);
         let mut screening = match shut_out {
             Some(screening) => screening,
-            None => GateRun::new(&reader, &mut self.bans, now_ms).run(&client.tags, &mut self.random),
+            None => GateRun::new(&reader, &mut self.bans, now).run(&client.tags, &mut self.random),
         };
         let label = reader.choice.route.as_ref().map_or(&self.none, |route| &route.name.0);
         for charge in screening.charges.iter_mut().chain(&mut screening.charges_with_pass) {
-            self.adaptive.resize(charge, label, &self.telemetry, now_ms);
+            self.adaptive.resize(charge, label, &self.telemetry, now);
         }
         let mut search = None;
         let mut write = None;
@@ -109,8 +109,7 @@ impl Edge {
             if self.memory.is_used() || !self.policy.indexes.is_empty() {
                 write = WriteRequest::of(&reader, screening.id.as_ref());
             }
-            search =
-                ExistenceCheck::begin(&reader, screening.id.take(), &screening.hits, &self.memory, now_ms);
+            search = ExistenceCheck::begin(&reader, screening.id.take(), &screening.hits, &self.memory, now);
         }
         let holders =
             self.policy.granted.iter().map(|challenge| PassHolder::new(challenge, &reader)).collect();
@@ -124,10 +123,10 @@ impl Edge {
         request: &Request<'_>,
         screened: Screened,
         refusal: Option<Verdict>,
-        now_us: u64,
+        now: Time,
     ) -> Step {
         let Screened { choice, mut screening, client, search, write, holders } = screened;
-        self.note_faults(request, &choice, now_us);
+        self.note_faults(request, &choice, now);
         let label = choice.route.as_ref().map_or(&self.none, |route| &route.name.0).clone();
         for (gate, instead) in &screening.missing {
             self.telemetry.decision(&label, gate, instead);
@@ -145,16 +144,16 @@ impl Edge {
         if charges.iter().chain(&exchange.charges_with_pass).any(|charge| charge.may_reset) {
             exchange.target = request.target().to_vec();
         }
-        self.issue_ticket(&mut exchange, client.own, client.tagged_address, now_us);
+        self.issue_ticket(&mut exchange, client.own, client.tagged_address, now);
         if exchange.is_refused() {
             charges.clear();
             exchange.search = None;
         }
-        self.admit(stream, exchange, charges, refusal, now_us).map_or(Step::Wait, Step::Rule)
+        self.admit(stream, exchange, charges, refusal, now).map_or(Step::Wait, Step::Rule)
     }
 
-    fn note_faults(&mut self, request: &Request<'_>, choice: &RouteChoice, now_us: u64) {
-        self.telemetry.sample(request.peer, now_us / 1000);
+    fn note_faults(&mut self, request: &Request<'_>, choice: &RouteChoice, now: Time) {
+        self.telemetry.sample(request.peer, now);
         if matches!(choice.trouble, Some(RoutingProblem::BadMetadata(_))) {
             self.telemetry.event("bad_route");
         }
@@ -165,7 +164,7 @@ impl Edge {
             let line = "the gates that read `json:` or `form:` are skipped, because Envoy does not hand over \
                         request bodies. Add the second filter entry, `nilgate-body`, with \
                         `allow_on_headers_stop_iteration: true`, as `nilgate envoy --snippet` prints it.";
-            self.complain("body_withheld", line, now_us);
+            self.complain("body_withheld", line, now);
         }
     }
 }

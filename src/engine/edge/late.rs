@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use super::Edge;
 use super::exchange::Exchange;
+use crate::base::Time;
 use crate::limit::{Hold, LateCharge, PendingCharge};
 use crate::limiter_client::QueuedQuestion;
 use crate::policy::OnFailure;
 use crate::protocol::{Change, Verdict};
 
 impl Edge {
-    pub(super) fn on_late_verdict(&mut self, question: &QueuedQuestion, verdict: &Verdict, now_ms: u64) {
+    pub(super) fn on_late_verdict(&mut self, question: &QueuedQuestion, verdict: &Verdict, now: Time) {
         let (Some(limiter), Some(settings)) = (&mut self.limiter, &self.policy.limiter) else { return };
         let charges = &if verdict.is_guess {
             PendingCharge::for_guess(&question.charges)
@@ -21,7 +22,7 @@ impl Edge {
         };
         // Under `allow` this Envoy has no count of its own that would refuse the client's next request.
         if settings.on_failure == OnFailure::Allow && !PendingCharge::admitted(charges, verdict) {
-            self.counters.record(charges, verdict, now_ms);
+            self.counters.record(charges, verdict, now);
         }
         for (index, (charge, &at_ms)) in charges.iter().zip(&verdict.at_ms).enumerate() {
             if !charge.is_spent(charges, verdict) {

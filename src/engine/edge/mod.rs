@@ -27,7 +27,7 @@ use self::bodies::Bodies;
 use self::callouts::LimiterClient;
 use self::exchange::{Exchange, Phase};
 pub use self::trace::{DecodedId, GateKind, GateResult, GateStep, RouteFit, Trace, ValueRead};
-use crate::base::{Host, IDLE_TICK_MS, Random, Signal, StreamId};
+use crate::base::{Host, IDLE_TICK_MS, Random, Signal, StreamId, Time};
 use crate::decision::Decision;
 use crate::features::adaptive::AdaptiveLimits;
 use crate::features::ban::Bans;
@@ -120,32 +120,32 @@ impl Edge {
     }
 
     /// Counts a fault in Envoy's configuration, and logs it now and then.
-    pub fn complain(&mut self, event: &'static str, line: &str, now_us: u64) {
+    pub fn complain(&mut self, event: &'static str, line: &str, now: Time) {
         self.telemetry.event(event);
-        self.telemetry.log(event, line, now_us / 1000);
+        self.telemetry.log(event, line, now);
     }
 
     /// The next thing to do. Call it until it has none: after a callout ends, on each tick, and soon after
     /// [`Self::has_work`].
-    pub fn poll(&mut self, now_us: u64) -> Option<Output> {
+    pub fn poll(&mut self, now: Time) -> Option<Output> {
         if self.outputs.is_empty() {
-            while let Some((_, stream)) = self.alarms.first().filter(|(at_us, _)| *at_us <= now_us) {
-                self.on_alarm(*stream, now_us);
+            while let Some((_, stream)) = self.alarms.first().filter(|(at_us, _)| *at_us <= now.us()) {
+                self.on_alarm(*stream, now);
             }
             self.report_held_bytes();
-            self.drive_watcher(now_us / 1000);
-            self.drive_uplink(now_us);
+            self.drive_watcher(now);
+            self.drive_uplink(now);
         }
         self.outputs.pop_front()
     }
 
-    pub fn has_work(&self, now_us: u64) -> bool {
-        self.limiter.as_ref().is_some_and(|limiter| limiter.has_work(&self.tagger, now_us))
+    pub fn has_work(&self, now: Time) -> bool {
+        self.limiter.as_ref().is_some_and(|limiter| limiter.has_work(&self.tagger, now))
     }
 
     /// Whether the next [`Self::poll`] is due in [`BUSY_TICK_MS`].
-    pub fn is_busy(&self, now_us: u64) -> bool {
-        self.alarms.first().is_some_and(|(at_us, _)| *at_us < now_us + 2 * IDLE_TICK_MS * 1000)
+    pub fn is_busy(&self, now: Time) -> bool {
+        self.alarms.first().is_some_and(|(at_us, _)| *at_us < now.us() + 2 * IDLE_TICK_MS * 1000)
             || self.bodies.is_crowded()
             || self.limiter.as_ref().is_some_and(|limiter| limiter.batcher.is_awaited())
     }
@@ -155,13 +155,13 @@ impl Edge {
         self.limiter.as_ref().is_none_or(|limiter| limiter.is_drained(&self.tagger))
     }
 
-    fn on_alarm(&mut self, stream: StreamId, now_us: u64) {
+    fn on_alarm(&mut self, stream: StreamId, now: Time) {
         self.alarms.pop_first();
         let Some(mut exchange) = self.take(stream) else { return };
-        self.renew_slots(&mut exchange, now_us);
-        if matches!(exchange.phase, Phase::Delayed { until_us } if until_us <= now_us) {
+        self.renew_slots(&mut exchange, now);
+        if matches!(exchange.phase, Phase::Delayed { until_us } if until_us <= now.us()) {
             exchange.phase = Phase::Screened;
-            let decision = self.release(stream, &mut exchange, now_us);
+            let decision = self.release(stream, &mut exchange, now);
             self.outputs.extend(decision.map(|decision| Output::Rule(stream, decision)));
         }
         self.keep(stream, exchange);

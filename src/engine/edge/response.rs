@@ -2,7 +2,7 @@
 
 use super::Edge;
 use super::exchange::{Exchange, Phase};
-use crate::base::{Mode, Response, Status, StreamId};
+use crate::base::{Mode, Response, Status, StreamId, Time};
 use crate::decision::{Decision, Edit, GateHit};
 use crate::features::adaptive::RouteMetric;
 use crate::features::challenge::{GRANT_HEADER, PassHolder};
@@ -25,30 +25,30 @@ impl Edge {
         self.exchanges.get(&stream).is_some_and(|exchange| matches!(exchange.phase, Phase::Watching(_)))
     }
 
-    pub fn on_response(&mut self, stream: StreamId, response: &Response<'_>, now_us: u64) -> Decision {
+    pub fn on_response(&mut self, stream: StreamId, response: &Response<'_>, now: Time) -> Decision {
         let Some(mut exchange) = self.awaits_response(stream).then(|| self.take(stream)).flatten() else {
             return Decision::default();
         };
-        let (status, now_ms) = (Status(response.status()), now_us / 1000);
+        let status = Status(response.status());
         // A client can make Envoy give these once the origin has its request, so they count as leaving.
         let was_aborted = !response.from_origin && matches!(status.0, 400 | 408 | 413);
         for hold in &exchange.holds {
             let (charge, limit) = (&hold.charge, &hold.charge.limit);
-            self.adaptive.answered(charge, now_us.saturating_sub(exchange.forwarded_us), Some(response));
+            self.adaptive.answered(charge, now.us().saturating_sub(exchange.forwarded_us), Some(response));
             if matches!(&limit.count, Count::Statuses(counted) if counted.fit(response)) {
-                self.adaptive.demand(charge, charge.take.cost, now_ms);
+                self.adaptive.demand(charge, charge.take.cost, now);
             }
             if charge.may_reset && limit.reset_on.fit(response) && response.is_own_answer_to(&exchange.target)
             {
-                self.settle(hold, Change::Reset, now_ms);
+                self.settle(hold, Change::Reset, now);
             } else if !was_aborted
                 && matches!(&limit.count, Count::Statuses(counted) if !counted.fit(response))
             {
-                self.refund(hold, now_ms);
+                self.refund(hold, now);
             }
         }
         (exchange.phase, exchange.succeeded) = (Phase::Answered, status.0 < 400);
-        let removals = self.hear_origin(&mut exchange, response, now_ms);
+        let removals = self.hear_origin(&mut exchange, response, now);
         let is_result = response.from_origin && status.0 < 500;
         let is_empty = is_result && exchange.empty().is_some_and(|empty| empty.fits_headers(response));
         let mut decision = Decision::default();
@@ -60,29 +60,29 @@ impl Edge {
             if hangs_on_body && !missed {
                 exchange.phase = Phase::Watching(Vec::new());
             } else {
-                self.end_turn(&mut exchange, missed || was_aborted, now_ms);
+                self.end_turn(&mut exchange, missed || was_aborted, now);
             }
         } else if is_result && exchange.judges_result() {
             if hangs_on_body {
                 exchange.phase = Phase::Watching(Vec::new());
-            } else if let Some(cookie) = self.count_result(&mut exchange, is_empty, now_us) {
+            } else if let Some(cookie) = self.count_result(&mut exchange, is_empty, now) {
                 decision = Decision::private();
                 decision.edits.push(Edit::Add("set-cookie", cookie));
             }
         } else if is_result && exchange.empty().is_none() {
-            self.judge_existence(&exchange, status.0 == 404, now_ms);
+            self.judge_existence(&exchange, status.0 == 404, now);
         }
         if decision.reply.is_none() {
             decision.edits.extend(removals);
             decision.warn(&exchange.hits);
-            decision.edits.extend(self.grant(&exchange, response, now_ms));
+            decision.edits.extend(self.grant(&exchange, response, now));
         }
         self.keep(stream, exchange);
         decision
     }
 
     /// Swaps the origin's word that a client has met the site's own challenge for a pass.
-    fn grant(&mut self, exchange: &Exchange, response: &Response<'_>, now_ms: u64) -> Vec<Edit> {
+    fn grant(&mut self, exchange: &Exchange, response: &Response<'_>, now: Time) -> Vec<Edit> {
         let Some(named) = response.headers.get(GRANT_HEADER) else { return Vec::new() };
         let mut edits = vec![Edit::Remove(GRANT_HEADER)];
         let is_named =
@@ -90,10 +90,10 @@ impl Edge {
         let holder = exchange.holders.iter().find(is_named);
         if holder.is_none() {
             let line = "the origin's `x-nilgate-pass` names no route whose `challenge` has a `url`, so it grants nothing";
-            self.complain("bad_grant", line, now_ms * 1000);
+            self.complain("bad_grant", line, now);
         }
         let holder = holder.filter(|_| self.policy.mode == Mode::Enforce);
-        if let Some(cookie) = holder.and_then(|it| it.grant(&self.policy.signer, self.random.key(), now_ms)) {
+        if let Some(cookie) = holder.and_then(|it| it.grant(&self.policy.signer, self.random.key(), now)) {
             self.telemetry.decision(&exchange.label, &self.none, "pass_granted");
             edits.extend(Decision::private().edits.into_iter().chain([Edit::Add("set-cookie", cookie)]));
         }
@@ -102,7 +102,7 @@ impl Edge {
 
     /// The next part of a response whose body the edge [watches](Self::watches_body).
     /// More than [`Empty::MAX_BODY_BYTES`] and one need not be passed.
-    pub fn on_response_body(&mut self, stream: StreamId, chunk: &[u8], is_last: bool, now_us: u64) {
+    pub fn on_response_body(&mut self, stream: StreamId, chunk: &[u8], is_last: bool, now: Time) {
         let Some(mut exchange) = self.take(stream) else { return };
         if let Phase::Watching(body) = &mut exchange.phase {
             body.extend_from_slice(chunk);
@@ -110,10 +110,10 @@ impl Edge {
             if is_last || !is_small {
                 let body = std::mem::take(body);
                 let is_empty = is_small && exchange.empty().is_some_and(|empty| empty.fits_body(&body));
-                self.end_turn(&mut exchange, is_empty, now_us / 1000);
+                self.end_turn(&mut exchange, is_empty, now);
                 if exchange.judges_result() {
                     // The headers have left, so there is no cookie.
-                    self.count_result(&mut exchange, is_empty, now_us);
+                    self.count_result(&mut exchange, is_empty, now);
                 }
                 exchange.phase = Phase::Answered;
             }
@@ -122,34 +122,34 @@ impl Edge {
     }
 
     /// The response is complete, or the client has left. It may be called twice.
-    pub fn on_end(&mut self, stream: StreamId, now_us: u64) {
-        self.on_timed(stream, None, now_us);
+    pub fn on_end(&mut self, stream: StreamId, now: Time) {
+        self.on_timed(stream, None, now);
         self.bodies.release(stream);
         let Some(mut exchange) = self.take(stream) else { return };
         self.awaiting_turns.remove(&stream);
         // A client that leaves once the origin has its guess keeps the charge, and loses the turn.
-        self.end_turn(&mut exchange, true, now_us / 1000);
+        self.end_turn(&mut exchange, true, now);
         let never_forwarded = matches!(exchange.phase, Phase::Delayed { .. });
         for hold in &exchange.holds {
             if matches!(exchange.phase, Phase::Forwarded) {
-                self.adaptive.answered(&hold.charge, now_us.saturating_sub(exchange.forwarded_us), None);
+                self.adaptive.answered(&hold.charge, now.us().saturating_sub(exchange.forwarded_us), None);
             }
             if hold.is_slot() || (never_forwarded && hold.charge.meter().refundable) {
-                self.refund(hold, now_us / 1000);
+                self.refund(hold, now);
             }
         }
     }
 
-    pub(super) fn renew_slots(&mut self, exchange: &mut Exchange, now_us: u64) {
-        if exchange.renew_us.is_none_or(|at_us| at_us > now_us) {
+    pub(super) fn renew_slots(&mut self, exchange: &mut Exchange, now: Time) {
+        if exchange.renew_us.is_none_or(|at_us| at_us > now.us()) {
             return;
         }
         for hold in exchange.holds.iter_mut().filter(|hold| hold.is_slot()) {
-            self.settle(hold, Change::Spend, now_us / 1000);
+            self.settle(hold, Change::Spend, now);
             // A slot that was taken during an outage is now in Redis too.
             hold.remote_ms.get_or_insert(0);
         }
-        exchange.schedule_renewal(now_us);
+        exchange.schedule_renewal(now);
     }
 
     pub(super) fn count_tag(&mut self, tag_rule: &TagRule) {
@@ -158,13 +158,13 @@ impl Edge {
     }
 
     /// Takes in a result of the origin's. Returns the cookie to set.
-    fn count_result(&mut self, exchange: &mut Exchange, is_empty: bool, now_us: u64) -> Option<String> {
-        self.judge_existence(exchange, is_empty, now_us / 1000);
+    fn count_result(&mut self, exchange: &mut Exchange, is_empty: bool, now: Time) -> Option<String> {
+        self.judge_existence(exchange, is_empty, now);
         if is_empty {
             self.telemetry.decision(&exchange.label, &exchange.empty()?.gate.name, "empty");
-            self.adaptive.count(&exchange.label, RouteMetric::EmptyResults, now_us / 1000);
+            self.adaptive.count(&exchange.label, RouteMetric::EmptyResults, now);
         }
-        self.charge_result(exchange, is_empty, now_us)
+        self.charge_result(exchange, is_empty, now)
     }
 
     /// Counts a result against its client. Returns the cookie to set.
@@ -172,23 +172,23 @@ impl Edge {
         &mut self,
         exchange: &mut Exchange,
         is_empty: bool,
-        now_us: u64,
+        now: Time,
     ) -> Option<String> {
         if is_empty {
             for hold in
                 exchange.holds.iter().filter(|it| matches!(it.charge.limit.count, Count::EmptyResults))
             {
                 if !hold.charge.is_covered {
-                    self.settle(hold, Change::Spend, now_us / 1000);
+                    self.settle(hold, Change::Spend, now);
                 }
-                self.adaptive.demand(&hold.charge, hold.charge.take.cost, now_us / 1000);
+                self.adaptive.demand(&hold.charge, hold.charge.take.cost, now);
             }
         }
         let visit = exchange.visit.take()?;
         let tag_rule = visit.tag_rule.clone();
         let tracked = match is_empty {
-            true => self.tagger.miss(&self.policy, visit, now_us),
-            false => self.tagger.hit(&self.policy, visit, now_us),
+            true => self.tagger.miss(&self.policy, visit, now),
+            false => self.tagger.hit(&self.policy, visit, now),
         };
         if tracked.tagged {
             self.count_tag(&tag_rule);
@@ -201,17 +201,17 @@ impl Edge {
         Decision::from_hits(&exchange.label, &[cause.cache_miss()])
     }
 
-    pub(super) fn refund(&mut self, hold: &Hold, now_ms: u64) {
+    pub(super) fn refund(&mut self, hold: &Hold, now: Time) {
         if let Some(at_ms) = hold.local_ms {
-            self.counters.settle(&hold.charge, Change::Refund(at_ms), now_ms);
+            self.counters.settle(&hold.charge, Change::Refund(at_ms), now);
         }
         if let Some((limiter, at_ms)) = self.limiter.as_mut().zip(hold.release_remote()) {
             limiter.settle(&hold.charge, Change::Refund(at_ms), &self.telemetry);
         }
     }
 
-    fn settle(&mut self, hold: &Hold, change: Change, now_ms: u64) {
-        self.counters.settle(&hold.charge, change, now_ms);
+    fn settle(&mut self, hold: &Hold, change: Change, now: Time) {
+        self.counters.settle(&hold.charge, change, now);
         if let Some(limiter) = &mut self.limiter {
             limiter.settle(&hold.charge, change, &self.telemetry);
         }

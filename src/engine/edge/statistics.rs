@@ -1,7 +1,7 @@
 //! What the host does for the console's statistics. With no limiter there are none.
 
 use super::Edge;
-use crate::base::StreamId;
+use crate::base::{StreamId, Time};
 
 impl Edge {
     /// How the console lists this Envoy.
@@ -17,9 +17,9 @@ impl Edge {
     }
 
     /// `status` is `None` if no response came.
-    pub fn on_timed(&mut self, stream: StreamId, status: Option<u16>, now_us: u64) {
+    pub fn on_timed(&mut self, stream: StreamId, status: Option<u16>, now: Time) {
         if let Some(stats) = &mut self.stats {
-            stats.stop_timing(stream, status, now_us);
+            stats.stop_timing(stream, status, now);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::Edge;
 use super::exchange::{Exchange, Phase};
-use crate::base::{Key, KeyHasher, Reason, StreamId};
+use crate::base::{Key, KeyHasher, Reason, StreamId, Time};
 use crate::decision::GateHit;
 use crate::features::tag::{Turn, TurnHolder};
 
@@ -28,7 +28,7 @@ impl Edge {
         exchange: &mut Exchange,
         client: Key,
         tagged_address: Option<Key>,
-        now_us: u64,
+        now: Time,
     ) {
         if exchange.cache_only_tag().is_none() || exchange.is_refused() {
             return;
@@ -39,35 +39,35 @@ impl Edge {
         if let Some(address) = tagged_address {
             holders.push(TurnHolder::address(address.within(route)));
         }
-        if self.throttle.is_spent(&holders, now_us / 1000) {
+        if self.throttle.is_spent(&holders, now) {
             exchange.refuse_turn();
         } else {
             exchange.ticket =
-                Some(Ticket { holders, gives_up_us: now_us + LONGEST_WAIT_US, has_turn: false });
+                Some(Ticket { holders, gives_up_us: now.us() + LONGEST_WAIT_US, has_turn: false });
         }
     }
 
     /// Lets a request that has passed its gates go on, delays it, or refuses it.
-    pub(super) fn take_turn(&mut self, stream: StreamId, exchange: &mut Exchange, now_us: u64) {
+    pub(super) fn take_turn(&mut self, stream: StreamId, exchange: &mut Exchange, now: Time) {
         let Some(ticket) = &mut exchange.ticket else { return };
         self.awaiting_turns.remove(&stream);
-        let may_wait = now_us < ticket.gives_up_us && self.awaiting_turns.len() < MAX_WAITING;
-        match self.throttle.take(&ticket.holders, now_us / 1000) {
+        let may_wait = now.us() < ticket.gives_up_us && self.awaiting_turns.len() < MAX_WAITING;
+        match self.throttle.take(&ticket.holders, now) {
             Turn::Taken => ticket.has_turn = true,
             Turn::Busy if may_wait => {
                 self.awaiting_turns.insert(stream);
-                exchange.phase = Phase::Delayed { until_us: now_us + RETRY_US };
+                exchange.phase = Phase::Delayed { until_us: now.us() + RETRY_US };
             }
             Turn::Busy | Turn::Spent => {
                 exchange.refuse_turn();
-                self.settle_as_miss(exchange, now_us);
+                self.settle_as_miss(exchange, now);
             }
         }
     }
 
-    pub(super) fn end_turn(&mut self, exchange: &mut Exchange, missed: bool, now_ms: u64) {
+    pub(super) fn end_turn(&mut self, exchange: &mut Exchange, missed: bool, now: Time) {
         if let Some(ticket) = exchange.ticket.take_if(|ticket| ticket.has_turn) {
-            self.throttle.end(&ticket.holders, missed, now_ms);
+            self.throttle.end(&ticket.holders, missed, now);
         }
     }
 }

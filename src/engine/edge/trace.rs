@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::gate_run::{GateResults, GateRun};
 use crate::base::{
-    Action, Gate, Host, Key, Mode, Problem, Random, Request, RouteHint, Scope, host_name, path,
+    Action, Gate, Host, Key, Mode, Problem, Random, Request, RouteHint, Scope, Time, host_name, path,
 };
 use crate::features::ban::Bans;
 use crate::id::{Format, IdRange};
@@ -83,7 +83,7 @@ pub struct DecodedId {
 struct Walk<'a> {
     reader: &'a Reader<'a>,
     screening: &'a GateResults,
-    now_ms: u64,
+    now: Time,
     /// The strictest mode in which a gate has allowed or refused.
     settled: Mode,
     stops: Vec<GateStep>,
@@ -91,13 +91,13 @@ struct Walk<'a> {
 
 impl Trace {
     /// For a client with no tags.
-    pub fn new(policy: &Policy, host: Rc<dyn Host>, request: &Request<'_>, now_ms: u64) -> Self {
+    pub fn new(policy: &Policy, host: Rc<dyn Host>, request: &Request<'_>, now: Time) -> Self {
         let reader = Router::default().route(policy, request, None);
         let choice = reader.choice.clone();
         let mut bans = Bans::new(&Store::new(host, Key::default()), &policy.namespace);
-        let screening = GateRun::new(&reader, &mut bans, now_ms).run(&[], &mut Random::new(b""));
+        let screening = GateRun::new(&reader, &mut bans, now).run(&[], &mut Random::new(b""));
         let walk =
-            Walk { reader: &reader, screening: &screening, now_ms, settled: Mode::Off, stops: Vec::new() };
+            Walk { reader: &reader, screening: &screening, now, settled: Mode::Off, stops: Vec::new() };
         let stops = walk.run();
         let routes =
             policy.routes.iter().map(|it| (it.name.0.clone(), fit(policy, it, &choice, request))).collect();
@@ -146,7 +146,7 @@ impl Walk<'_> {
             self.meet(&hit.gate, GateKind::Path, GateResult::Clear, Vec::new());
         }
         for rule in levels().flat_map(|gates| &gates.rules) {
-            let standing = match rule.when.holds(&rule.gate, self.reader, self.now_ms) {
+            let standing = match rule.when.holds(&rule.gate, self.reader, self.now) {
                 Ok(true) => GateResult::Skipped("its challenge is excused"),
                 _ => GateResult::Clear,
             };
@@ -196,7 +196,7 @@ impl Walk<'_> {
         let applies = limit
             .when
             .as_ref()
-            .is_none_or(|when| when.holds(&limit.gate, self.reader, self.now_ms) != Ok(false));
+            .is_none_or(|when| when.holds(&limit.gate, self.reader, self.now) != Ok(false));
         let standing = match self.screening.charges.iter().find(|charge| Arc::ptr_eq(&charge.limit, limit)) {
             Some(charge) if charge.is_look => GateResult::Skipped(
                 "a CORS preflight spends nothing, and is refused only if this key is over the limit",

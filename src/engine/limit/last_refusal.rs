@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::charge::PendingCharge;
+use crate::base::Time;
 use crate::meter::{Algorithm, Meter};
 use crate::policy::{Limit, Policy};
 use crate::protocol::{GRACE_MS, Verdict};
@@ -40,33 +41,33 @@ pub struct RefusalTrust {
 
 impl LastRefusal {
     /// What `verdict` says of the claim at `index`, if that will hold for the key's next request too.
-    pub fn of(charge: &PendingCharge, index: usize, verdict: &Verdict, now_ms: u64) -> Option<Self> {
+    pub fn of(charge: &PendingCharge, index: usize, verdict: &Verdict, now: Time) -> Option<Self> {
         let (meter, wait_ms) = (charge.meter(), verdict.wait_ms(index));
         // These refuse one item, not the key.
         let lasts = !meter.algorithm.lists_items();
         (wait_ms > 0 && lasts && !verdict.provisional).then(|| Self {
             size: size(meter),
             cost: charge.take.cost,
-            at_ms: now_ms,
-            until_ms: now_ms.saturating_add(wait_ms),
+            at_ms: now.ms(),
+            until_ms: now.ms().saturating_add(wait_ms),
         })
     }
 
-    /// As if it had been given no later than `now_ms`.
-    pub fn rewound(self, now_ms: u64) -> Self {
-        let lead_ms = self.at_ms.saturating_sub(now_ms);
+    /// As if it had been given no later than `now.ms()`.
+    pub fn rewound(self, now: Time) -> Self {
+        let lead_ms = self.at_ms.saturating_sub(now.ms());
         Self { at_ms: self.at_ms - lead_ms, until_ms: self.until_ms.saturating_sub(lead_ms), ..self }
     }
 
     /// The least that `claim` must wait. A claim that is dearer than the refused one may have to wait longer.
-    pub fn wait_ms(&self, charge: &PendingCharge, now_ms: u64) -> u64 {
+    pub fn wait_ms(&self, charge: &PendingCharge, now: Time) -> u64 {
         let applies = self.size == size(charge.meter()) && charge.take.cost >= self.cost;
-        if applies { self.until_ms.saturating_sub(now_ms) } else { 0 }
+        if applies { self.until_ms.saturating_sub(now.ms()) } else { 0 }
     }
 
     /// Whether this says more than a refusal of `claim` would. A key has room for one refusal.
-    pub fn outranks(&self, charge: &PendingCharge, now_ms: u64) -> bool {
-        if self.until_ms <= now_ms {
+    pub fn outranks(&self, charge: &PendingCharge, now: Time) -> bool {
+        if self.until_ms <= now.ms() {
             false
         } else if self.size == size(charge.meter()) {
             self.cost < charge.take.cost
@@ -78,33 +79,33 @@ impl LastRefusal {
 
 impl LocalStanding {
     /// The limiter's wait, if it has just refused the same claim. A refund on any Envoy would end it early.
-    pub fn fresh_ms(&self, charge: &PendingCharge, now_ms: u64) -> u64 {
-        let is_fresh = self.refusal.is_some_and(|it| now_ms.abs_diff(it.at_ms) < FRESH_MS);
-        if is_fresh && self.is_own_wait(charge, now_ms) && !charge.meter().refundable {
-            self.refused_ms(charge, now_ms)
+    pub fn fresh_ms(&self, charge: &PendingCharge, now: Time) -> u64 {
+        let is_fresh = self.refusal.is_some_and(|it| now.ms().abs_diff(it.at_ms) < FRESH_MS);
+        if is_fresh && self.is_own_wait(charge, now) && !charge.meter().refundable {
+            self.refused_ms(charge, now)
         } else {
             0
         }
     }
 
     /// The wait of a key that has been refused, by the limiter or by this Envoy's own count.
-    pub fn last_refused_ms(&self, charge: &PendingCharge, now_ms: u64) -> u64 {
+    pub fn last_refused_ms(&self, charge: &PendingCharge, now: Time) -> u64 {
         let counted_ms = if self.is_pressing { self.counted_ms } else { 0 };
-        self.refused_ms(charge, now_ms).max(counted_ms)
+        self.refused_ms(charge, now).max(counted_ms)
     }
 
     /// The wait that counting in this Envoy alone would give.
-    pub fn local_ms(&self, charge: &PendingCharge, now_ms: u64) -> u64 {
-        self.refused_ms(charge, now_ms).max(self.counted_ms)
+    pub fn local_ms(&self, charge: &PendingCharge, now: Time) -> u64 {
+        self.refused_ms(charge, now).max(self.counted_ms)
     }
 
     /// False if the refusal that applies was of a cheaper request.
-    pub fn is_own_wait(&self, charge: &PendingCharge, now_ms: u64) -> bool {
-        self.refusal.is_none_or(|it| it.cost == charge.take.cost || it.wait_ms(charge, now_ms) == 0)
+    pub fn is_own_wait(&self, charge: &PendingCharge, now: Time) -> bool {
+        self.refusal.is_none_or(|it| it.cost == charge.take.cost || it.wait_ms(charge, now) == 0)
     }
 
-    fn refused_ms(&self, charge: &PendingCharge, now_ms: u64) -> u64 {
-        self.refusal.map_or(0, |refusal| refusal.wait_ms(charge, now_ms))
+    fn refused_ms(&self, charge: &PendingCharge, now: Time) -> u64 {
+        self.refusal.map_or(0, |refusal| refusal.wait_ms(charge, now))
     }
 }
 
@@ -119,7 +120,7 @@ impl RefusalTrust {
     }
 
     /// The wait that nothing on another Envoy can have shortened; 0 if there is none.
-    pub fn certain_ms(&self, standing: &LocalStanding, charge: &PendingCharge, now_ms: u64) -> u64 {
+    pub fn certain_ms(&self, standing: &LocalStanding, charge: &PendingCharge, now: Time) -> u64 {
         let limit = &charge.limit;
         let others =
             || self.lowering.iter().filter(|it| it.table_id == limit.table_id && !Arc::ptr_eq(it, limit));
@@ -129,7 +130,7 @@ impl RefusalTrust {
         let may_be_reset = !limit.reset_on.is_empty();
         let may_fall = may_be_reset || limit.meter().refundable || others().next().is_some();
 
-        let mut refused_ms = standing.refused_ms(charge, now_ms);
+        let mut refused_ms = standing.refused_ms(charge, now);
         if may_fall {
             // Where this Envoy's own charges fill the limit, no other Envoy has a request left to settle.
             refused_ms = refused_ms.min(standing.counted_ms);

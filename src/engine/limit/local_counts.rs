@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::charge::PendingCharge;
 use super::last_refusal::{LastRefusal, LocalStanding};
-use crate::base::Key;
+use crate::base::{Key, Time};
 use crate::meter::{Meter, Take};
 use crate::protocol::{Change, Verdict};
 use crate::state::{Keep, Store, Table};
@@ -31,11 +31,11 @@ impl LocalCounts {
     }
 
     /// Decides as the limiter would.
-    pub fn decide(&self, charges: &[PendingCharge], now_ms: u64) -> Verdict {
+    pub fn decide(&self, charges: &[PendingCharge], now: Time) -> Verdict {
         let wait_ms = |charge: &PendingCharge| {
-            self.0.update_in(charge.limit.table_id, charge.table_key(), now_ms, |record| {
-                let wait_ms = record.wait_ms(charge, now_ms);
-                (if wait_ms > 0 { record.press(charge.meter(), now_ms) } else { None }, wait_ms)
+            self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
+                let wait_ms = record.wait_ms(charge, now);
+                (if wait_ms > 0 { record.press(charge.meter(), now) } else { None }, wait_ms)
             })
         };
         // A charge checks for room itself, so a lone claim needs no look beforehand.
@@ -46,15 +46,16 @@ impl LocalCounts {
             if !charge.is_spent(charges, &verdict) {
                 continue;
             }
-            let spent = self.0.update_in(charge.limit.table_id, charge.table_key(), now_ms, |record| {
-                match record.wait_ms(charge, now_ms) {
-                    0 => {
-                        let delay_ms = record.spend(charge.meter(), charge.take, now_ms);
-                        (Some(record.keep(charge.meter(), now_ms)), Ok((record.spent_ms, delay_ms)))
+            let spent =
+                self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
+                    match record.wait_ms(charge, now) {
+                        0 => {
+                            let delay_ms = record.spend(charge.meter(), charge.take, now);
+                            (Some(record.keep(charge.meter(), now)), Ok((record.spent_ms, delay_ms)))
+                        }
+                        wait_ms => (record.press(charge.meter(), now), Err(wait_ms)),
                     }
-                    wait_ms => (record.press(charge.meter(), now_ms), Err(wait_ms)),
-                }
-            });
+                });
             match spent {
                 Ok((at_ms, delay_ms)) => {
                     verdict.at_ms[index] = at_ms;
@@ -64,7 +65,7 @@ impl LocalCounts {
                 Err(wait_ms) => {
                     let earlier = charges[..index].iter().zip(&verdict.at_ms);
                     for (earlier, at_ms) in earlier.filter(|(it, _)| it.group == charge.group && !it.peek) {
-                        self.settle(earlier, Change::Refund(*at_ms), now_ms);
+                        self.settle(earlier, Change::Refund(*at_ms), now);
                     }
                     verdict.waits_ms[index] = wait_ms;
                 }
@@ -72,131 +73,124 @@ impl LocalCounts {
         }
         if charges.iter().any(|charge| charge.meter().low > 0) {
             let left = |charge: &PendingCharge| {
-                let record = self.0.get(charge.table_key(), now_ms);
-                charge.meter().left(&record.state, record.now(now_ms))
+                let record = self.0.get(charge.table_key(), now);
+                charge.meter().left(&record.state, record.clock_ms(now))
             };
             verdict.left = charges.iter().map(left).collect();
         }
         verdict
     }
 
-    pub fn standing(&self, charge: &PendingCharge, now_ms: u64) -> LocalStanding {
-        let record = self.0.get(charge.table_key(), now_ms);
+    pub fn standing(&self, charge: &PendingCharge, now: Time) -> LocalStanding {
+        let record = self.0.get(charge.table_key(), now);
         let latest_ms = record.spent_ms.max(record.refusal.map_or(0, |refusal| refusal.at_ms));
         // The clock has been set back, so the record's waits are too long.
-        if latest_ms >= now_ms + MAX_LEAD_MS {
+        if latest_ms >= now.ms() + MAX_LEAD_MS {
             return LocalStanding::default();
         }
         LocalStanding {
             refusal: record.refusal,
-            counted_ms: charge.meter().wait_ms(&record.state, record.now(now_ms), charge.take),
+            counted_ms: charge.meter().wait_ms(&record.state, record.clock_ms(now), charge.take),
             is_pressing: record.is_pressing,
         }
     }
 
-    pub fn forget(&self, entry: Key, now_ms: u64) {
-        self.0.update(entry, now_ms, |_| (Some(Keep { worth: 0, until_ms: 0 }), ()));
+    pub fn forget(&self, entry: Key, now: Time) {
+        self.0.update(entry, now, |_| (Some(Keep { worth: 0, until_ms: 0 }), ()));
     }
 
     /// Notes what the limiter decided, and returns the local time of each charge.
-    pub fn record(&self, charges: &[PendingCharge], verdict: &Verdict, now_ms: u64) -> Vec<u64> {
+    pub fn record(&self, charges: &[PendingCharge], verdict: &Verdict, now: Time) -> Vec<u64> {
         let record = |(index, charge): (usize, &PendingCharge)| {
-            let (meter, refusal) = (charge.meter(), LastRefusal::of(charge, index, verdict, now_ms));
-            self.0.update_in(charge.limit.table_id, charge.table_key(), now_ms, |record| {
-                let changed = record.note(charge, refusal, verdict.wait_ms(index) == 0, now_ms);
-                let spent =
-                    charge.is_spent(charges, verdict).then(|| record.spend(meter, charge.take, now_ms));
-                ((changed || spent.is_some()).then(|| record.keep(meter, now_ms)), record.spent_ms)
+            let (meter, refusal) = (charge.meter(), LastRefusal::of(charge, index, verdict, now));
+            self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
+                let changed = record.note(charge, refusal, verdict.wait_ms(index) == 0, now);
+                let spent = charge.is_spent(charges, verdict).then(|| record.spend(meter, charge.take, now));
+                ((changed || spent.is_some()).then(|| record.keep(meter, now)), record.spent_ms)
             })
         };
         charges.iter().enumerate().map(record).collect()
     }
 
-    pub fn settle(&self, charge: &PendingCharge, change: Change, now_ms: u64) {
+    pub fn settle(&self, charge: &PendingCharge, change: Change, now: Time) {
         let meter = charge.meter();
-        self.0.update_in(charge.limit.table_id, charge.table_key(), now_ms, |record| {
+        self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
             match change {
-                Change::Spend => _ = record.spend(meter, charge.take, now_ms),
+                Change::Spend => _ = record.spend(meter, charge.take, now),
                 Change::Refund(at_ms) => {
-                    record.rewind(meter, now_ms);
-                    let now_ms = record.now(now_ms);
-                    meter.refund(&mut record.state, now_ms, at_ms, charge.take);
+                    record.rewind(meter, now);
+                    let clock_ms = record.clock_ms(now);
+                    meter.refund(&mut record.state, clock_ms, at_ms, charge.take);
                     record.refusal = None;
                 }
                 Change::Reset => *record = Record::default(),
             }
-            (Some(record.keep(meter, now_ms)), ())
+            (Some(record.keep(meter, now)), ())
         });
     }
 
     /// Counts an event, and returns whether `meter` is now full. `owner` is the table ID of the gate that counts.
-    pub fn strike(&self, owner: Key, key: Key, meter: &Meter, cost: u32, now_ms: u64) -> bool {
-        self.0.update_in(owner, key, now_ms, |record| {
-            record.spend(meter, Take { cost, item: 0 }, now_ms);
+    pub fn strike(&self, owner: Key, key: Key, meter: &Meter, cost: u32, now: Time) -> bool {
+        self.0.update_in(owner, key, now, |record| {
+            record.spend(meter, Take { cost, item: 0 }, now);
             let is_full = meter.wait_ms(&record.state, record.spent_ms, Take { cost: 1, item: 0 }) > 0;
-            (Some(record.keep(meter, now_ms)), is_full)
+            (Some(record.keep(meter, now)), is_full)
         })
     }
 }
 
 impl Record {
-    fn now(&self, now_ms: u64) -> u64 {
-        if (now_ms..now_ms + MAX_LEAD_MS).contains(&self.spent_ms) { self.spent_ms } else { now_ms }
+    fn clock_ms(&self, now: Time) -> u64 {
+        if (now.ms()..now.ms() + MAX_LEAD_MS).contains(&self.spent_ms) { self.spent_ms } else { now.ms() }
     }
 
     /// Follows a clock that has stepped back. A small lead is disorder between workers, and is waited out.
     /// The spends of that wait all count as its last, so it must be short beside the window.
-    fn rewind(&mut self, meter: &Meter, now_ms: u64) {
+    fn rewind(&mut self, meter: &Meter, now: Time) {
         let latest_ms = self.spent_ms.max(self.refusal.map_or(0, |refusal| refusal.at_ms));
-        if latest_ms >= now_ms + MAX_LEAD_MS.min(meter.window_ms.div_ceil(4)) {
-            meter.rewind(&mut self.state, now_ms);
-            self.spent_ms = self.spent_ms.min(now_ms);
-            self.refusal = self.refusal.map(|refusal| refusal.rewound(now_ms));
+        if latest_ms >= now.ms() + MAX_LEAD_MS.min(meter.window_ms.div_ceil(4)) {
+            meter.rewind(&mut self.state, now.ms());
+            self.spent_ms = self.spent_ms.min(now.ms());
+            self.refusal = self.refusal.map(|refusal| refusal.rewound(now));
             // So that a refusal stores the record too.
             self.is_pressing = false;
         }
     }
 
-    fn wait_ms(&mut self, charge: &PendingCharge, now_ms: u64) -> u64 {
-        self.rewind(charge.meter(), now_ms);
-        let refused_ms = self.refusal.map_or(0, |refusal| refusal.wait_ms(charge, now_ms));
-        charge.meter().wait_ms(&self.state, self.now(now_ms), charge.take).max(refused_ms)
+    fn wait_ms(&mut self, charge: &PendingCharge, now: Time) -> u64 {
+        self.rewind(charge.meter(), now);
+        let refused_ms = self.refusal.map_or(0, |refusal| refusal.wait_ms(charge, now));
+        charge.meter().wait_ms(&self.state, self.clock_ms(now), charge.take).max(refused_ms)
     }
 
     /// Notes a refusal. Only the first since a charge needs to be stored.
-    fn press(&mut self, meter: &Meter, now_ms: u64) -> Option<Keep> {
-        (!std::mem::replace(&mut self.is_pressing, true)).then(|| self.keep(meter, now_ms))
+    fn press(&mut self, meter: &Meter, now: Time) -> Option<Keep> {
+        (!std::mem::replace(&mut self.is_pressing, true)).then(|| self.keep(meter, now))
     }
 
-    fn spend(&mut self, meter: &Meter, take: Take, now_ms: u64) -> u64 {
-        self.rewind(meter, now_ms);
-        (self.spent_ms, self.is_pressing) = (self.now(now_ms), false);
+    fn spend(&mut self, meter: &Meter, take: Take, now: Time) -> u64 {
+        self.rewind(meter, now);
+        (self.spent_ms, self.is_pressing) = (self.clock_ms(now), false);
         meter.spend(&mut self.state, self.spent_ms, take)
     }
 
     /// Takes in the limiter's word on `claim`, and returns whether the record changed.
-    fn note(
-        &mut self,
-        charge: &PendingCharge,
-        refusal: Option<LastRefusal>,
-        fits: bool,
-        now_ms: u64,
-    ) -> bool {
-        if refusal.is_some() && !self.refusal.is_some_and(|known| known.outranks(charge, now_ms)) {
+    fn note(&mut self, charge: &PendingCharge, refusal: Option<LastRefusal>, fits: bool, now: Time) -> bool {
+        if refusal.is_some() && !self.refusal.is_some_and(|known| known.outranks(charge, now)) {
             self.refusal = refusal;
             return true;
         }
         // Only a refund or a reset ends a refusal early. On any other limit, this verdict is the older of the two.
         let may_have_ended = charge.meter().refundable || !charge.limit.reset_on.is_empty();
-        fits && may_have_ended && self.refusal.take_if(|known| known.wait_ms(charge, now_ms) > 0).is_some()
+        fits && may_have_ended && self.refusal.take_if(|known| known.wait_ms(charge, now) > 0).is_some()
     }
 
     /// Refused keys are worth most, then those near their limits, so that a flood of new keys frees no abuser.
-    fn keep(&self, meter: &Meter, now_ms: u64) -> Keep {
+    fn keep(&self, meter: &Meter, now: Time) -> Keep {
         let refused_until_ms = self.refusal.map_or(0, |refusal| refusal.until_ms);
-        let used = meter.used(&self.state, self.now(now_ms));
+        let used = meter.used(&self.state, self.clock_ms(now));
         let share = (used * 200).checked_div(meter.capacity().into()).unwrap_or(0).min(200);
-        let worth = if self.is_pressing || refused_until_ms > now_ms {
+        let worth = if self.is_pressing || refused_until_ms > now.ms() {
             Keep::REFUSED
         } else {
             (share + used.min(50)) as u8

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::waiting::WaitingClock;
 use super::{CallId, Callout};
-use crate::base::StreamId;
+use crate::base::{StreamId, Time};
 use crate::limit::{LateCharge, PendingCharge};
 use crate::meter::{Counter, Meter};
 use crate::policy::{LimiterSettings, OnFailure};
@@ -123,8 +123,8 @@ impl Batcher {
         self.queue.len() + in_flight.sum::<usize>()
     }
 
-    pub fn can_send(&self, now_us: u64) -> bool {
-        let is_stale = |flight: &SentBatch| now_us.abs_diff(flight.sent_us) >= MAX_HOLD_US;
+    pub fn can_send(&self, now: Time) -> bool {
+        let is_stale = |flight: &SentBatch| now.us().abs_diff(flight.sent_us) >= MAX_HOLD_US;
         self.queued() > 0
             && self.flights.len() < MAX_IN_FLIGHT
             && (self.queued() >= MAX_BATCH_CHARGES / 4 || self.flights.values().all(is_stale))
@@ -139,11 +139,11 @@ impl Batcher {
     }
 
     /// The requests whose time is up, each once; with `give_up`, those not yet sent as well.
-    pub fn overdue(&mut self, give_up: bool, now_us: u64) -> Vec<Overdue> {
+    pub fn overdue(&mut self, give_up: bool, now: Time) -> Vec<Overdue> {
         if self.flights.is_empty() && self.queue.front().is_some_and(|first| first.deadline_us.is_none()) {
-            self.clock.skip(now_us);
+            self.clock.skip(now);
         }
-        let waited_us = self.clock.read(now_us);
+        let waited_us = self.clock.read(now);
         for question in self.queue.iter_mut().rev().take_while(|question| question.deadline_us.is_none()) {
             question.deadline_us = Some(waited_us + self.timeout_us);
         }
@@ -163,8 +163,8 @@ impl Batcher {
     }
 
     /// Sets aside one batch that has had its time, and says whether it is a probe. Call [`Self::overdue`] first.
-    pub fn next_late(&mut self, now_us: u64) -> Option<bool> {
-        let waited_us = self.clock.read(now_us);
+    pub fn next_late(&mut self, now: Time) -> Option<bool> {
+        let waited_us = self.clock.read(now);
         let (&id, _) = self.flights.iter().find(|(_, flight)| flight.deadline_us <= waited_us)?;
         let flight = SentBatch { is_late: true, ..self.flights.remove(&id)? };
         let is_probe = flight.is_probe;
@@ -178,7 +178,7 @@ impl Batcher {
     }
 
     /// All that fits of what is queued, but for the requests that no longer wait.
-    pub fn send(&mut self, still_waits: impl Fn(StreamId) -> bool, now_us: u64) -> Callout {
+    pub fn send(&mut self, still_waits: impl Fn(StreamId) -> bool, now: Time) -> Callout {
         let mut batch = Batch { namespace: self.namespace.clone(), ..Batch::default() };
         for (charge, change) in self.settlements.drain(..self.settlements.len().min(MAX_BATCH_CHARGES / 2)) {
             let (counter, key, take) = (index(&mut batch.counters, &charge), charge.key, charge.take);
@@ -201,7 +201,7 @@ impl Batcher {
                 personal: charge.is_personal && !question.looks.is_empty(),
             };
             let charges = question.charges.iter().map(charge).collect();
-            let waited_us = self.clock.read(now_us);
+            let waited_us = self.clock.read(now);
             let left_us =
                 question.deadline_us.map_or(self.timeout_us, |at_us| at_us.saturating_sub(waited_us));
             batch.questions.push(Question { patience_ms: left_us.div_ceil(1000) as u32, charges });
@@ -221,13 +221,13 @@ impl Batcher {
                 *counter = Arc::new(Counter { name: counter.name.clone(), meter });
             }
         }
-        self.launch(&Batch { looks, ..batch }, questions, false, now_us)
+        self.launch(&Batch { looks, ..batch }, questions, false, now)
     }
 
     /// An empty batch, which the limiter answers only if it has Redis.
-    pub fn probe(&mut self, now_us: u64) -> Option<Callout> {
+    pub fn probe(&mut self, now: Time) -> Option<Callout> {
         let batch = Batch { namespace: self.namespace.clone(), ..Batch::default() };
-        (self.flights.len() < MAX_IN_FLIGHT).then(|| self.launch(&batch, Vec::new(), true, now_us))
+        (self.flights.len() < MAX_IN_FLIGHT).then(|| self.launch(&batch, Vec::new(), true, now))
     }
 
     /// A batch that has ended, unless it was given up. Its settlements may have been applied, so are not sent again.
@@ -239,8 +239,8 @@ impl Batcher {
     }
 
     /// Whether Envoy's timer can have ended `flight` before the worker had waited for it.
-    pub fn was_cut_short(&self, flight: &SentBatch, now_us: u64) -> bool {
-        !flight.is_late && now_us.saturating_sub(flight.sent_us) >= self.timeout_us + GRACE_MS * 1000 / 2
+    pub fn was_cut_short(&self, flight: &SentBatch, now: Time) -> bool {
+        !flight.is_late && now.us().saturating_sub(flight.sent_us) >= self.timeout_us + GRACE_MS * 1000 / 2
     }
 
     fn launch(
@@ -248,12 +248,12 @@ impl Batcher {
         batch: &Batch,
         questions: Vec<QueuedQuestion>,
         is_probe: bool,
-        now_us: u64,
+        now: Time,
     ) -> Callout {
         self.sent = self.sent.wrapping_add(1);
-        let deadline_us = self.clock.read(now_us) + self.timeout_us;
+        let deadline_us = self.clock.read(now) + self.timeout_us;
         let flight =
-            SentBatch { sent_us: now_us, deadline_us, questions, overdue: 0, is_probe, is_late: false };
+            SentBatch { sent_us: now.us(), deadline_us, questions, overdue: 0, is_probe, is_late: false };
         self.flights.insert(self.sent, flight);
         let body = serde_json::to_vec(batch).unwrap_or_default();
         let timeout_ms = self.timeout_us / 1000 + GRACE_MS;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::Signal;
+use crate::base::{Signal, Time};
 use crate::state::{Chore, Store, Telemetry, cell_name};
 
 const FAILURES_TO_OPEN: u8 = 3;
@@ -47,8 +47,8 @@ impl Breaker {
         self.change(|count| count);
     }
 
-    pub fn should_probe(&mut self, now_ms: u64) -> bool {
-        let is_due = (self.open || self.is_in_doubt) && self.probes.take(now_ms);
+    pub fn should_probe(&mut self, now: Time) -> bool {
+        let is_due = (self.open || self.is_in_doubt) && self.probes.take(now);
         if is_due {
             self.is_in_doubt = false;
         }

@@ -1,5 +1,6 @@
 //! This Envoy's place in the feeds of marks. Its workers take turns to read on.
 
+use crate::base::Time;
 use crate::meter::MAX_WINDOW_MS;
 use crate::protocol::{Feed, FeedHorizon, SyncResponse};
 use crate::state::{Chore, Store, cell_name};
@@ -37,9 +38,9 @@ impl FeedReader {
     }
 
     /// The cursor to read from, if this worker should read now.
-    pub fn poll(&mut self, now_ms: u64) -> Option<String> {
+    pub fn poll(&mut self, now: Time) -> Option<String> {
         let is_behind = std::mem::take(&mut self.is_behind);
-        if !self.turn.take(now_ms) && !is_behind {
+        if !self.turn.take(now) && !is_behind {
             return None;
         }
         // The ends are read before the cursor and written after it, so they never speak of marks beyond it.
@@ -49,14 +50,14 @@ impl FeedReader {
     }
 
     /// What this Envoy still holds of each feed, to go with the last poll.
-    pub fn held(&self, now_ms: u64) -> Vec<FeedHorizon> {
-        let live = Feed::ON_RECORD.into_iter().zip(self.ends_ms).filter(|(_, end_ms)| *end_ms > now_ms);
-        live.map(|(feed, end_ms)| FeedHorizon { feed, ttl_ms: (end_ms - now_ms).min(MAX_WINDOW_MS) })
+    pub fn held(&self, now: Time) -> Vec<FeedHorizon> {
+        let live = Feed::ON_RECORD.into_iter().zip(self.ends_ms).filter(|(_, end_ms)| *end_ms > now.ms());
+        live.map(|(feed, end_ms)| FeedHorizon { feed, ttl_ms: (end_ms - now.ms()).min(MAX_WINDOW_MS) })
             .collect()
     }
 
     /// Of two workers that read from one place, only the first to be answered moves on.
-    pub fn advance(&mut self, synced: &SyncResponse, now_ms: u64) {
+    pub fn advance(&mut self, synced: &SyncResponse, now: Time) {
         let Some(next) = &synced.cursor else { return };
         let moved = self.store.update(&self.cursor_cell, |cursor: &mut String| {
             let moves = *cursor == self.asked && cursor != next;
@@ -70,7 +71,7 @@ impl FeedReader {
             self.store.update(&self.ends_cell, |ends_ms: &mut Ends| {
                 for (feed, end_ms) in Feed::ON_RECORD.into_iter().zip(ends_ms) {
                     for mark in synced.marks.iter().filter(|mark| mark.feed == feed) {
-                        *end_ms = now_ms.saturating_add(mark.ttl_ms).max(*end_ms);
+                        *end_ms = now.ms().saturating_add(mark.ttl_ms).max(*end_ms);
                     }
                 }
             });

@@ -1,5 +1,6 @@
 //! Whether an Envoy is under a flood, which can by itself make the limiter or Redis slow. All its workers share this.
 
+use crate::base::Time;
 use crate::state::{Store, cell_name};
 
 /// This many requests that wait in one worker are a flood.
@@ -21,15 +22,15 @@ impl Flood {
     }
 
     /// Notes how many requests wait in this worker.
-    pub fn observe(&mut self, waiting: usize, now_ms: u64) {
-        if waiting >= FLOOD_QUESTIONS && now_ms.abs_diff(self.told_ms) >= TELL_EVERY_MS {
-            self.told_ms = now_ms;
-            self.store.update(&self.cell, |seen_ms: &mut u64| *seen_ms = now_ms);
+    pub fn observe(&mut self, waiting: usize, now: Time) {
+        if waiting >= FLOOD_QUESTIONS && now.ms().abs_diff(self.told_ms) >= TELL_EVERY_MS {
+            self.told_ms = now.ms();
+            self.store.update(&self.cell, |seen_ms: &mut u64| *seen_ms = now.ms());
         }
     }
 
     /// Reads shared data, so it is for failures only.
-    pub fn is_on(&self, now_ms: u64) -> bool {
-        self.store.update(&self.cell, |seen_ms: &mut u64| now_ms.abs_diff(*seen_ms) < LASTS_MS)
+    pub fn is_on(&self, now: Time) -> bool {
+        self.store.update(&self.cell, |seen_ms: &mut u64| now.ms().abs_diff(*seen_ms) < LASTS_MS)
     }
 }

@@ -3,7 +3,7 @@
 //! A worker sends callouts and reads answers once in each turn of its event loop, and ticks once too. Under a flood
 //! one turn can outlast the whole timeout, and the limiter is not to blame for that.
 
-use crate::base::BUSY_TICK_MS;
+use crate::base::{BUSY_TICK_MS, Time};
 
 /// The turns that a verdict is waited for, however long they take. A new connection needs four or five.
 const MIN_TURNS: u64 = 10;
@@ -25,20 +25,20 @@ impl WaitingClock {
         Self { timeout_us, counted_to_us: None, reading_us: 0, last_turn_us: 0, stepped_us: 0 }
     }
 
-    pub fn read(&self, now_us: u64) -> u64 {
+    pub fn read(&self, now: Time) -> u64 {
         if self.counted_to_us.is_some() {
             self.reading_us
         } else {
-            now_us.saturating_sub_signed(self.stepped_us)
+            now.us().saturating_sub_signed(self.stepped_us)
         }
     }
 
-    pub fn tick(&mut self, now_us: u64) {
-        let Some(from_us) = self.counted_to_us.replace(now_us) else {
-            self.reading_us = now_us.saturating_sub_signed(self.stepped_us);
+    pub fn tick(&mut self, now: Time) {
+        let Some(from_us) = self.counted_to_us.replace(now.us()) else {
+            self.reading_us = now.us().saturating_sub_signed(self.stepped_us);
             return;
         };
-        self.last_turn_us = now_us.saturating_sub(from_us);
+        self.last_turn_us = now.us().saturating_sub(from_us);
         self.reading_us += if self.last_turn_us <= PROMPT_TICK_US {
             self.last_turn_us
         } else {
@@ -47,9 +47,9 @@ impl WaitingClock {
     }
 
     /// Leaves out the time since the last tick, in which nobody waited.
-    pub fn skip(&mut self, now_us: u64) {
+    pub fn skip(&mut self, now: Time) {
         if let Some(counted_to_us) = &mut self.counted_to_us {
-            *counted_to_us = now_us;
+            *counted_to_us = now.us();
         }
     }
 

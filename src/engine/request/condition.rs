@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::schedule::Schedule;
 use super::source::{Reader, Source, Value};
-use crate::base::{Action, Budget, Gate, Networks, Pattern, Problem};
+use crate::base::{Action, Budget, Gate, Networks, Pattern, Problem, Time};
 
 /// One of `all`, `any`, `not`, `time`, or `from` with its tests.
 #[derive(Deserialize)]
@@ -56,7 +56,7 @@ pub enum Test {
 struct Trial<'a, 'r> {
     reader: &'r Reader<'a>,
     budget: &'r Budget,
-    now_ms: u64,
+    now: Time,
     /// Whether `method` is the one that the request asks to be taken for.
     obeys_override: bool,
     has_met_override: Cell<bool>,
@@ -65,10 +65,9 @@ struct Trial<'a, 'r> {
 impl Condition {
     /// Whether `gate` applies. For a request with two methods it does if either fits; an `allow`, only if both do.
     /// A value that cannot be read is a problem, never "false": it would be a way around the gate.
-    pub fn holds(&self, gate: &Gate, reader: &Reader<'_>, now_ms: u64) -> Result<bool, Problem> {
+    pub fn holds(&self, gate: &Gate, reader: &Reader<'_>, now: Time) -> Result<bool, Problem> {
         let budget = reader.budget(gate.mode);
-        let trial =
-            Trial { reader, budget, now_ms, obeys_override: false, has_met_override: Cell::new(false) };
+        let trial = Trial { reader, budget, now, obeys_override: false, has_met_override: Cell::new(false) };
         let as_sent = self.holds_in(&trial)?;
         let is_settled = if gate.action == Action::Allow { !as_sent } else { as_sent };
         if is_settled || !trial.has_met_override.get() {
@@ -84,7 +83,7 @@ impl Condition {
             }
             Self::Any(parts) => any(parts, |part| part.holds_in(trial)),
             Self::Not(part) => part.holds_in(trial).map(|holds| !holds),
-            Self::Time(schedule) => Ok(schedule.includes(trial.now_ms)),
+            Self::Time(schedule) => Ok(schedule.includes(trial.now)),
             Self::Present(source) => Ok(!trial.reader.copies(source)?.is_empty()),
             Self::Passes(source, tests) => {
                 let passes = |value: &Value<'_>| {

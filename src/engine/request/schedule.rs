@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use tz::{TimeZone, TimeZoneSettings};
 
-use crate::base::{List, clock_seconds, offset_seconds, suggestion};
+use crate::base::{List, Time, clock_seconds, offset_seconds, suggestion};
 
 /// Lines of an IANA name and that zone's present rule, as a POSIX TZ string.
 const ZONES: &str = include_str!(concat!(env!("OUT_DIR"), "/zones.txt"));
@@ -36,8 +36,8 @@ struct ScheduleDocument {
 }
 
 impl Schedule {
-    pub fn includes(&self, now_ms: u64) -> bool {
-        let utc = (now_ms / 1000) as i64;
+    pub fn includes(&self, now: Time) -> bool {
+        let utc = (now.ms() / 1000) as i64;
         let offset = self.zone.find_local_time_type(utc).map_or(0, |local| local.ut_offset());
         let since_start = utc + i64::from(offset) - self.start;
         // 1 January 1970 was a Thursday.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::base::Key;
+use crate::base::{Key, Time};
 use crate::features::ban::{BanCandidate, NewBan};
 use crate::features::tag::{ClientKeys, MergedStreak, Streak};
 use crate::meter::MAX_WINDOW_MS;
@@ -100,8 +100,8 @@ impl Outbox {
         self.add_strike(Striker::Suspect(candidate.clone(), address));
     }
 
-    pub fn banned(&mut self, NewBan { notice, lasts_ms, .. }: &NewBan, now_ms: u64) {
-        self.publish(Feed::Bans, now_ms + lasts_ms + notice.memory_ms, notice);
+    pub fn banned(&mut self, NewBan { notice, lasts_ms, .. }: &NewBan, now: Time) {
+        self.publish(Feed::Bans, now.ms() + lasts_ms + notice.memory_ms, notice);
     }
 
     /// Publishes a word again, in the feed that makes a new Envoy heed it.
@@ -130,9 +130,9 @@ impl Outbox {
         }
     }
 
-    pub fn published(&mut self, publication: Publication, now_ms: u64) {
+    pub fn published(&mut self, publication: Publication, now: Time) {
         if self.has_room(self.ids.len()) {
-            self.ids.push_back((publication, now_ms + PUBLICATION_LIFE_MS));
+            self.ids.push_back((publication, now.ms() + PUBLICATION_LIFE_MS));
             self.urgent = true;
         }
     }
@@ -152,10 +152,10 @@ impl Outbox {
     }
 
     /// The misses that earned a tag are used up, on the other Envoys too.
-    pub fn tagged(&mut self, tag_rule: &TagRule, tagged: &TagEntry, now_ms: u64) {
+    pub fn tagged(&mut self, tag_rule: &TagRule, tagged: &TagEntry, now: Time) {
         self.publish(Feed::Tags, tagged.tag.until_ms, tagged);
         if !tagged.tag.everyone {
-            self.publish_end(tag_rule, tagged.client, now_ms * 1000, now_ms);
+            self.publish_end(tag_rule, tagged.client, now.ms() * 1000, now);
         }
     }
 
@@ -187,11 +187,11 @@ impl Outbox {
         self.strikes.clear();
     }
 
-    pub fn send(&mut self, reports: Vec<SeriesReport>, now_ms: u64) -> SyncRequest {
-        self.marks.retain(|mark| mark.until_ms > now_ms);
-        self.missing.retain(|(_, until_ms)| *until_ms > now_ms);
+    pub fn send(&mut self, reports: Vec<SeriesReport>, now: Time) -> SyncRequest {
+        self.marks.retain(|mark| mark.until_ms > now.ms());
+        self.missing.retain(|(_, until_ms)| *until_ms > now.ms());
         let waiting = self.ids.len();
-        self.ids.retain(|(_, until_ms)| *until_ms > now_ms);
+        self.ids.retain(|(_, until_ms)| *until_ms > now.ms());
         self.dropped |= self.ids.len() < waiting;
         let missing = first(&mut self.missing).into_iter().map(|(missing, _)| missing).collect();
         let sent = Sent {
@@ -213,7 +213,7 @@ impl Outbox {
         // The limiter refuses a whole sync for one mark that lives too long.
         let mark = |it: &PendingMark| FeedEntry {
             feed: it.feed,
-            ttl_ms: (it.until_ms - now_ms).min(MAX_WINDOW_MS),
+            ttl_ms: (it.until_ms - now.ms()).min(MAX_WINDOW_MS),
             body: it.body.clone(),
         };
         let sync = SyncRequest {
@@ -242,7 +242,7 @@ impl Outbox {
         self.urgent = false;
     }
 
-    pub fn answered(&mut self, synced: &SyncResponse, now_ms: u64) -> Vec<SyncEvent> {
+    pub fn answered(&mut self, synced: &SyncResponse, now: Time) -> Vec<SyncEvent> {
         let Some(sent) = self.sent.take() else { return Vec::new() };
         if synced.ids_lost {
             self.dropped |= !requeue(&mut self.ids, sent.ids);
@@ -254,14 +254,14 @@ impl Outbox {
             self.urgent = false;
         }
         for report in pick(&sent.streaks, &synced.ended) {
-            self.publish_end(&report.tag_rule, report.key, report.streak.reset_us, now_ms);
+            self.publish_end(&report.tag_rule, report.key, report.streak.reset_us, now);
         }
         let completed = pick(&sent.streaks, &synced.completed)
             .filter_map(|it| Some(earned(&it.tag_rule, it.client?, false)));
         let struck_out = pick(&sent.strikes, &synced.struck_out).map(Striker::struck_out);
         let outlooks = (sent.series.iter().cloned().zip(&synced.outlooks))
             .filter_map(|(series, outlook)| Some(SyncEvent::Outlook { series, outlook: outlook.clone()? }));
-        let marks = synced.marks.iter().filter_map(|mark| SyncEvent::read(mark, now_ms));
+        let marks = synced.marks.iter().filter_map(|mark| SyncEvent::read(mark, now));
         marks.chain(completed).chain(struck_out).chain(outlooks).collect()
     }
 
@@ -277,10 +277,10 @@ impl Outbox {
         }
     }
 
-    fn publish_end(&mut self, tag_rule: &TagRule, client: Key, reset_us: u64, now_ms: u64) {
+    fn publish_end(&mut self, tag_rule: &TagRule, client: Key, reset_us: u64, now: Time) {
         let ended =
             StreakEnd { entry: client.within(tag_rule.table_id), reset_us, within_ms: tag_rule.within_ms };
-        self.publish(Feed::Resets, now_ms + RESET_LIFE_MS, &ended);
+        self.publish(Feed::Resets, now.ms() + RESET_LIFE_MS, &ended);
     }
 
     fn publish(&mut self, feed: Feed, until_ms: u64, body: &impl Serialize) {
@@ -377,12 +377,12 @@ pub enum SyncEvent {
 }
 
 impl SyncEvent {
-    pub fn read(FeedEntry { feed, ttl_ms, body }: &FeedEntry, now_ms: u64) -> Option<Self> {
+    pub fn read(FeedEntry { feed, ttl_ms, body }: &FeedEntry, now: Time) -> Option<Self> {
         let ttl_ms = *ttl_ms;
         Some(match feed {
             Feed::Tags => {
                 let mut tagged: TagEntry = serde_json::from_str(body).ok()?;
-                tagged.tag.until_ms = now_ms.saturating_add(ttl_ms);
+                tagged.tag.until_ms = now.ms().saturating_add(ttl_ms);
                 Self::Tracked(TagEvent::Tagged(tagged))
             }
             Feed::Resets => Self::Tracked(TagEvent::Ended(serde_json::from_str(body).ok()?)),

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::table::Keep;
+use crate::base::Time;
 
 /// The buckets that a survey reads. Keys are spread at random, so these stand for the whole table.
 pub const SURVEYED_BUCKETS: u64 = 64;
@@ -22,14 +23,14 @@ pub struct Shares {
 }
 
 impl Shares {
-    pub fn is_stale(&self, now_ms: u64) -> bool {
-        self.uses_left == 0 || now_ms.abs_diff(self.surveyed_ms) >= SURVEY_LIFE_MS
+    pub fn is_stale(&self, now: Time) -> bool {
+        self.uses_left == 0 || now.ms().abs_diff(self.surveyed_ms) >= SURVEY_LIFE_MS
     }
 
-    pub fn begin_survey(&mut self, now_ms: u64) {
+    pub fn begin_survey(&mut self, now: Time) {
         self.room.clear();
         self.uses_left = SURVEY_USES;
-        self.surveyed_ms = now_ms;
+        self.surveyed_ms = now.ms();
     }
 
     pub fn count(&mut self, owner: Owner, room: usize) {

@@ -11,7 +11,7 @@ use siphasher::sip::SipHasher13;
 
 use super::shares::{Owner, SURVEYED_BUCKETS, Shares};
 use super::store::{Store, cell_name, encode};
-use crate::base::{Key, Signal};
+use crate::base::{Key, Signal, Time};
 
 const BUCKETS: u64 = 16_384;
 const BUCKET_ENTRIES: usize = 16;
@@ -79,15 +79,15 @@ impl<T: Default + Serialize + DeserializeOwned> Table<T> {
     }
 
     /// The default for a key that is absent or has expired.
-    pub fn get(&self, key: Key, now_ms: u64) -> T {
+    pub fn get(&self, key: Key, now: Time) -> T {
         let (bucket, _) = self.buckets.store.host.load(&self.buckets.cell(key));
-        decode(live(&bucket, now_ms).find(|entry| entry.key == key).map_or(&[], |entry| entry.value))
+        decode(live(&bucket, now).find(|entry| entry.key == key).map_or(&[], |entry| entry.value))
     }
 
     /// Stores the changed value, atomically, if `change` gives a [`Keep`]. It may run more than once.
     /// An entry keeps its owner.
-    pub fn update<R>(&self, key: Key, now_ms: u64, change: impl FnMut(&mut T) -> (Option<Keep>, R)) -> R {
-        self.change(None, key, now_ms, change)
+    pub fn update<R>(&self, key: Key, now: Time, change: impl FnMut(&mut T) -> (Option<Keep>, R)) -> R {
+        self.change(None, key, now, change)
     }
 
     /// As [`Self::update`], for the gate whose table ID is `owner`. A flood of its keys spares other gates' entries.
@@ -95,21 +95,21 @@ impl<T: Default + Serialize + DeserializeOwned> Table<T> {
         &self,
         owner: Key,
         key: Key,
-        now_ms: u64,
+        now: Time,
         change: impl FnMut(&mut T) -> (Option<Keep>, R),
     ) -> R {
-        self.change(Some(owner.short() as Owner), key, now_ms, change)
+        self.change(Some(owner.short() as Owner), key, now, change)
     }
 
     fn change<R>(
         &self,
         owner: Option<Owner>,
         key: Key,
-        now_ms: u64,
+        now: Time,
         mut change: impl FnMut(&mut T) -> (Option<Keep>, R),
     ) -> R {
         let mut latest = None;
-        self.buckets.update(owner, key, now_ms, &mut |bytes| {
+        self.buckets.update(owner, key, now, &mut |bytes| {
             let mut value = decode(bytes);
             let (keep, result) = change(&mut value);
             latest = Some(result);
@@ -121,16 +121,15 @@ impl<T: Default + Serialize + DeserializeOwned> Table<T> {
 }
 
 impl Buckets {
-    fn update(&self, owner: Option<Owner>, key: Key, now_ms: u64, change: Change<'_>) {
+    fn update(&self, owner: Option<Owner>, key: Key, now: Time, change: Change<'_>) {
         let evicted = self.store.swap(&self.cell(key), |bucket| {
-            let mut others = Vec::from_iter(live(bucket, now_ms));
+            let mut others = Vec::from_iter(live(bucket, now));
             let own = others.iter().position(|entry| entry.key == key).map(|at| others.swap_remove(at));
             let owner = owner.or(own.as_ref().map(BucketEntry::owner)).unwrap_or_default();
             let Some((keep, mut value)) = change(own.map_or(&[], |own| own.value)) else { return (None, 0) };
             value.extend(owner.to_le_bytes());
-            let is_kept = keep.until_ms > now_ms;
-            let evicted =
-                if is_kept { self.make_room(&mut others, key, owner, value.len(), now_ms) } else { 0 };
+            let is_kept = keep.until_ms > now.ms();
+            let evicted = if is_kept { self.make_room(&mut others, key, owner, value.len(), now) } else { 0 };
             let mut changed = Vec::with_capacity(bucket.len() + value.len() + 32);
             changed.push(others.len() as u8 + u8::from(is_kept));
             others.iter().for_each(|entry| changed.extend_from_slice(entry.bytes));
@@ -150,14 +149,14 @@ impl Buckets {
         key: Key,
         owner: Owner,
         bytes: usize,
-        now_ms: u64,
+        now: Time,
     ) -> usize {
         let before = entries.len();
         let size = |entries: &[BucketEntry<'_>]| entries.iter().map(|entry| entry.value.len()).sum::<usize>();
         while entries.len() >= self.max_entries || size(entries) + bytes > BUCKET_BYTES {
             let shares = &mut *self.shares.borrow_mut();
-            if shares.is_stale(now_ms) {
-                self.survey(shares, self.bucket(key), now_ms);
+            if shares.is_stale(now) {
+                self.survey(shares, self.bucket(key), now);
             }
             let candidates = entries.iter().map(|entry| (entry.owner(), entry.keep));
             let Some(victim) = shares.victim(candidates, owner) else { break };
@@ -166,11 +165,11 @@ impl Buckets {
         before - entries.len()
     }
 
-    fn survey(&self, shares: &mut Shares, first: u64, now_ms: u64) {
-        shares.begin_survey(now_ms);
+    fn survey(&self, shares: &mut Shares, first: u64, now: Time) {
+        shares.begin_survey(now);
         for bucket in first..first + SURVEYED_BUCKETS {
             let (bytes, _) = self.store.host.load(&self.cell_of(bucket % BUCKETS));
-            for entry in live(&bytes, now_ms) {
+            for entry in live(&bytes, now) {
                 // A bucket runs out of places or of bytes, and an entry counts by whichever it takes more of.
                 shares.count(entry.owner(), entry.value.len().max(BUCKET_BYTES / BUCKET_ENTRIES));
             }
@@ -202,7 +201,7 @@ fn decode<T: Default + DeserializeOwned>(value: &[u8]) -> T {
     postcard::from_bytes(value).unwrap_or_default()
 }
 
-fn live(bucket: &[u8], now_ms: u64) -> impl Iterator<Item = BucketEntry<'_>> {
+fn live(bucket: &[u8], now: Time) -> impl Iterator<Item = BucketEntry<'_>> {
     let mut rest = bucket.get(1..).unwrap_or_default();
     let next = move || {
         let (key, after_key) = rest.split_first_chunk()?;
@@ -210,5 +209,5 @@ fn live(bucket: &[u8], now_ms: u64) -> impl Iterator<Item = BucketEntry<'_>> {
         let bytes = &std::mem::replace(&mut rest, after)[..key.len() + after_key.len() - after.len()];
         Some(BucketEntry { key: Key(*key), keep, value, bytes })
     };
-    std::iter::from_fn(next).filter(move |entry| entry.keep.until_ms > now_ms)
+    std::iter::from_fn(next).filter(move |entry| entry.keep.until_ms > now.ms())
 }

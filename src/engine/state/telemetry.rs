@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::outcome_counts::OutcomeCounts;
-use crate::base::{Host, Peer, Signal};
+use crate::base::{Host, Peer, Signal, Time};
 use crate::protocol::AuditEvent;
 
 /// Each kind of log line appears at most once in this time, for each worker.
@@ -56,9 +56,9 @@ impl Telemetry {
         }
     }
 
-    pub fn log(&mut self, kind: &'static str, line: impl Display, now_ms: u64) {
+    pub fn log(&mut self, kind: &'static str, line: impl Display, now: Time) {
         let (last_ms, left_out) = self.logged.entry(kind).or_default();
-        if now_ms.abs_diff(*last_ms) < QUIET_MS {
+        if now.ms().abs_diff(*last_ms) < QUIET_MS {
             *left_out += 1;
             return;
         }
@@ -67,14 +67,14 @@ impl Telemetry {
         } else {
             String::new()
         };
-        (*last_ms, *left_out) = (now_ms, 0);
+        (*last_ms, *left_out) = (now.ms(), 0);
         self.signal(Signal::Log(&format!("{line}{more}")));
     }
 
     /// For an Envoy with no limiter to keep the audit log.
-    pub fn audit(&mut self, event: &AuditEvent, now_ms: u64) {
+    pub fn audit(&mut self, event: &AuditEvent, now: Time) {
         let (second, lines) = self.audited;
-        self.audited = (now_ms / 1000, if second == now_ms / 1000 { lines.saturating_add(1) } else { 1 });
+        self.audited = (now.ms() / 1000, if second == now.ms() / 1000 { lines.saturating_add(1) } else { 1 });
         if self.audited.1 > AUDIT_LINES_A_SECOND {
             return self.event("report_dropped");
         }
@@ -86,7 +86,7 @@ impl Telemetry {
     }
 
     /// Warns when Envoy seems to take a load balancer for the client.
-    pub fn sample(&mut self, peer: Peer, now_ms: u64) {
+    pub fn sample(&mut self, peer: Peer, now: Time) {
         let Some(sample) = &mut self.sample else { return };
         sample.requests += 1;
         if peer.is_private() && !peer.forwarded {
@@ -104,7 +104,7 @@ impl Telemetry {
             self.event("private_addresses");
             let advice = "If these are proxies, every client shares one limit: set --trusted-proxies.";
             let line = format_args!("nearly all requests come from the private addresses {few:?}. {advice}");
-            self.log("private_addresses", line, now_ms);
+            self.log("private_addresses", line, now);
         }
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::case::{CustomerQuery, OperatorResult};
 use super::{CustomerRecord, Probe};
-use nilgate_engine::base::{Action, Gate, Key, Mode, timestamp};
+use nilgate_engine::base::{Action, Gate, Key, Mode, Time, timestamp};
 use nilgate_engine::meter::{Algorithm, Counter, Meter};
 use nilgate_engine::protocol::{Batch, Charge, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question};
 
@@ -114,7 +114,8 @@ impl CustomerQuery<'_> {
                 ))
             });
         let tags = record.tags(customer.operator_tables()).filter_map(|(tag, left_ms)| {
-            let gate = tag.gate(self.policy, self.policy.route(&tag.route).map(|route| &**route), 0)?;
+            let gate =
+                tag.gate(self.policy, self.policy.route(&tag.route).map(|route| &**route), Time::from_ms(0))?;
             let whom = if tag.everyone { "every client" } else { "a client" };
             let detail = format!("{whom} at the address is tagged after empty results");
             Some(Observation::new("tag", &tag.route, &gate, detail, true, Some(record.now_ms + left_ms)))

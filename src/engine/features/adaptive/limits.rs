@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::load::{LoadController, LoadSamples, STEP_MS};
 use super::series::{REPORT_SPREAD_MS, Series};
-use crate::base::{Key, KeyHasher, Response, Signal};
+use crate::base::{Key, KeyHasher, Response, Signal, Time};
 use crate::limit::PendingCharge;
 use crate::meter::{Counter, Meter};
 use crate::policy::{AdaptiveMethod, Limit};
@@ -73,17 +73,17 @@ impl AdaptiveLimits {
         }
     }
 
-    pub fn count(&mut self, route: &Arc<str>, sign: RouteMetric, now_ms: u64) {
+    pub fn count(&mut self, route: &Arc<str>, sign: RouteMetric, now: Time) {
         if let Some(watch) = self.watches.get_mut(route) {
-            watch.current(now_ms).counts[sign as usize] += 1;
+            watch.current(now).counts[sign as usize] += 1;
         } else if self.watches.len() < MAX_WATCHES {
-            self.watches.insert(route.clone(), Watch::new(MINUTE_MS, SIGNS.len(), None, now_ms));
-            self.count(route, sign, now_ms);
+            self.watches.insert(route.clone(), Watch::new(MINUTE_MS, SIGNS.len(), None, now));
+            self.count(route, sign, now);
         }
     }
 
     /// Gives an adaptive limit's claim the size of the moment.
-    pub fn resize(&mut self, charge: &mut PendingCharge, route: &str, telemetry: &Telemetry, now_ms: u64) {
+    pub fn resize(&mut self, charge: &mut PendingCharge, route: &str, telemetry: &Telemetry, now: Time) {
         let (limit, ceiling) = (&charge.limit, charge.limit.meter());
         let Some(adaptive) = &limit.adaptive else { return };
         if !self.watches.contains_key(&adaptive.series) && self.watches.len() < MAX_WATCHES {
@@ -98,13 +98,13 @@ impl AdaptiveLimits {
                 counter: None,
             };
             self.watches
-                .insert(question.name.clone(), Watch::new(question.period_ms, counts, Some(sizing), now_ms));
+                .insert(question.name.clone(), Watch::new(question.period_ms, counts, Some(sizing), now));
             self.due.extend((!limit.follows_load()).then_some(question));
         }
         let Some(Watch { outlook, limit: Some(sizing), .. }) = self.watches.get_mut(&adaptive.series) else {
             return;
         };
-        let meter = sizing.meter(limit, outlook, now_ms);
+        let meter = sizing.meter(limit, outlook, now);
         let name = &limit.counter.name;
         if sizing.counter.as_ref().is_none_or(|counter| counter.meter != meter || counter.name != *name) {
             sizing.counter = Some(Arc::new(Counter { name: name.clone(), meter }));
@@ -115,12 +115,12 @@ impl AdaptiveLimits {
     }
 
     /// Notes what a client asked of an adaptive limit, granted or not. With 0 the client is only seen.
-    pub fn demand(&mut self, charge: &PendingCharge, amount: u32, now_ms: u64) {
+    pub fn demand(&mut self, charge: &PendingCharge, amount: u32, now: Time) {
         let Some(adaptive) = &charge.limit.adaptive else { return };
         let Some(watch) = self.watches.get_mut(&adaptive.series) else { return };
         // A window shorter than the period is sampled at the period's start.
-        let is_sampled = now_ms % watch.period_ms < charge.meter().window_ms;
-        let sample = watch.current(now_ms);
+        let is_sampled = now.ms() % watch.period_ms < charge.meter().window_ms;
+        let sample = watch.current(now);
         match (&adaptive.method, sample.counts.first_mut()) {
             (AdaptiveMethod::Baseline { .. }, Some(count)) => *count += u64::from(amount),
             (AdaptiveMethod::Typical { .. }, _) if is_sampled => {
@@ -140,19 +140,19 @@ impl AdaptiveLimits {
         }
     }
 
-    pub fn tick(&mut self, now_ms: u64) {
-        if now_ms.abs_diff(self.ticked_ms) < TICK_MS {
+    pub fn tick(&mut self, now: Time) {
+        if now.ms().abs_diff(self.ticked_ms) < TICK_MS {
             return;
         }
-        self.ticked_ms = now_ms;
+        self.ticked_ms = now.ms();
         for (name, watch) in &mut self.watches {
             let key = || self.hasher.part(0, name.as_bytes()).finish();
-            if watch.limit.as_mut().is_some_and(|sizing| sizing.govern(&self.governors, key(), now_ms)) {
+            if watch.limit.as_mut().is_some_and(|sizing| sizing.govern(&self.governors, key(), now)) {
                 continue;
             }
-            watch.current(now_ms);
+            watch.current(now);
             let period_ms = watch.period_ms;
-            let is_due = now_ms % period_ms >= self.delay_ms && self.due.len() < 2 * MAX_WATCHES;
+            let is_due = now.ms() % period_ms >= self.delay_ms && self.due.len() < 2 * MAX_WATCHES;
             if let Some(sample) = watch.finished.take_if(|_| is_due) {
                 self.due.push_back(SeriesReport { name: name.clone(), period_ms, sample: Some(sample) });
             }
@@ -160,10 +160,10 @@ impl AdaptiveLimits {
     }
 
     /// Of the adaptive limits that some request has met.
-    pub fn sizes(&self, now_ms: u64) -> impl Iterator<Item = LimitSize> {
+    pub fn sizes(&self, now: Time) -> impl Iterator<Item = LimitSize> {
         self.watches.values().filter_map(move |watch| {
             let sizing @ Sizing { route, limit, .. } = watch.limit.as_ref()?;
-            let size = sizing.meter(limit, &watch.outlook, now_ms).limit;
+            let size = sizing.meter(limit, &watch.outlook, now).limit;
             Some(LimitSize { route: route.clone(), gate: limit.gate.name.clone(), size })
         })
     }
@@ -184,10 +184,10 @@ impl AdaptiveLimits {
     }
 
     /// Does what a limiter would.
-    pub fn absorb_here(&self, report: &SeriesReport, now_ms: u64) -> Outlook {
-        self.series.update(self.hasher.part(0, report.name.as_bytes()).finish(), now_ms, |series| {
-            let keep = Keep { worth: 0, until_ms: now_ms + Series::life_ms(report) };
-            (report.sample.as_ref().map(|_| keep), series.absorb(report, now_ms))
+    pub fn absorb_here(&self, report: &SeriesReport, now: Time) -> Outlook {
+        self.series.update(self.hasher.part(0, report.name.as_bytes()).finish(), now, |series| {
+            let keep = Keep { worth: 0, until_ms: now.ms() + Series::life_ms(report) };
+            (report.sample.as_ref().map(|_| keep), series.absorb(report, now.ms()))
         })
     }
 
@@ -197,7 +197,7 @@ impl AdaptiveLimits {
         name: &Arc<str>,
         outlook: Outlook,
         telemetry: &Telemetry,
-        now_ms: u64,
+        now: Time,
     ) -> Vec<AuditEvent> {
         let Some(watch) = self.watches.get_mut(name) else { return Vec::new() };
         watch.outlook = outlook;
@@ -213,7 +213,7 @@ impl AdaptiveLimits {
             Some(AuditEvent {
                 route: Some(name.clone()),
                 detail: Some(detail),
-                ..AuditEvent::new("anomaly", now_ms)
+                ..AuditEvent::new("anomaly", now.ms())
             })
         };
         watch.outlook.onsets.iter().filter_map(event).collect()
@@ -221,14 +221,14 @@ impl AdaptiveLimits {
 }
 
 impl Watch {
-    fn new(period_ms: u64, counts: usize, limit: Option<Sizing>, now_ms: u64) -> Self {
+    fn new(period_ms: u64, counts: usize, limit: Option<Sizing>, now: Time) -> Self {
         let sample =
-            SeriesSample { period: now_ms / period_ms, counts: vec![0; counts], ..SeriesSample::default() };
+            SeriesSample { period: now.ms() / period_ms, counts: vec![0; counts], ..SeriesSample::default() };
         Self { period_ms, sample, finished: None, outlook: Outlook::default(), limit }
     }
 
-    fn current(&mut self, now_ms: u64) -> &mut SeriesSample {
-        let period = now_ms / self.period_ms;
+    fn current(&mut self, now: Time) -> &mut SeriesSample {
+        let period = now.ms() / self.period_ms;
         if period != self.sample.period {
             let next =
                 SeriesSample { period, counts: vec![0; self.sample.counts.len()], ..SeriesSample::default() };
@@ -239,20 +239,20 @@ impl Watch {
 }
 
 impl Sizing {
-    fn meter(&self, limit: &Limit, outlook: &Outlook, now_ms: u64) -> Meter {
+    fn meter(&self, limit: &Limit, outlook: &Outlook, now: Time) -> Meter {
         let (ceiling, Some(adaptive)) = (limit.meter(), &limit.adaptive) else { return *limit.meter() };
         let size = self.share.map(|share| share * f64::from(ceiling.limit));
-        adaptive.resize(ceiling, size.or_else(|| adaptive.learned(ceiling, outlook, now_ms)))
+        adaptive.resize(ceiling, size.or_else(|| adaptive.learned(ceiling, outlook, now.ms())))
     }
 
     /// Returns whether the limit adapts by load.
-    fn govern(&mut self, governors: &Table<LoadController>, key: Key, now_ms: u64) -> bool {
+    fn govern(&mut self, governors: &Table<LoadController>, key: Key, now: Time) -> bool {
         let Some(adaptive) = &self.limit.adaptive else { return false };
         let AdaptiveMethod::Load(targets) = &adaptive.method else { return false };
         let (answers, keep) =
-            (std::mem::take(&mut self.answers), Keep { worth: 0, until_ms: now_ms + MINUTE_MS });
-        self.share = Some(governors.update(key, now_ms, |governor| {
-            (Some(keep), governor.absorb(&answers, targets, self.limit.meter(), adaptive.min, now_ms))
+            (std::mem::take(&mut self.answers), Keep { worth: 0, until_ms: now.ms() + MINUTE_MS });
+        self.share = Some(governors.update(key, now, |governor| {
+            (Some(keep), governor.absorb(&answers, targets, self.limit.meter(), adaptive.min, now.ms()))
         }));
         true
     }

@@ -1,7 +1,7 @@
 //! The latest word on each banned client.
 
 use super::bans::BanState;
-use crate::base::Key;
+use crate::base::{Key, Time};
 use crate::state::{Keep, Store, Table, cell_name};
 
 /// Keys do not spread evenly. The 300,000 marks that the feeds of bans and orders keep put 18 in a bucket on
@@ -19,8 +19,8 @@ impl BanTable {
         Self { table, store: store.clone() }
     }
 
-    pub fn get(&self, entry: Key, now_ms: u64) -> BanState {
-        self.table.get(entry, now_ms)
+    pub fn get(&self, entry: Key, now: Time) -> BanState {
+        self.table.get(entry, now)
     }
 
     /// Returns whether `replaces` accepted what was there. A full table keeps operators' orders longest.
@@ -31,9 +31,9 @@ impl BanTable {
         forget_ms: u64,
         is_order: bool,
         replaces: impl Fn(&BanState) -> bool,
-        now_ms: u64,
+        now: Time,
     ) -> bool {
-        self.table.update(entry, now_ms, |known| {
+        self.table.update(entry, now, |known| {
             let replaced = replaces(known).then(|| *known = ban);
             (replaced.map(|()| Keep { worth: is_order.into(), until_ms: forget_ms }), replaced.is_some())
         })

@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use self::prompt::Prompt;
 pub(crate) use self::way_back::way_back;
-use crate::base::{Key, Signer};
+use crate::base::{Key, Signer, Time};
 use crate::limit::PendingCharge;
 use crate::meter::Take;
 use crate::policy::{Challenge, ChallengeTask};
@@ -59,11 +59,11 @@ impl PassHolder {
     }
 
     /// What using the request's pass costs; `None` if it has no valid one.
-    pub fn charges(&self, reader: &Reader<'_>, now_ms: u64) -> Option<[PendingCharge; 2]> {
+    pub fn charges(&self, reader: &Reader<'_>, now: Time) -> Option<[PendingCharge; 2]> {
         let headers = &reader.request.headers;
         let offered = headers.get(PASS_HEADER).into_iter().chain(headers.cookies(&self.challenge.cookie));
         let mut valid =
-            offered.take(MAX_COOKIE_COPIES).filter_map(|it| self.verify(it, &reader.policy.signer, now_ms));
+            offered.take(MAX_COOKIE_COPIES).filter_map(|it| self.verify(it, &reader.policy.signer, now));
         let pass = reader.policy.hasher.part(b'k', &valid.next()?).finish();
         Some([
             PendingCharge::enforced(&self.challenge.budget, pass, Take { cost: 1, item: 0 }),
@@ -76,8 +76,8 @@ impl PassHolder {
     }
 
     /// The Set-Cookie value for a client that the site's own page has let through.
-    pub fn grant(&self, signer: &Signer, random: Key, now_ms: u64) -> Option<String> {
-        let pass = self.ticket(signer, random, now_ms)? + ".0";
+    pub fn grant(&self, signer: &Signer, random: Key, now: Time) -> Option<String> {
+        let pass = self.ticket(signer, random, now)? + ".0";
         let (name, seconds) = (&self.challenge.cookie, self.seconds());
         let scope = if self.https { SECURE_SCOPE } else { "" };
         Some(format!("{name}={pass}; HttpOnly; Max-Age={seconds}; Path=/{scope}"))
@@ -88,15 +88,15 @@ impl PassHolder {
         ["", SECURE_SCOPE].map(|scope| format!("{}=; Max-Age=0; Path=/{scope}", self.challenge.cookie))
     }
 
-    fn ticket(&self, signer: &Signer, random: Key, now_ms: u64) -> Option<String> {
-        let expires = (now_ms + self.challenge.lasts_ms).to_be_bytes();
+    fn ticket(&self, signer: &Signer, random: Key, now: Time) -> Option<String> {
+        let expires = (now.ms() + self.challenge.lasts_ms).to_be_bytes();
         let facts = [&[self.difficulty()], &expires[2..], &random.0[..8]].concat();
         let signature = signer.sign(&self.message(&facts))?;
         Some(BASE64_URL_SAFE_NO_PAD.encode([&facts, &signature[..SIGNATURE_BYTES]].concat()))
     }
 
     /// Returns the ticket's facts.
-    fn verify(&self, pass: &[u8], signer: &Signer, now_ms: u64) -> Option<[u8; FACT_BYTES]> {
+    fn verify(&self, pass: &[u8], signer: &Signer, now: Time) -> Option<[u8; FACT_BYTES]> {
         let ticket = pass.split(|byte| *byte == b'.').next().filter(|_| pass.len() <= MAX_PASS_BYTES)?;
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(ticket).ok()?;
         let (facts, signature) = bytes.split_first_chunk::<FACT_BYTES>()?;
@@ -105,7 +105,7 @@ impl PassHolder {
         // A proof of work must not stand in for the site's own check, once the policy asks for that.
         let is_same_task = (facts[0] == 0) == (self.difficulty() == 0);
         let is_valid = is_same_task
-            && expires_ms > now_ms
+            && expires_ms > now.ms()
             && zeros >= facts[0].into()
             && signature.len() == SIGNATURE_BYTES
             && signer.has_signed(&self.message(facts), signature);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::sender::Sender;
 use super::{PASS_HEADER, PassHolder, page, way_back};
-use crate::base::{Action, Key, Random, Signer};
+use crate::base::{Action, Key, Random, Signer, Time};
 use crate::decision::{GateHit, Reply};
 use crate::policy::{Challenge, ChallengeTask};
 use crate::request::Reader;
@@ -53,7 +53,7 @@ impl Prompt {
         reply: &mut Reply,
         signer: &Signer,
         random: &mut Random,
-        now_ms: u64,
+        now: Time,
     ) {
         let challenge = &self.holder.challenge;
         // With a pass that is of no more use gone, its client counts as any other again.
@@ -86,7 +86,7 @@ impl Prompt {
             ChallengeTask::Page { url, .. } => json!({"type": "page", "url": url}),
             ChallengeTask::Work { difficulty } => json!({
                 "type": "proof_of_work",
-                "puzzle": self.holder.ticket(signer, random.key(), now_ms),
+                "puzzle": self.holder.ticket(signer, random.key(), now),
                 "difficulty": difficulty,
                 "header": PASS_HEADER,
                 "how": HOW,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::memory::{LocalRecord, MissMemory};
 use super::variants::{MissVariants, id_key, tidy_target, url_key};
-use crate::base::{Gate, Key, Mode, Problem, Reason, Response};
+use crate::base::{Gate, Key, Mode, Problem, Reason, Response, Time};
 use crate::decision::GateHit;
 use crate::policy::{Index, Remember, Route};
 use crate::protocol::{Existence, ExistenceQuery, QueryTarget, Verdict};
@@ -57,7 +57,7 @@ impl ExistenceCheck {
         id: Option<Arc<str>>,
         hits: &[GateHit],
         memory: &MissMemory,
-        now_ms: u64,
+        now: Time,
     ) -> Option<Box<Self>> {
         let (request, route) = (reader.request, reader.choice.route.as_ref()?);
         let is_met = |gate: &Gate| {
@@ -94,9 +94,9 @@ impl ExistenceCheck {
             let id = search.id.as_deref().unwrap_or_default();
             search.subject = MissVariants::of(reader, route, remember, &target, id);
             search.address = reader.address_key();
-            search.is_writer = memory.is_writer(search.address, now_ms);
+            search.is_writer = memory.is_writer(search.address, now);
         }
-        search.recollection = memory.recall(search.key, search.subject.as_ref(), now_ms);
+        search.recollection = memory.recall(search.key, search.subject.as_ref(), now);
         // In these two cases the limiter may not have heard yet.
         match search.recollection {
             LocalRecord::Published => search.unasked.clear(),

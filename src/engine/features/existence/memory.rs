@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::controller::{OriginResults, TtlController};
 use super::variants::{MissVariants, id_key};
-use crate::base::{Key, KeyHasher, Response};
+use crate::base::{Key, KeyHasher, Response, Time};
 use crate::policy::{Policy, Remember, Route};
 use crate::protocol::{MAX_MISS_VARIANTS, TOMBSTONE_MS};
 use crate::state::{Keep, Store, Table};
@@ -87,11 +87,11 @@ impl MissMemory {
         self.longest_ms.is_some()
     }
 
-    pub fn recall(&self, key: Key, subject: Option<&MissVariants>, now_ms: u64) -> LocalRecord {
+    pub fn recall(&self, key: Key, subject: Option<&MissVariants>, now: Time) -> LocalRecord {
         let speaks = |(variant, until_ms): &(Key, u64)| {
-            *until_ms > now_ms && subject.is_some_and(|it| [it.as_sent, it.plain].contains(variant))
+            *until_ms > now.ms() && subject.is_some_and(|it| [it.as_sent, it.plain].contains(variant))
         };
-        match self.memos.get(key.within(self.namespace), now_ms) {
+        match self.memos.get(key.within(self.namespace), now) {
             MissEntry::Published => LocalRecord::Published,
             MissEntry::Found => LocalRecord::Found,
             MissEntry::Misses(misses) if misses.iter().any(speaks) => LocalRecord::Missing,
@@ -100,16 +100,16 @@ impl MissMemory {
         }
     }
 
-    pub fn miss(&self, key: Key, variant: Key, lasts_ms: u64, now_ms: u64) {
-        self.memos.update(key.within(self.namespace), now_ms, |memo| {
+    pub fn miss(&self, key: Key, variant: Key, lasts_ms: u64, now: Time) {
+        self.memos.update(key.within(self.namespace), now, |memo| {
             let mut misses = match std::mem::take(memo) {
                 MissEntry::Published | MissEntry::Found | MissEntry::Writer { .. } => return (None, ()),
                 MissEntry::Misses(misses) => misses,
                 MissEntry::Nothing => Vec::new(),
             };
-            misses.retain(|(known, until_ms)| *until_ms > now_ms && *known != variant);
+            misses.retain(|(known, until_ms)| *until_ms > now.ms() && *known != variant);
             misses.truncate(MAX_MISS_VARIANTS - 1);
-            misses.push((variant, now_ms + lasts_ms));
+            misses.push((variant, now.ms() + lasts_ms));
             let keep = misses.iter().map(|(_, until_ms)| Keep { worth: 0, until_ms: *until_ms }).max();
             *memo = MissEntry::Misses(misses);
             (keep, ())
@@ -117,37 +117,37 @@ impl MissMemory {
     }
 
     /// Ends a thing's misses, and keeps a slower answer from bringing them back.
-    pub fn found(&self, key: Key, now_ms: u64) {
-        self.memos.update(key.within(self.namespace), now_ms, |memo| {
+    pub fn found(&self, key: Key, now: Time) {
+        self.memos.update(key.within(self.namespace), now, |memo| {
             if matches!(memo, MissEntry::Published) {
                 return (None, ());
             }
             *memo = MissEntry::Found;
-            (Some(Keep { worth: 1, until_ms: now_ms + TOMBSTONE_MS }), ())
+            (Some(Keep { worth: 1, until_ms: now.ms() + TOMBSTONE_MS }), ())
         });
     }
 
     /// Notes a write from `address`, for as long as any miss may last. Returns for how long, unless that was known.
-    pub fn wrote(&self, address: Key, now_ms: u64) -> Option<u64> {
+    pub fn wrote(&self, address: Key, now: Time) -> Option<u64> {
         let lasts_ms = self.longest_ms?;
-        self.memos.update(address.within(self.namespace), now_ms, |memo| {
-            if matches!(memo, MissEntry::Writer { until_ms } if *until_ms >= now_ms + lasts_ms) {
+        self.memos.update(address.within(self.namespace), now, |memo| {
+            if matches!(memo, MissEntry::Writer { until_ms } if *until_ms >= now.ms() + lasts_ms) {
                 return (None, None);
             }
-            let until_ms = now_ms + lasts_ms + WRITER_RENEWAL_MS;
+            let until_ms = now.ms() + lasts_ms + WRITER_RENEWAL_MS;
             *memo = MissEntry::Writer { until_ms };
-            (Some(Keep { worth: 1, until_ms }), Some(until_ms - now_ms))
+            (Some(Keep { worth: 1, until_ms }), Some(until_ms - now.ms()))
         })
     }
 
-    pub fn is_writer(&self, address: Key, now_ms: u64) -> bool {
-        matches!(self.memos.get(address.within(self.namespace), now_ms), MissEntry::Writer { .. })
+    pub fn is_writer(&self, address: Key, now: Time) -> bool {
+        matches!(self.memos.get(address.within(self.namespace), now), MissEntry::Writer { .. })
     }
 
-    pub fn published(&self, id: &str, now_ms: u64) {
-        self.memos.update(id_key(id).within(self.namespace), now_ms, |memo| {
+    pub fn published(&self, id: &str, now: Time) {
+        self.memos.update(id_key(id).within(self.namespace), now, |memo| {
             *memo = MissEntry::Published;
-            (Some(Keep { worth: 1, until_ms: now_ms + TOMBSTONE_MS }), ())
+            (Some(Keep { worth: 1, until_ms: now.ms() + TOMBSTONE_MS }), ())
         });
     }
 
@@ -161,19 +161,19 @@ impl MissMemory {
     }
 
     /// Notes one of the origin's results, and returns how long a miss is now remembered.
-    pub fn hear_result(&mut self, route: &Arc<str>, remember: &Remember, is_empty: bool, now_ms: u64) -> u64 {
+    pub fn hear_result(&mut self, route: &Arc<str>, remember: &Remember, is_empty: bool, now: Time) -> u64 {
         let has_dial = remember.control.as_ref().filter(|_| self.dial(route).is_some());
         let Some((control, dial)) = has_dial.zip(self.dials.get_mut(route)) else { return remember.lasts_ms };
         dial.results.count += 1.0;
         dial.results.empty += f64::from(u8::from(is_empty));
-        if now_ms.abs_diff(dial.shared_ms) >= SHARE_EVERY_MS {
+        if now.ms().abs_diff(dial.shared_ms) >= SHARE_EVERY_MS {
             let key = KeyHasher::unkeyed().part(0, route.as_bytes()).finish().within(self.namespace);
-            let keep = Keep { worth: 0, until_ms: now_ms + CONTROLLER_LIFE_MS };
-            let lasts_ms = self.controllers.update(key, now_ms, |controller| {
-                (Some(keep), controller.absorb(dial.results, control, remember.lasts_ms, now_ms))
+            let keep = Keep { worth: 0, until_ms: now.ms() + CONTROLLER_LIFE_MS };
+            let lasts_ms = self.controllers.update(key, now, |controller| {
+                (Some(keep), controller.absorb(dial.results, control, remember.lasts_ms, now.ms()))
             });
             *dial =
-                RouteTtl { results: OriginResults::default(), shared_ms: now_ms, lasts_ms: Some(lasts_ms) };
+                RouteTtl { results: OriginResults::default(), shared_ms: now.ms(), lasts_ms: Some(lasts_ms) };
         }
         dial.lasts_ms.unwrap_or(remember.lasts_ms)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::stopwatch::Stopwatch;
 use super::top_clients::TopClients;
-use crate::base::{Key, Random, StreamId};
+use crate::base::{Key, Random, StreamId, Time};
 use crate::decision::GateHit;
 use crate::features::adaptive::AdaptiveLimits;
 use crate::policy::Policy;
@@ -74,11 +74,11 @@ impl StatsReporter {
         address: IpAddr,
         route: &Arc<str>,
         refusal: Option<&GateHit>,
-        now_us: u64,
+        now: Time,
     ) {
-        self.witness.see(address, route, refusal, now_us / 1000);
+        self.witness.see(address, route, refusal, now);
         if refusal.is_none() {
-            self.stopwatch.offer(stream, route, now_us);
+            self.stopwatch.offer(stream, route, now);
         }
     }
 
@@ -86,8 +86,8 @@ impl StatsReporter {
         self.stopwatch.times(stream)
     }
 
-    pub fn stop_timing(&mut self, stream: StreamId, status: Option<u16>, now_us: u64) {
-        self.stopwatch.stop(stream, status, &mut self.counts, now_us);
+    pub fn stop_timing(&mut self, stream: StreamId, status: Option<u16>, now: Time) {
+        self.stopwatch.stop(stream, status, &mut self.counts, now);
     }
 
     /// The bulletin that is due, and the tallies for the limiter's own metrics, which are never sent twice.
@@ -96,12 +96,12 @@ impl StatsReporter {
         policy: &Policy,
         telemetry: &mut Telemetry,
         adaptive: &AdaptiveLimits,
-        now_ms: u64,
+        now: Time,
     ) -> Option<(StatsReport, Vec<Tally>)> {
-        if self.looked_ms.is_some_and(|looked_ms| now_ms.abs_diff(looked_ms) < PERIOD_MS) {
+        if self.looked_ms.is_some_and(|looked_ms| now.ms().abs_diff(looked_ms) < PERIOD_MS) {
             return None;
         }
-        self.looked_ms = Some(now_ms);
+        self.looked_ms = Some(now.ms());
         let mut decisions = telemetry.take_counts();
         self.counts.absorb(&decisions);
         if self.outbox.is_empty() {
@@ -110,10 +110,10 @@ impl StatsReporter {
                 self.outbox = self.store.update(&self.estate, std::mem::take);
             }
             let is_wanted = std::mem::take(&mut self.is_policy_wanted);
-            let announces = self.turn.take(now_ms) || is_wanted || self.sealed == 0;
+            let announces = self.turn.take(now) || is_wanted || self.sealed == 0;
             if announces || !self.counts.is_empty() {
                 let bulletin = StatsReport {
-                    sizes: adaptive.sizes(now_ms).take(MAX_STATS_ITEMS).collect(),
+                    sizes: adaptive.sizes(now).take(MAX_STATS_ITEMS).collect(),
                     anomalies: adaptive.anomalies().take(MAX_STATS_ITEMS).collect(),
                     envoy: announces.then(|| self.announcement.clone()),
                     outline: is_wanted.then(|| policy.outline()),

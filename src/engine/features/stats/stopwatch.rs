@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::StreamId;
+use crate::base::{StreamId, Time};
 use crate::state::OutcomeCounts;
 
 const SAMPLE_PERIOD_US: u64 = 10_000;
@@ -29,10 +29,10 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub fn offer(&mut self, stream: StreamId, route: &Arc<str>, now_us: u64) {
-        if now_us.abs_diff(self.started_us) >= SAMPLE_PERIOD_US && self.timed.len() < MAX_TIMED {
-            self.started_us = now_us;
-            self.timed.insert(stream, (route.clone(), now_us));
+    pub fn offer(&mut self, stream: StreamId, route: &Arc<str>, now: Time) {
+        if now.us().abs_diff(self.started_us) >= SAMPLE_PERIOD_US && self.timed.len() < MAX_TIMED {
+            self.started_us = now.us();
+            self.timed.insert(stream, (route.clone(), now.us()));
         }
     }
 
@@ -41,9 +41,9 @@ impl Stopwatch {
     }
 
     /// `status` is `None` for a client that left. Its wait counts, or an origin that hangs would look fast.
-    pub fn stop(&mut self, stream: StreamId, status: Option<u16>, counts: &mut OutcomeCounts, now_us: u64) {
+    pub fn stop(&mut self, stream: StreamId, status: Option<u16>, counts: &mut OutcomeCounts, now: Time) {
         let Some((route, started_us)) = self.timed.remove(&stream) else { return };
-        let (took_us, gate) = (now_us.saturating_sub(started_us), Arc::from("-"));
+        let (took_us, gate) = (now.us().saturating_sub(started_us), Arc::from("-"));
         let last = LATENCY_BINS.len() - 1;
         let bin = (0..last).find(|bin| took_us <= latency_bound_ms(*bin) * 1000).unwrap_or(last);
         counts.add(&route, &gate, LATENCY_BINS[bin], 1);

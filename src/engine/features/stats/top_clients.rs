@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::sketch::{Sketch, Subscriber};
-use crate::base::Key;
+use crate::base::{Key, Time};
 use crate::decision::GateHit;
 use crate::protocol::{Incident, StatsReport};
 
@@ -35,7 +35,7 @@ impl TopClients {
         Self { seed, ..Self::default() }
     }
 
-    pub fn see(&mut self, address: IpAddr, route: &Arc<str>, refusal: Option<&GateHit>, now_ms: u64) {
+    pub fn see(&mut self, address: IpAddr, route: &Arc<str>, refusal: Option<&GateHit>, now: Time) {
         let client = Subscriber::of(address);
         let hash = client.hash(self.seed);
         self.heavy.add(client, hash);
@@ -47,7 +47,7 @@ impl TopClients {
             gate: refusal.gate.name.clone(),
             outcome: refusal.outcome(),
             reason: refusal.problem.reason.code_and_status().0,
-            at_ms: now_ms,
+            at_ms: now.ms(),
         });
     }
 

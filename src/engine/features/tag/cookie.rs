@@ -5,7 +5,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 use super::streak::Streak;
-use crate::base::{Headers, Key, Signer};
+use crate::base::{Headers, Key, Signer, Time};
 use crate::protocol::Tag;
 use crate::request::MAX_COOKIE_COPIES;
 
@@ -26,20 +26,22 @@ pub struct Visitor {
 
 impl Signer {
     /// A Set-Cookie value.
-    pub fn issue(&self, visitor: &Visitor, https: bool, now_ms: u64) -> Option<String> {
+    pub fn issue(&self, visitor: &Visitor, https: bool, now: Time) -> Option<String> {
         let mut bytes = postcard::to_allocvec(&(VERSION, visitor)).ok()?;
         let signature = self.sign(&bytes)?;
         bytes.extend_from_slice(&signature[..SIGNATURE_BYTES]);
-        let (value, seconds) =
-            (BASE64_URL_SAFE_NO_PAD.encode(bytes), visitor.expires_ms.saturating_sub(now_ms).div_ceil(1000));
+        let (value, seconds) = (
+            BASE64_URL_SAFE_NO_PAD.encode(bytes),
+            visitor.expires_ms.saturating_sub(now.ms()).div_ceil(1000),
+        );
         let secure = if https { "; Secure" } else { "" };
         Some(format!("{NAME}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"))
     }
 
     /// The visitor that the request's cookies prove; of several, the one that is tagged for longest.
-    pub fn visitor(&self, headers: &Headers<'_>, now_ms: u64) -> Option<Visitor> {
+    pub fn visitor(&self, headers: &Headers<'_>, now: Time) -> Option<Visitor> {
         let valid = headers.cookies(NAME).take(MAX_COOKIE_COPIES).filter_map(|text| self.verify(text));
-        let live = valid.filter(|visitor| visitor.expires_ms > now_ms);
+        let live = valid.filter(|visitor| visitor.expires_ms > now.ms());
         live.max_by_key(|visitor| (visitor.tag.as_ref().map(|tag| tag.until_ms), visitor.expires_ms))
     }
 

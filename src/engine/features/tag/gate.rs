@@ -3,17 +3,17 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::base::{Gate, Mode, Scope};
+use crate::base::{Gate, Mode, Scope, Time};
 use crate::policy::{Policy, Route, TagRule};
 use crate::protocol::Tag;
 
 impl Tag {
-    pub fn new(policy: &Policy, tag_rule: &Arc<TagRule>, everyone: bool, now_ms: u64) -> Self {
+    pub fn new(policy: &Policy, tag_rule: &Arc<TagRule>, everyone: bool, now: Time) -> Self {
         let listed = policy.route(&tag_rule.route).and_then(|route| route.tag_rule());
         let in_policy = listed.is_some_and(|listed| Arc::ptr_eq(listed, tag_rule));
         Self {
             route: tag_rule.route.clone(),
-            until_ms: now_ms + tag_rule.lasts_ms,
+            until_ms: now.ms() + tag_rule.lasts_ms,
             shadow: tag_rule.gate.mode == Mode::Shadow,
             everyone,
             terms: (!in_policy).then_some((tag_rule.scope, tag_rule.gate.action)),
@@ -22,12 +22,7 @@ impl Tag {
 
     /// The gate that it puts before a request on `route`, if any.
     /// The policy has the last word, so switching a tag off frees every client at once.
-    pub fn gate<'a>(
-        &self,
-        policy: &'a Policy,
-        route: Option<&'a Route>,
-        now_ms: u64,
-    ) -> Option<Cow<'a, Gate>> {
+    pub fn gate<'a>(&self, policy: &'a Policy, route: Option<&'a Route>, now: Time) -> Option<Cow<'a, Gate>> {
         let own_route = route.filter(|route| route.name.0 == self.route);
         let (scope, gate) = match (own_route, self.terms) {
             (None, Some((scope, action))) => {
@@ -43,7 +38,7 @@ impl Tag {
         let is_off = route.is_some_and(|route| route.mode == Mode::Off);
         let reaches = !is_off && (scope == Scope::Site || own_route.is_some());
         let counts = if self.shadow { gate.mode == Mode::Shadow } else { gate.mode != Mode::Off };
-        (reaches && counts && self.until_ms > now_ms).then_some(gate)
+        (reaches && counts && self.until_ms > now.ms()).then_some(gate)
     }
 
     /// Whether one of the two makes the other needless, but for their times.

@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::Time;
 use crate::protocol::{MAX_REPORTED_MISSES, StreakMiss};
 
 /// Workers read the clock a moment before they write, and Envoys' clocks differ a little.
@@ -36,15 +37,15 @@ impl Streak {
 
     /// Undoes what a clock that has stepped back left in the future, where no hit could end a miss, and a
     /// reset would hide every new one.
-    pub fn rewind(&mut self, now_us: u64) {
-        let horizon_us = now_us + MAX_LEAD_US;
+    pub fn rewind(&mut self, now: Time) {
+        let horizon_us = now.us() + MAX_LEAD_US;
         // Forgotten, not moved: an old cookie could otherwise end its client's streak with each request.
         if self.reset_us > horizon_us {
             self.reset_us = 0;
         }
         if self.misses.last().is_some_and(|newest| newest.at_us > horizon_us) {
             for miss in &mut self.misses {
-                miss.at_us = miss.at_us.min(now_us);
+                miss.at_us = miss.at_us.min(now.us());
             }
         }
     }

@@ -1,7 +1,7 @@
 //! This Envoy's copy of each client's streak.
 
 use super::streak::Streak;
-use crate::base::Key;
+use crate::base::{Key, Time};
 use crate::policy::TagRule;
 use crate::state::{Keep, Store, Table};
 
@@ -26,26 +26,25 @@ impl StreakTable {
         client: Key,
         news: &Streak,
         completes: bool,
-        now_us: u64,
+        now: Time,
     ) -> MergedStreak {
-        let now_ms = now_us / 1000;
-        self.0.update_in(tag_rule.table_id, client.within(tag_rule.table_id), now_ms, |known| {
+        self.0.update_in(tag_rule.table_id, client.within(tag_rule.table_id), now, |known| {
             let had_misses = !known.misses.is_empty();
-            known.rewind(now_us);
-            known.merge(news, now_us.saturating_sub(tag_rule.within_ms * 1000));
+            known.rewind(now);
+            known.merge(news, now.us().saturating_sub(tag_rule.within_ms * 1000));
             known.keep_latest(tag_rule.after as usize);
             let streak = known.clone();
             let completed = completes && streak.misses.len() == tag_rule.after as usize;
             if completed {
-                *known = Streak::ended_at(now_us);
+                *known = Streak::ended_at(now.us());
             }
-            (Some(keep(known, now_ms + tag_rule.within_ms)), MergedStreak { streak, had_misses, completed })
+            (Some(keep(known, now.ms() + tag_rule.within_ms)), MergedStreak { streak, had_misses, completed })
         })
     }
 
     /// Ends a streak that another Envoy saw end. `entry` is the client's key within the tagging's table ID.
-    pub fn end(&self, entry: Key, reset_us: u64, until_ms: u64, now_ms: u64) {
-        self.0.update(entry, now_ms, |known| {
+    pub fn end(&self, entry: Key, reset_us: u64, until_ms: u64, now: Time) {
+        self.0.update(entry, now, |known| {
             let had_misses = !known.misses.is_empty();
             known.merge(&Streak::ended_at(reset_us), 0);
             (had_misses.then(|| keep(known, until_ms)), ())

@@ -6,7 +6,7 @@ use super::cookie::Visitor;
 use super::streak::Streak;
 use super::streak_table::StreakTable;
 use super::tag_table::TagTable;
-use crate::base::{Key, Mode, Random};
+use crate::base::{Key, Mode, Random, Time};
 use crate::features::ban::Bans;
 use crate::limit::LocalCounts;
 use crate::meter::Meter;
@@ -75,7 +75,7 @@ impl Tagger {
         }
     }
 
-    pub fn recognize(&self, reader: &Reader<'_>, bans: &Bans, now_ms: u64) -> KnownClient {
+    pub fn recognize(&self, reader: &Reader<'_>, bans: &Bans, now: Time) -> KnownClient {
         let (policy, request, route) = (reader.policy, reader.request, reader.choice.route.as_deref());
         if !policy.signer.can_sign() {
             return KnownClient::default();
@@ -83,20 +83,20 @@ impl Tagger {
         let address = reader.address_key();
         let user_agent = request.headers.get("user-agent").unwrap_or_default();
         let agent = policy.hasher.part(b'A', &address.0).part(b'h', user_agent).finish();
-        let cookie = policy.signer.visitor(&request.headers, now_ms);
+        let cookie = policy.signer.visitor(&request.headers, now);
         let own = cookie.as_ref().map_or(agent, |visitor| visitor.id);
 
-        let mut tags = self.marks.tags(address, now_ms);
-        tags.retain(|tag| tag.until_ms > now_ms && (tag.everyone || cookie.is_none()));
+        let mut tags = self.marks.tags(address, now);
+        tags.retain(|tag| tag.until_ms > now.ms() && (tag.everyone || cookie.is_none()));
         let tagged_address = if tags.is_empty() { None } else { Some(address) };
-        tags.extend(self.marks.tags(own, now_ms));
+        tags.extend(self.marks.tags(own, now));
         tags.extend(cookie.as_ref().and_then(|visitor| visitor.tag.clone()));
-        if !tags.is_empty() && bans.is_pardoned(address, now_ms) {
+        if !tags.is_empty() && bans.is_pardoned(address, now) {
             return KnownClient::default();
         }
         // Otherwise a tag would renew itself for as long as the client kept missing.
         let is_served = |tag_rule: &Arc<TagRule>| {
-            let gates = tags.iter().filter_map(|tag| tag.gate(policy, route, now_ms));
+            let gates = tags.iter().filter_map(|tag| tag.gate(policy, route, now));
             gates
                 .into_iter()
                 .any(|gate| (gate.mode, gate.action) == (tag_rule.gate.mode, tag_rule.gate.action))
@@ -118,53 +118,45 @@ impl Tagger {
     }
 
     /// The tags that this Envoy holds on an address, and those that clients there have earned.
-    pub fn tags_at(&self, address: Key, now_ms: u64) -> Vec<TagEntry> {
+    pub fn tags_at(&self, address: Key, now: Time) -> Vec<TagEntry> {
         let mut all = Vec::new();
         for client in [address, earned_at(address)] {
-            let tags = self.marks.tags(client, now_ms).into_iter();
+            let tags = self.marks.tags(client, now).into_iter();
             all.extend(tags.map(|tag| TagEntry { client, tag, address: Some(address) }));
         }
         all
     }
 
-    pub fn hit(&mut self, policy: &Policy, visit: Visit, now_us: u64) -> TagResult {
-        let ended = Streak::ended_at(now_us);
-        self.merge(&visit.tag_rule, visit.client(), &ended, now_us);
+    pub fn hit(&mut self, policy: &Policy, visit: Visit, now: Time) -> TagResult {
+        let ended = Streak::ended_at(now.us());
+        self.merge(&visit.tag_rule, visit.client(), &ended, now);
         // Its first miss came before it had the cookie.
         if visit.cookie.is_some() {
-            self.merge(
-                &visit.tag_rule,
-                ClientKeys { address: visit.address, own: visit.agent },
-                &ended,
-                now_us,
-            );
+            self.merge(&visit.tag_rule, ClientKeys { address: visit.address, own: visit.agent }, &ended, now);
         }
         // Else the cookie would carry the old misses to an Envoy that has not heard of the hit.
         let stale = visit.cookie.as_ref().filter(|_| !visit.streak_in_cookie().misses.is_empty());
         let visitor = stale.map(|visitor| Visitor { streak: (visit.route_id(), ended), ..visitor.clone() });
-        TagResult {
-            set_cookie: visitor.and_then(|it| visit.set_cookie(policy, &it, now_us / 1000)),
-            tagged: false,
-        }
+        TagResult { set_cookie: visitor.and_then(|it| visit.set_cookie(policy, &it, now)), tagged: false }
     }
 
-    pub fn miss(&mut self, policy: &Policy, visit: Visit, now_us: u64) -> TagResult {
-        let (tag_rule, client, now_ms) = (&visit.tag_rule, visit.client(), now_us / 1000);
-        let struck_out = self.strike(policy, tag_rule, client, now_ms);
+    pub fn miss(&mut self, policy: &Policy, visit: Visit, now: Time) -> TagResult {
+        let (tag_rule, client) = (&visit.tag_rule, visit.client());
+        let struck_out = self.strike(policy, tag_rule, client, now);
         if visit.cross_site {
             return TagResult { set_cookie: None, tagged: struck_out };
         }
         let miss =
-            StreakMiss { at_us: now_us, id: visit.resource.unwrap_or_else(|| self.random.key().short()) };
+            StreakMiss { at_us: now.us(), id: visit.resource.unwrap_or_else(|| self.random.key().short()) };
         let this_miss = Streak { reset_us: 0, misses: vec![miss] };
         let mut carried = visit.streak_in_cookie();
-        carried.rewind(now_us);
+        carried.rewind(now);
         carried.merge(&this_miss, 0);
-        let streak = self.merge(tag_rule, client, &carried, now_us);
+        let streak = self.merge(tag_rule, client, &carried, now);
 
         let mut visitor =
             visit.cookie.clone().unwrap_or_else(|| Visitor { id: self.random.key(), ..Visitor::default() });
-        visitor.tag = visitor.tag.filter(|tag| tag.until_ms > now_ms);
+        visitor.tag = visitor.tag.filter(|tag| tag.until_ms > now.ms());
         let completed = streak.is_none();
         let streak = match streak {
             // A new visitor does not answer for the others at its address.
@@ -176,26 +168,25 @@ impl Tagger {
                 }
             }
             None => {
-                visitor.tag = Some(self.tag(policy, tag_rule, client, false, now_ms).0);
-                Streak::ended_at(now_us)
+                visitor.tag = Some(self.tag(policy, tag_rule, client, false, now).0);
+                Streak::ended_at(now.us())
             }
         };
         visitor.streak = (visit.route_id(), streak);
-        visitor.expires_ms = now_ms + if completed { tag_rule.lasts_ms } else { VISITOR_LIFE_MS };
-        TagResult { set_cookie: visit.set_cookie(policy, &visitor, now_ms), tagged: struck_out || completed }
+        visitor.expires_ms = now.ms() + if completed { tag_rule.lasts_ms } else { VISITOR_LIFE_MS };
+        TagResult { set_cookie: visit.set_cookie(policy, &visitor, now), tagged: struck_out || completed }
     }
 
     /// Applies what the limiter knows. Returns the tagging if that tags a client for the first time.
-    pub fn hear(&mut self, policy: &Policy, news: TagEvent, now_us: u64) -> Option<Arc<TagRule>> {
-        let now_ms = now_us / 1000;
+    pub fn hear(&mut self, policy: &Policy, news: TagEvent, now: Time) -> Option<Arc<TagRule>> {
         match news {
             TagEvent::Earned { tag_rule, client, everyone } => {
-                let is_new = self.tag(policy, &tag_rule, client, everyone, now_ms).1;
+                let is_new = self.tag(policy, &tag_rule, client, everyone, now).1;
                 return is_new.then_some(tag_rule);
             }
-            TagEvent::Tagged(tagged) => _ = self.mark(&tagged, now_ms),
+            TagEvent::Tagged(tagged) => _ = self.mark(&tagged, now),
             TagEvent::Ended(ended) => {
-                self.streaks.end(ended.entry, ended.reset_us, now_ms + ended.within_ms, now_ms)
+                self.streaks.end(ended.entry, ended.reset_us, now.ms() + ended.within_ms, now)
             }
         }
         None
@@ -207,23 +198,23 @@ impl Tagger {
         tag_rule: &Arc<TagRule>,
         client: ClientKeys,
         news: &Streak,
-        now_us: u64,
+        now: Time,
     ) -> Option<Streak> {
         let may_complete = !news.misses.is_empty();
-        let merged = self.streaks.merge(tag_rule, client.own, news, may_complete, now_us);
+        let merged = self.streaks.merge(tag_rule, client.own, news, may_complete, now);
         if let Some(outbox) = &mut self.outbox {
             outbox.streak(tag_rule, client.own, may_complete.then_some(client), &merged);
         }
         if merged.completed { None } else { Some(merged.streak) }
     }
 
-    fn strike(&mut self, policy: &Policy, tag_rule: &Arc<TagRule>, client: ClientKeys, now_ms: u64) -> bool {
+    fn strike(&mut self, policy: &Policy, tag_rule: &Arc<TagRule>, client: ClientKeys, now: Time) -> bool {
         if let Some(outbox) = &mut self.outbox {
             outbox.strike(tag_rule, client);
         }
         let meter = Meter::sliding_window(tag_rule.per_address, tag_rule.within_ms);
-        self.strikes.strike(tag_rule.table_id, client.address.within(tag_rule.table_id), &meter, 1, now_ms)
-            && self.tag(policy, tag_rule, client, true, now_ms).1
+        self.strikes.strike(tag_rule.table_id, client.address.within(tag_rule.table_id), &meter, 1, now)
+            && self.tag(policy, tag_rule, client, true, now).1
     }
 
     /// Tags a client, or `everyone` at its address. Says whether it is new.
@@ -233,28 +224,28 @@ impl Tagger {
         tag_rule: &Arc<TagRule>,
         client: ClientKeys,
         everyone: bool,
-        now_ms: u64,
+        now: Time,
     ) -> (Tag, bool) {
-        let tag = Tag::new(policy, tag_rule, everyone, now_ms);
+        let tag = Tag::new(policy, tag_rule, everyone, now);
         let tagged = if everyone {
             TagEntry { client: client.address, tag, address: None }
         } else {
             let entry = client.own.within(tag_rule.table_id);
-            self.streaks.end(entry, now_ms * 1000, now_ms + tag_rule.within_ms, now_ms);
+            self.streaks.end(entry, now.ms() * 1000, now.ms() + tag_rule.within_ms, now);
             TagEntry { client: client.own, tag, address: Some(client.address) }
         };
-        let is_new = self.mark(&tagged, now_ms);
+        let is_new = self.mark(&tagged, now);
         if is_new && let Some(outbox) = &mut self.outbox {
-            outbox.tagged(tag_rule, &tagged, now_ms);
+            outbox.tagged(tag_rule, &tagged, now);
         }
         (tagged.tag, is_new)
     }
 
     /// Returns whether the tag is new.
-    fn mark(&self, tagged: &TagEntry, now_ms: u64) -> bool {
-        let is_new = self.marks.add(tagged.client, &tagged.tag, now_ms);
+    fn mark(&self, tagged: &TagEntry, now: Time) -> bool {
+        let is_new = self.marks.add(tagged.client, &tagged.tag, now);
         if is_new && let Some(address) = tagged.address {
-            self.marks.extend(earned_at(address), &tagged.tag, now_ms);
+            self.marks.extend(earned_at(address), &tagged.tag, now);
         }
         is_new
     }
@@ -282,8 +273,7 @@ impl Visit {
         on_this_route.map(|visitor| visitor.streak.1.clone()).unwrap_or_default()
     }
 
-    fn set_cookie(&self, policy: &Policy, visitor: &Visitor, now_ms: u64) -> Option<String> {
-        (self.tag_rule.gate.mode == Mode::Enforce)
-            .then(|| policy.signer.issue(visitor, self.https, now_ms))?
+    fn set_cookie(&self, policy: &Policy, visitor: &Visitor, now: Time) -> Option<String> {
+        (self.tag_rule.gate.mode == Mode::Enforce).then(|| policy.signer.issue(visitor, self.https, now))?
     }
 }

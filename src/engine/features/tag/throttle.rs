@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::Key;
+use crate::base::{Key, Time};
 use crate::state::{Keep, Store, Table};
 
 /// How long all of a holder's turns take to come back.
@@ -55,55 +55,55 @@ impl Throttle {
         Self(Table::new(store, "turns", "mark_evicted"))
     }
 
-    pub fn is_spent(&self, holders: &[TurnHolder], now_ms: u64) -> bool {
-        holders.iter().any(|holder| self.0.get(holder.key, now_ms).left(*holder, now_ms) == 0)
+    pub fn is_spent(&self, holders: &[TurnHolder], now: Time) -> bool {
+        holders.iter().any(|holder| self.0.get(holder.key, now).left(*holder, now) == 0)
     }
 
     /// Takes a turn of every holder's, or of none.
-    pub fn take(&self, holders: &[TurnHolder], now_ms: u64) -> Turn {
+    pub fn take(&self, holders: &[TurnHolder], now: Time) -> Turn {
         for (taken, holder) in holders.iter().enumerate() {
-            let turn = self.0.update(holder.key, now_ms, |turns| match turns.left(*holder, now_ms) {
+            let turn = self.0.update(holder.key, now, |turns| match turns.left(*holder, now) {
                 0 => (None, Turn::Spent),
                 left if left <= turns.unanswered => (None, Turn::Busy),
                 _ => {
                     turns.unanswered += 1;
-                    (Some(keep(now_ms)), Turn::Taken)
+                    (Some(keep(now)), Turn::Taken)
                 }
             });
             if !matches!(turn, Turn::Taken) {
-                self.end(&holders[..taken], false, now_ms);
+                self.end(&holders[..taken], false, now);
                 return turn;
             }
         }
         Turn::Taken
     }
 
-    pub fn end(&self, holders: &[TurnHolder], missed: bool, now_ms: u64) {
+    pub fn end(&self, holders: &[TurnHolder], missed: bool, now: Time) {
         for holder in holders {
-            self.0.update(holder.key, now_ms, |turns| {
+            self.0.update(holder.key, now, |turns| {
                 turns.unanswered = turns.unanswered.saturating_sub(1);
                 if missed {
-                    turns.whole_ms = now_ms + (turns.owed_ms(now_ms) + holder.turn_ms()).min(ALL_TURNS_MS);
+                    turns.whole_ms = now.ms() + (turns.owed_ms(now) + holder.turn_ms()).min(ALL_TURNS_MS);
                 }
-                (Some(keep(now_ms)), ())
+                (Some(keep(now)), ())
             });
         }
     }
 }
 
 impl Turns {
-    fn left(&self, holder: TurnHolder, now_ms: u64) -> u64 {
-        holder.turns.saturating_sub(self.owed_ms(now_ms).div_ceil(holder.turn_ms()))
+    fn left(&self, holder: TurnHolder, now: Time) -> u64 {
+        holder.turns.saturating_sub(self.owed_ms(now).div_ceil(holder.turn_ms()))
     }
 
-    fn owed_ms(&self, now_ms: u64) -> u64 {
-        let owed_ms = self.whole_ms.saturating_sub(now_ms);
+    fn owed_ms(&self, now: Time) -> u64 {
+        let owed_ms = self.whole_ms.saturating_sub(now.ms());
         // So much can be owed only after the clock has stepped back.
         if owed_ms > ALL_TURNS_MS + 1000 { 0 } else { owed_ms }
     }
 }
 
 /// Expiry also frees the turns of requests that are never answered.
-fn keep(now_ms: u64) -> Keep {
-    Keep { worth: 0, until_ms: now_ms + ALL_TURNS_MS }
+fn keep(now: Time) -> Keep {
+    Keep { worth: 0, until_ms: now.ms() + ALL_TURNS_MS }
 }
