@@ -1,6 +1,7 @@
 //! nilgate's policy and every decision. Time and storage are passed in; nothing here does I/O.
 //!
-//! Start at [`edge::Edge`], which takes a request through [`policy::Policy`].
+//! Start at [`edge::Edge`], which takes a request through the gates of its [`policy::RoutePlan`].
+//! `docs/architecture.md` has the layers, and a test holds their order.
 
 pub mod base;
 pub mod decision;

@@ -108,7 +108,7 @@ impl Root {
         let mut releases = 0;
         while let Some(output) = worker.edge.poll(Time::from_us(now_us)) {
             match output {
-                Output::Rule(stream, decision) => {
+                Output::Decided(stream, decision) => {
                     let waits = worker.held.remove(&stream) && envoy::enter(stream);
                     if waits && envoy::carry_out(Map::Request, &decision) {
                         envoy::resume_request();

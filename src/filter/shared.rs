@@ -36,7 +36,10 @@ impl Host for Shared {
     fn signal(&self, signal: Signal<'_>) {
         match signal {
             Signal::Decision { route, gate, outcome } => {
-                self.count("decisions_total", &[("route", route), ("gate", gate), ("outcome", outcome)]);
+                self.count(
+                    "decisions_total",
+                    &[("route", route), ("gate", gate), ("outcome", outcome.label())],
+                );
             }
             Signal::Event(event) => self.count("events_total", &[("event", event)]),
             Signal::Outage(is_on) => envoy::set_gauge("nilgate.outage", is_on.into()),

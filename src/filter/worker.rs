@@ -146,14 +146,14 @@ impl Worker {
             None => self.edge.on_request(stream, &request, Time::from_us(now_us)),
         };
         let status = match step {
-            Step::Rule(decision) if envoy::carry_out(Map::Request, &decision) => FilterStatus::Passes,
-            Step::Rule(_) => FilterStatus::Stops,
+            Step::Decided(decision) if envoy::carry_out(Map::Request, &decision) => FilterStatus::Passes,
+            Step::Decided(_) => FilterStatus::Stops,
             Step::Wait => {
                 self.held.insert(stream);
                 FilterStatus::Stops
             }
             Step::ReadBody if can_offer => {
-                entry::offer_route(stream, self.edge.hand_over(stream));
+                entry::offer_route(stream, self.edge.forget_body(stream));
                 FilterStatus::Offered
             }
             Step::ReadBody => FilterStatus::Stops,

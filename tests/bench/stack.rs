@@ -122,7 +122,7 @@ impl Stack {
 }
 
 fn meter(policy: &Value) -> Meter {
-    *Policy::parse(&policy.to_string(), &|_| None).unwrap().routes[0].gates.limits[0].meter()
+    *Policy::parse(&policy.to_string(), &|_| None).unwrap().routes[0].gates.limits().next().unwrap().meter()
 }
 
 /// In place of nilgate's.

@@ -176,7 +176,7 @@ fn govern(window_s: u32, adaptive: Value, answer: impl Fn(f64) -> (u16, u64, f64
             advance(&mut sim, START_MS + second * 1000 + n * 5);
             // The origin feels the last two seconds or so.
             recent *= 1.0 - 1.0 / 400.0;
-            if matches!(sim.begin(&get("/")), Step::Rule(decision) if decision.reply.is_none()) {
+            if matches!(sim.begin(&get("/")), Step::Decided(decision) if decision.reply.is_none()) {
                 recent += 0.5;
                 let (status, took_ms, failing) = answer(recent / capacity);
                 let load = (recent / capacity).to_string();

@@ -23,7 +23,7 @@ fn login(client: u32) -> Call {
 fn outcome(step: Step) -> &'static str {
     match step {
         Step::ReadBody => "held",
-        Step::Rule(decision) => reason(&decision),
+        Step::Decided(decision) => reason(&decision),
         Step::Wait => "waits",
     }
 }

@@ -180,7 +180,7 @@ fn poll(sim: &mut Sim, duration_ms: u64) -> Polled {
         sim.wait_ms(after_ms.min(1));
         while let Some(output) = sim.edge.poll(sim.now()) {
             match output {
-                Output::Rule(stream, _) => polled.decisions.push((stream, after_ms)),
+                Output::Decided(stream, _) => polled.decisions.push((stream, after_ms)),
                 Output::Call(call) if call.id == CallId::Sync => {
                     sim.edge.on_answer(call.id, Some(200), b"{}", sim.now());
                 }

@@ -74,14 +74,14 @@ fn a_leaky_bucket_releases_at_an_even_rate_and_bounds_the_wait() {
     let even = json!({"name": "n", "key": [], "algorithm": "leaky_bucket", "limit": 10, "window": "1s", "max_delay": "300ms"});
     let mut sim = Sim::new(&json!({"limits": [even]}));
     let steps = [(); 5].map(|()| match sim.begin(&get("/")) {
-        Step::Rule(decision) => reason(&decision),
+        Step::Decided(decision) => reason(&decision),
         _ => "waits",
     });
     assert_eq!(steps, ["passed", "waits", "waits", "waits", "limit"]);
     let mut released = Vec::new();
     for tick in 1..=10 {
         sim.wait_ms(50);
-        while let Some(Output::Rule(stream, _)) = sim.edge.poll(sim.now()) {
+        while let Some(Output::Decided(stream, _)) = sim.edge.poll(sim.now()) {
             released.push((stream, tick * 50));
         }
     }
@@ -97,7 +97,7 @@ fn the_first_of_a_queue_go_at_once_with_delay_after() {
     sim.wait_ms(330);
     assert!(sim.edge.poll(sim.now()).is_none());
     sim.wait_ms(5);
-    assert!(matches!(sim.edge.poll(sim.now()), Some(Output::Rule(4, _))));
+    assert!(matches!(sim.edge.poll(sim.now()), Some(Output::Decided(4, _))));
 }
 
 #[test]

@@ -188,7 +188,7 @@ fn the_limiters_answers() {
             while let Some(output) = sim.edge.poll(sim.now()) {
                 match output {
                     Output::Call(call) => sim.edge.on_answer(call.id, Some(200), &answer, sim.now()),
-                    Output::Rule(..) => decisions += 1,
+                    Output::Decided(..) => decisions += 1,
                 }
             }
             sim.wait_ms(120_000);

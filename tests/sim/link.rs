@@ -53,7 +53,7 @@ pub fn poll(sim: &mut Sim) -> Polled {
     let mut polled = Polled::default();
     while let Some(output) = sim.edge.poll(sim.now()) {
         match output {
-            Output::Rule(stream, decision) => {
+            Output::Decided(stream, decision) => {
                 polled.decisions.push((stream, reason(&decision)));
                 polled.retry_after = header(&decision, "retry-after").map(String::from);
             }

@@ -40,7 +40,7 @@ impl Site {
 
     fn send(&mut self) -> &'static str {
         match self.sim.begin(&get("/")) {
-            Step::Rule(decision) => reason(&decision),
+            Step::Decided(decision) => reason(&decision),
             _ => self.answer_callouts().unwrap(),
         }
     }
@@ -51,7 +51,7 @@ impl Site {
         while let Some(output) = self.sim.edge.poll(self.sim.now()) {
             let call = match output {
                 Output::Call(call) => call,
-                Output::Rule(_, decision) => {
+                Output::Decided(_, decision) => {
                     ruled = Some(reason(&decision));
                     continue;
                 }

@@ -56,9 +56,10 @@ impl Host for Memory {
 
     fn signal(&self, signal: Signal<'_>) {
         match signal {
-            Signal::Decision { outcome: name, .. } | Signal::Event(name) => {
-                *self.counts.borrow_mut().entry(name).or_default() += 1;
+            Signal::Decision { outcome, .. } => {
+                *self.counts.borrow_mut().entry(outcome.label()).or_default() += 1
             }
+            Signal::Event(name) => *self.counts.borrow_mut().entry(name).or_default() += 1,
             Signal::Log(line) => self.log.borrow_mut().push(line.to_owned()),
             Signal::Limit { size, .. } => self.limit.set(size),
             Signal::Anomaly { sign, is_on: true, .. } => drop(self.anomalous.borrow_mut().insert(sign)),
@@ -169,7 +170,7 @@ impl Sim {
         status: u16,
         headers: &[(&str, &str)],
     ) -> (Decision, Decision) {
-        let Step::Rule(decision) = self.begin(call) else { panic!("the request waits") };
+        let Step::Decided(decision) = self.begin(call) else { panic!("the request waits") };
         (decision, self.respond(status, headers, 0))
     }
 

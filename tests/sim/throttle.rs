@@ -24,8 +24,8 @@ fn at_once(sim: &mut Sim, count: usize, status: u16) -> usize {
     let mut waiting = 0;
     for _ in 0..count {
         match sim.begin(&get("/items/1")) {
-            Step::Rule(decision) if decision.reply.is_none() => forwarded.push(sim.stream),
-            Step::Rule(_) => {}
+            Step::Decided(decision) if decision.reply.is_none() => forwarded.push(sim.stream),
+            Step::Decided(_) => {}
             _ => waiting += 1,
         }
     }
@@ -38,7 +38,7 @@ fn at_once(sim: &mut Sim, count: usize, status: u16) -> usize {
             reached += 1;
         }
         sim.wait_ms(10);
-        while let Some(Output::Rule(stream, decision)) = sim.edge.poll(sim.now()) {
+        while let Some(Output::Decided(stream, decision)) = sim.edge.poll(sim.now()) {
             waiting -= 1;
             if decision.reply.is_none() {
                 forwarded.push(stream);
@@ -88,7 +88,7 @@ fn a_request_waits_five_seconds_for_a_turn_at_most() {
     let steps = Vec::from_iter((0..11).map(|_| sim.begin(&get("/items/0"))));
     assert_eq!(steps[10], Step::Wait);
     sim.wait_ms(5000);
-    let Some(Output::Rule(_, decision)) = sim.edge.poll(sim.now()) else { panic!("it still waits") };
+    let Some(Output::Decided(_, decision)) = sim.edge.poll(sim.now()) else { panic!("it still waits") };
     assert_eq!(reason(&decision), "cache_only_miss");
 }
 

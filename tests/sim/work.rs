@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use nilgate_engine::base::{Body, Mode, Pattern};
-use nilgate_engine::policy::Router;
+use nilgate_engine::policy::{RoutedRequest, Router};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
@@ -315,11 +315,11 @@ fn routing_scans_an_ordinary_path_once_for_each_pattern() {
     policy["routes"].as_array_mut().unwrap().push(json!({"name": "put", "match": {"methods": ["PUT"]}}));
     let policy = parse(&policy.to_string()).unwrap();
     let steps = |target: String| {
-        let request = get(target);
-        Router::default()
-            .route(&policy, &request.request(Body::Whole(&[])), None)
-            .budget(Mode::Enforce)
-            .steps_spent()
+        let call = get(target);
+        let request = call.request(Body::Whole(&[]));
+        let mut routed = RoutedRequest::new(&policy, &request);
+        Router::default().route(&mut routed, None);
+        routed.reader.budget(Mode::Enforce).steps_spent()
     };
     let once = 5 * 1001 * r"\.(gif|jpg|jpeg|png|css|js0)(?:/?$)".len();
     assert_eq!([steps(words(1000)), steps(words(1000) + "?_method=PUT")], [once; 2]);

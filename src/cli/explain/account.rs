@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use nilgate_engine::base::{Mode, Reason, Request};
-use nilgate_engine::decision::{Decision, Edit};
-use nilgate_engine::edge::{DecodedId, GateKind, GateResult, GateStep, RouteFit, Trace, ValueRead};
-use nilgate_engine::id::IdRange;
+use nilgate_engine::decision::{Decision, Edit, GateResult};
+use nilgate_engine::edge::{GateStep, RouteFit, Trace, ValueRead};
+use nilgate_engine::id::{DecodedId, IdRange};
 use nilgate_engine::meter::{Algorithm, Meter};
+use nilgate_engine::policy::PlannedGate;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::offline::{Label, counted, number, printable, span, time};
+use super::offline::{counted, number, printable, span, time};
 
 #[derive(Serialize)]
 pub struct Account {
@@ -82,7 +83,6 @@ impl Account {
         now_ms: u64,
         trace: &Trace,
         policy: &Value,
-        decisions: &[Label],
         decision: Decision,
     ) -> Self {
         let routes = trace.routes.iter().enumerate().map(|(index, (name, fit))| RouteRow {
@@ -111,7 +111,7 @@ impl Account {
             path: printable(trace.path.as_bytes()),
             captures: captures.map(|(name, value)| (name.to_string(), printable(value.as_bytes()))).collect(),
             routes: routes.collect(),
-            gates: trace.stops.iter().map(|stop| GateRow::new(stop, trace, decisions, now_ms)).collect(),
+            gates: trace.steps.iter().map(|step| GateRow::new(step, now_ms)).collect(),
         }
     }
 }
@@ -129,64 +129,69 @@ fn why(fit: RouteFit) -> &'static str {
 }
 
 impl GateRow {
-    fn new(stop: &GateStep, trace: &Trace, decisions: &[Label], now_ms: u64) -> Self {
-        let (mut reason, name) = (None, &*stop.gate.name);
-        let (result, detail) = match (&stop.standing, stop.kind) {
-            (GateResult::Caught { outcome, problem }, _) => {
-                let code = problem.reason.code_and_status().0;
-                reason = Some(code);
-                // The client's sentence for these two would be wrong for an action that lets it by.
-                match problem.reason {
-                    Reason::Rule => (*outcome, "`when` holds".into()),
-                    Reason::Listed => (*outcome, "the address is listed".into()),
-                    _ => (*outcome, format!("{code}: {}", problem.detail)),
-                }
-            }
-            (GateResult::Counted { cost, meter }, _) => {
-                // Gates can share a name, and a limit with room to spare has decided nothing.
-                let is_near = cost + meter.low > meter.capacity();
-                let is_its = |it: &&Label| is_near && it.gate == name && !it.outcome.starts_with("missing_");
-                let outcome = decisions.iter().rfind(is_its).map_or("passed", |label| label.outcome);
-                (outcome, format!("takes {} of {}", number((*cost).into()), size(meter)))
-            }
-            (GateResult::Clear, GateKind::Ban | GateKind::Tag) => {
-                ("passed", "unless this client has earned one".into())
-            }
-            (GateResult::Clear, GateKind::Rule) => ("passed", "`when` does not hold".into()),
-            (GateResult::Clear, GateKind::List) => ("passed", "the address is not listed".into()),
-            (GateResult::Clear, _) => ("passed", String::new()),
-            (GateResult::Skipped(cause), _) => ("skipped", (*cause).into()),
-            (GateResult::NotReached, _) => ("not_reached", String::new()),
-            (GateResult::Off, _) => ("off", String::new()),
+    fn new(step: &GateStep, now_ms: u64) -> Self {
+        let range = match &step.planned {
+            PlannedGate::Id(check) => Some(&check.range),
+            _ => None,
         };
-        let kind = match stop.kind {
-            GateKind::List => "list",
-            GateKind::Path => "path",
-            GateKind::Rule => "rule",
-            GateKind::Ban => "ban",
-            GateKind::Tag => "tag",
-            GateKind::Id => "id",
-            GateKind::Index => "index",
-            GateKind::Memory => "remember",
-            GateKind::Limit => "limit",
+        let result = match (&step.hit, step.result) {
+            (Some(hit), _) => hit.outcome().label(),
+            (None, GateResult::Clear | GateResult::Caught | GateResult::Counted) => "passed",
+            (None, GateResult::Skipped(_) | GateResult::Peeked | GateResult::LookedUp) => "skipped",
+            (None, GateResult::NotReached) => "not_reached",
+            (None, GateResult::Off) => "off",
         };
-        let values = stop.readings.iter().map(|reading| ValueRow::new(reading, now_ms)).collect();
-        let check = trace.choice.route.as_ref().and_then(|route| route.id.as_ref());
+        let reason = match (&step.hit, step.result) {
+            (Some(hit), GateResult::Caught) => Some(hit.problem.reason.code()),
+            _ => None,
+        };
         Self {
-            allowed: check.filter(|_| matches!(stop.kind, GateKind::Id)).map(|it| allowed(&it.range, now_ms)),
-            gate: name.into(),
-            kind,
-            shadow: stop.gate.mode == Mode::Shadow,
+            gate: step.gate.name.to_string(),
+            kind: step.planned.kind(),
+            shadow: step.gate.mode == Mode::Shadow,
             result,
             reason,
-            detail,
-            values,
+            detail: detail(step),
+            values: step.values.iter().map(|reading| ValueRow::new(reading, range, now_ms)).collect(),
+            allowed: range.map(|range| allowed(range, now_ms)),
         }
     }
 }
 
+fn detail(step: &GateStep) -> String {
+    if let (GateResult::Counted, Some((cost, meter))) = (step.result, step.charge) {
+        return format!("takes {} of {}", number(cost.into()), size(&meter));
+    }
+    if let Some(hit) = &step.hit {
+        // The client's sentence for the first two would be wrong for an action that lets it by.
+        return match hit.problem.reason {
+            Reason::Rule => "`when` holds".into(),
+            Reason::Listed => "the address is listed".into(),
+            reason => format!("{}: {}", reason.code(), hit.problem.detail),
+        };
+    }
+    let text = match (step.result, &step.planned) {
+        (GateResult::Clear, PlannedGate::Ban(_) | PlannedGate::Tag(_)) => "unless this client has earned one",
+        (GateResult::Clear, PlannedGate::Rule(_)) => "`when` does not hold",
+        (GateResult::Clear, PlannedGate::List(_)) => "the address is not listed",
+        (GateResult::LookedUp, PlannedGate::Index(_)) => "only Redis knows whether the ID exists",
+        (GateResult::LookedUp, _) => "it answers only what has just been missed",
+        (GateResult::Peeked, _) => {
+            "a CORS preflight spends nothing, and is refused only if this key is over the limit"
+        }
+        (GateResult::Skipped(cause), _) => cause,
+        _ => "",
+    };
+    text.into()
+}
+
 impl ValueRow {
-    fn new(reading: &ValueRead, now_ms: u64) -> Self {
+    /// With a `range`, the value is an ID.
+    fn new(reading: &ValueRead, range: Option<&IdRange>, now_ms: u64) -> Self {
+        let mut decoded = Vec::new();
+        if let (Some(range), Ok(ids)) = (range, &reading.values) {
+            decoded.extend(ids.iter().flat_map(|id| range.decode(id)));
+        }
         let decode = |DecodedId { period_ms, fields }: &DecodedId| Decoded {
             time: time(period_ms.start),
             unit: span((period_ms.end - period_ms.start) as u64),
@@ -198,7 +203,7 @@ impl ValueRow {
             source: printable(reading.source.as_bytes()),
             values: reading.values.iter().flatten().map(|value| printable(value)).collect(),
             problem: reading.values.as_ref().err().map(|problem| problem.detail.to_string()),
-            decoded: reading.issues.iter().map(decode).collect(),
+            decoded: decoded.iter().map(decode).collect(),
         }
     }
 }

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use nilgate_engine::base::{Body, Headers, Peer, Request, RouteHint, Time};
-use nilgate_engine::edge::{Step, Trace};
+use nilgate_engine::edge::Step;
 
 use self::account::Account;
 use self::curl::Curl;
@@ -67,11 +67,10 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     };
 
     let mut edge = start(&file, &memory)?;
-    let trace = Trace::new(&file.policy, memory.clone(), &request, Time::from_ms(now_ms));
-    let Step::Rule(decision) = edge.on_request(1, &request, Time::from_ms(now_ms)) else {
+    let (Step::Decided(decision), trace) = edge.explain(1, &request, Time::from_ms(now_ms)) else {
         bail!("the request waits, though nothing came before it");
     };
-    let account = Account::new(&request, now_ms, &trace, &file.document()?, &memory.labels(), decision);
+    let account = Account::new(&request, now_ms, &trace, &file.document()?, decision);
     super::print(&if arguments.json {
         serde_json::to_string_pretty(&account)? + "\n"
     } else {

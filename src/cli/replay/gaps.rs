@@ -1,9 +1,9 @@
 //! The gates that a log cannot feed. Left on, one that misses a value would seem to refuse everybody.
 
-use nilgate_engine::base::{Action, Gate, Mode};
+use nilgate_engine::base::{Action, Gate, GateId, Mode, NO_NAME};
 use nilgate_engine::meter::Algorithm;
-use nilgate_engine::policy::{Count, Empty, Gates, Limit, OnMissing, Route};
-use nilgate_engine::request::Source;
+use nilgate_engine::policy::{Count, Empty, Gates, Limit, OnMissing, PlannedGate, Route};
+use nilgate_engine::request::{Alternative, Source, SourceKind};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -46,20 +46,29 @@ type Faults = Vec<(Effect, String)>;
 struct Survey<'a> {
     facts: &'a Facts,
     gaps: Vec<Gap>,
-    /// JSON pointers to what must be switched off.
-    unfed: Vec<String>,
+    /// The gates that must be switched off.
+    unfed: Vec<GateId>,
 }
 
 /// The policy with those gates off.
 pub fn fit(file: PolicyFile, facts: &Facts) -> anyhow::Result<(PolicyFile, Vec<Gap>)> {
     let mut survey = Survey { facts, gaps: Vec::new(), unfed: Vec::new() };
     let mut edited = file.document()?;
-    survey.gates(None, "", &file.policy.gates);
+    survey.gates(None, &file.policy.gates);
     for (index, route) in file.policy.routes.iter().enumerate() {
-        survey.route(route, &format!("/routes/{index}"), &edited["routes"][index]["match"]);
+        // No request reaches a route that is left out, so its gates need no switching off.
+        if !survey.note(
+            Some(route),
+            MATCH,
+            route.mode,
+            survey.route(route, &edited["routes"][index]["match"]),
+        ) {
+            survey.gates(Some(route), &route.gates);
+        }
     }
-    for pointer in &survey.unfed {
-        if let Some(Value::Object(gate)) = edited.pointer_mut(pointer) {
+    for path in survey.unfed.iter().filter_map(|id| id.path()) {
+        let pointer = format!("/{}", path.replace(['.', '['], "/").replace(']', ""));
+        if let Some(Value::Object(gate)) = edited.pointer_mut(&pointer) {
             gate.insert("mode".into(), "off".into());
         }
     }
@@ -68,7 +77,7 @@ pub fn fit(file: PolicyFile, facts: &Facts) -> anyhow::Result<(PolicyFile, Vec<G
 }
 
 impl Survey<'_> {
-    fn route(&mut self, route: &Route, pointer: &str, matcher: &Value) {
+    fn route(&self, route: &Route, matcher: &Value) -> Faults {
         let mut faults = Faults::new();
         if route.matcher.is_none() {
             faults.push((LeftOut, "only Envoy's route metadata leads to it".into()));
@@ -79,49 +88,44 @@ impl Survey<'_> {
         if !matcher["methods"].is_null() {
             faults.extend(self.lack(Fact::Method, Rough, "the log has no method, so each is taken for GET"));
         }
-        // No request reaches such a route, so it needs no switching off.
-        if self.note(Some(route), &Gate::built_in(MATCH, route.mode), faults) {
-            return;
-        }
-        self.gates(Some(route), pointer, &route.gates);
-        if let Some(check) = &route.id {
-            let faults = self.sources([&check.from], LeftOut);
-            self.gate(Some(route), &check.gate, format!("{pointer}/id"), faults);
-        }
-        for index in route.indexes() {
-            self.note(
-                Some(route),
-                &index.gate,
-                vec![(LeftOut, "the index is in Redis, so every ID passes".into())],
-            );
-        }
-        if let Some(empty) = &route.empty {
-            if let Some(remember) = &empty.remember {
-                let mut faults = self.empty(empty);
-                faults.extend(self.sources(&remember.vary, LeftOut));
-                faults.push((Rough, "a log shows few credentials, and a miss lasts only for `local`".into()));
-                self.gate(Some(route), &remember.gate, format!("{pointer}/empty/remember"), faults);
-            }
-            self.gate(Some(route), &empty.gate, format!("{pointer}/empty"), self.empty(empty));
-            if let Some(tag_rule) = &empty.tag {
-                let faults = self.empty(empty).into_iter().filter(|(effect, _)| *effect == LeftOut).collect();
-                self.gate(Some(route), &tag_rule.gate, format!("{pointer}/empty/tag"), faults);
+        faults
+    }
+
+    fn gates(&mut self, route: Option<&Route>, gates: &Gates) {
+        for planned in gates.iter() {
+            let Some(gate) = planned.gate() else { continue };
+            let Some(faults) = self.faults(planned, route) else { continue };
+            let is_left_out = self.gate(route, gate, faults);
+            if let PlannedGate::Limit(limit) = planned
+                && let Some(ban) = &limit.ban
+                && !is_left_out
+            {
+                self.gate(route, &ban.gate, self.key(&ban.key, ban.on_missing));
             }
         }
     }
 
-    fn gates(&mut self, route: Option<&Route>, pointer: &str, gates: &Gates) {
-        for (index, rule) in gates.rules.iter().enumerate() {
-            let faults = self.sources(rule.when.sources(), LeftOut);
-            self.gate(route, &rule.gate, format!("{pointer}/rules/{index}"), faults);
-        }
-        for (index, limit) in gates.limits.iter().enumerate() {
-            let pointer = format!("{pointer}/limits/{index}");
-            let is_left_out = self.gate(route, &limit.gate, pointer.clone(), self.limit(limit, route));
-            if let Some(ban) = limit.ban.as_ref().filter(|_| !is_left_out) {
-                self.gate(route, &ban.gate, pointer + "/ban", self.key(&ban.key, ban.on_missing));
+    /// `None` for a ban, which stands or falls with its limit.
+    fn faults(&self, planned: &PlannedGate, route: Option<&Route>) -> Option<Faults> {
+        let mut of_empty =
+            route.and_then(|route| route.empty.as_ref()).map(|empty| self.empty(empty)).unwrap_or_default();
+        let of_sources =
+            self.sources(planned.sources().into_iter().flat_map(|(_, sources)| sources), LeftOut);
+        Some(match planned {
+            PlannedGate::Ban(_) => return None,
+            PlannedGate::Limit(limit) => self.limit(limit, route),
+            PlannedGate::Index(_) => vec![(LeftOut, "the index is in Redis, so every ID passes".into())],
+            PlannedGate::Remember(_) => {
+                let rough = (Rough, "a log shows few credentials, and a miss lasts only for `local`".into());
+                [of_empty, of_sources, vec![rough]].concat()
             }
-        }
+            PlannedGate::Empty(_) => of_empty,
+            PlannedGate::Tag(_) => {
+                of_empty.retain(|(effect, _)| *effect == LeftOut);
+                of_empty
+            }
+            _ => of_sources,
+        })
     }
 
     fn limit(&self, limit: &Limit, route: Option<&Route>) -> Faults {
@@ -161,60 +165,75 @@ impl Survey<'_> {
 
     /// `effect` is that of a source with no choice that the log has.
     fn sources<'s>(&self, sources: impl IntoIterator<Item = &'s Source>, effect: Effect) -> Faults {
-        let fault = |source: &Source| {
-            let text = source.to_string();
-            let (had, lacked): (Vec<_>, Vec<_>) =
-                text.split(" or ").partition(|choice| choice.split(" + ").all(|part| self.feeds(part)));
+        let is_fed =
+            |alternative: &&Alternative| alternative.parts().iter().all(|part| self.feeds(&part.kind));
+        let mut faults = Faults::new();
+        for source in sources {
+            let (had, lacked): (Vec<_>, Vec<_>) = source.alternatives().iter().partition(is_fed);
+            if lacked.is_empty() {
+                continue;
+            }
             let (effect, instead) = match (had.first(), effect) {
-                (Some(other), _) => (Rough, format!(", so {other} stands in")),
+                (Some(other), _) => (Rough, format!(", so {} stands in", other.text)),
                 (None, Rough) => (Rough, ", so ip stands in".into()),
                 (None, LeftOut) => (LeftOut, String::new()),
             };
-            (!lacked.is_empty()).then(|| (effect, format!("the log has no {}{instead}", lacked.join(" or "))))
-        };
-        sources.into_iter().filter_map(fault).collect()
+            let lacked =
+                Vec::from_iter(lacked.iter().map(|alternative| alternative.text.as_str())).join(" or ");
+            faults.push((effect, format!("the log has no {lacked}{instead}")));
+        }
+        faults
     }
 
-    fn feeds(&self, source: &str) -> bool {
-        let (kind, name) = source.split_once(':').unwrap_or((source, ""));
+    fn feeds(&self, kind: &SourceKind) -> bool {
         let has = |fact| self.facts.contains(&fact);
-        let has_header = |name: &str| has(Fact::Header(name.to_ascii_lowercase()));
-        match (kind.trim().to_ascii_lowercase().as_str(), name.trim()) {
-            ("ip" | "route" | "path", _) => true,
-            _ if source.starts_with('"') => true,
-            ("header", ":path") => has(Fact::Query),
-            ("method", _) => has(Fact::Method),
-            ("query", _) => has(Fact::Query),
-            ("host", _) => has(Fact::Host),
-            ("header", name) if name.eq_ignore_ascii_case("host") => has(Fact::Host),
-            ("header", name) => has_header(name),
-            ("cookie", name) => has_header("cookie") || has(Fact::Cookie(name.into())),
-            ("suspicion", _) => SUSPICION_HEADERS.into_iter().all(has_header),
-            _ => false,
+        let has_header = |name: &str| has(Fact::Header(name.into()));
+        match kind {
+            SourceKind::Ip { .. } | SourceKind::Route | SourceKind::Text(_) => true,
+            SourceKind::Path { .. } | SourceKind::Capture(_) | SourceKind::Segment(_) => true,
+            SourceKind::Method => has(Fact::Method),
+            SourceKind::Host => has(Fact::Host),
+            SourceKind::Query(_) => has(Fact::Query),
+            SourceKind::Header(name) if name == ":path" => has(Fact::Query),
+            SourceKind::Header(name) => has_header(name),
+            SourceKind::Cookie { name, .. } => has_header("cookie") || has(Fact::Cookie(name.clone())),
+            SourceKind::Suspicion => SUSPICION_HEADERS.into_iter().all(has_header),
+            SourceKind::Json(_)
+            | SourceKind::Form(_)
+            | SourceKind::Claim(_)
+            | SourceKind::Ja4
+            | SourceKind::Joined(_) => false,
         }
     }
 
     fn lack(&self, fact: Fact, effect: Effect, cause: &str) -> Option<(Effect, String)> {
-        (!self.facts.contains(&fact)).then(|| (effect, cause.into()))
+        if self.facts.contains(&fact) { None } else { Some((effect, cause.into())) }
     }
 
     /// Returns whether it is left out.
-    fn gate(&mut self, route: Option<&Route>, gate: &Gate, pointer: String, mut faults: Faults) -> bool {
+    fn gate(&mut self, route: Option<&Route>, gate: &Gate, mut faults: Faults) -> bool {
         if gate.action == Action::Challenge {
             faults.push((Rough, "no client in a log solves a challenge".into()));
         }
-        let is_left_out = self.note(route, gate, faults);
-        self.unfed.extend(is_left_out.then_some(pointer));
+        let is_left_out = self.note(route, &gate.name, gate.mode, faults);
+        if is_left_out {
+            self.unfed.push(gate.id);
+        }
         is_left_out
     }
 
-    fn note(&mut self, route: Option<&Route>, gate: &Gate, mut faults: Faults) -> bool {
+    /// Reports the worst of `faults`, and returns whether they leave the gate out.
+    fn note(&mut self, route: Option<&Route>, gate: &str, mode: Mode, mut faults: Faults) -> bool {
         faults.sort();
         faults.dedup();
-        let Some(&(effect, _)) = faults.first().filter(|_| gate.mode != Mode::Off) else { return false };
-        let causes: Vec<_> = faults.into_iter().filter(|it| it.0 == effect).map(|(_, cause)| cause).collect();
-        let (route, gate) = (route.map_or("-", |route| &route.name).into(), gate.name.to_string());
-        self.gaps.push(Gap { route, gate, effect, cause: causes.join("; ") });
+        let Some(&(effect, _)) = faults.first() else { return false };
+        if mode == Mode::Off {
+            return false;
+        }
+        faults.retain(|fault| fault.0 == effect);
+        let causes = Vec::from_iter(faults.into_iter().map(|(_, cause)| cause));
+        let route = route.map_or(NO_NAME, |route| &route.name).into();
+        self.gaps.push(Gap { route, gate: gate.into(), effect, cause: causes.join("; ") });
         effect == LeftOut
     }
 }

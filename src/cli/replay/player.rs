@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::rc::Rc;
 
-use nilgate_engine::base::{BUSY_TICK_MS, Grouping, Headers, IDLE_TICK_MS, Response, StreamId, Time};
+use nilgate_engine::base::{
+    BUSY_TICK_MS, Grouping, Headers, IDLE_TICK_MS, Outcome, Response, StreamId, Time,
+};
 use nilgate_engine::edge::{Edge, Output, Step};
 
 use super::log::Entry;
@@ -39,7 +41,6 @@ pub struct Player<'a> {
 impl<'a> Player<'a> {
     pub fn new(file: &'a PolicyFile, suggester: Option<Suggester>) -> anyhow::Result<Self> {
         let (memory, policy) = (Rc::new(Memory::default()), &file.policy);
-        let levels = policy.routes.iter().map(|route| &route.gates).chain([&policy.gates]);
         Ok(Self {
             file,
             edge: start(file, &memory)?,
@@ -47,7 +48,7 @@ impl<'a> Player<'a> {
             journal: Journal::default(),
             suggester,
             ended_early: 0,
-            learns: levels.flat_map(|gates| &gates.limits).any(|limit| limit.adaptive.is_some()),
+            learns: policy.limits().any(|(_, limit)| limit.adaptive.is_some()),
             stretch: 0,
             now_us: 0,
             stream: 0,
@@ -69,12 +70,14 @@ impl<'a> Player<'a> {
         self.memory.take_decisions(|decisions, labels| {
             self.journal.request(&call, decisions);
             if let Some(suggester) = &mut self.suggester {
-                let is_allowed = decisions.iter().any(|it| labels[*it].outcome.ends_with("allowed"));
+                let is_allowed = decisions
+                    .iter()
+                    .any(|it| matches!(labels[*it].outcome, Outcome::Allowed | Outcome::ShadowAllowed));
                 suggester.add(&self.file.policy, &request, &call, is_allowed, self.now_us / 1000);
             }
         });
         match step {
-            Step::Rule(_) | Step::ReadBody => self.forward(self.stream, call),
+            Step::Decided(_) | Step::ReadBody => self.forward(self.stream, call),
             Step::Wait if self.delayed.len() < MAX_IN_PROGRESS => _ = self.delayed.insert(self.stream, call),
             Step::Wait => {
                 self.ended_early += 1;
@@ -122,13 +125,14 @@ impl<'a> Player<'a> {
     fn poll(&mut self) {
         let mut released = Vec::new();
         while let Some(output) = self.edge.poll(Time::from_us(self.now_us)) {
-            if let Output::Rule(stream, _) = output {
+            if let Output::Decided(stream, _) = output {
                 released.extend(self.delayed.remove_entry(&stream));
             }
         }
         // One of these two ends the decisions on each delayed request.
         self.memory.take_decisions(|decisions, labels| {
-            let each = decisions.split_inclusive(|it| matches!(labels[*it].outcome, "passed" | "refused"));
+            let each = decisions
+                .split_inclusive(|it| matches!(labels[*it].outcome, Outcome::Passed | Outcome::Refused));
             each.zip(&released).for_each(|(decisions, (_, call))| self.journal.note(call, decisions));
         });
         released.into_iter().for_each(|(stream, call)| self.forward(stream, call));

@@ -81,7 +81,7 @@ impl Report {
         let mut routes: BTreeMap<_, _> = policy.routes.iter().map(|it| (it.name.to_string(), 0)).collect();
         let mut gates = Vec::new();
         for (label, row) in labels.iter().zip(&tally.rows) {
-            let (route, gate, outcome) = (label.route.clone(), label.gate.clone(), label.outcome);
+            let (route, gate, outcome) = (label.route.clone(), label.gate.clone(), label.outcome.label());
             if matches!(row.kind, Kind::Passed | Kind::Refused) {
                 *routes.entry(route.clone()).or_default() += row.requests;
             }

@@ -1,5 +1,7 @@
 //! What the engine needs from whatever runs it.
 
+use super::outcome::Outcome;
+
 /// Shared by the workers of one Envoy.
 pub trait Host {
     /// A cell's bytes, empty if it was never stored, and its version. Cells cannot be deleted.
@@ -15,7 +17,7 @@ pub enum Signal<'a> {
     Decision {
         route: &'a str,
         gate: &'a str,
-        outcome: &'static str,
+        outcome: Outcome,
     },
     Event(&'static str),
     Outage(bool),

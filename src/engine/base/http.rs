@@ -165,6 +165,11 @@ impl Response<'_> {
         self.headers.number(":status").unwrap_or_default() as u16
     }
 
+    /// Whether a client can have made Envoy give this after the origin had its request, which counts as leaving.
+    pub fn is_abort(&self) -> bool {
+        !self.from_origin && matches!(self.status(), 400 | 408 | 413)
+    }
+
     /// Whether the origin dealt with the request for `target`. It did not if it only sent the client to the same
     /// page, with a final slash or on another host or scheme.
     pub fn is_own_answer_to(&self, target: &[u8]) -> bool {

@@ -6,6 +6,7 @@ mod host;
 mod http;
 mod json;
 mod key;
+mod outcome;
 pub mod path;
 mod pattern;
 mod proxies;
@@ -15,8 +16,8 @@ mod time;
 
 pub(crate) use self::address::Networks;
 pub use self::address::{Grouping, Peer, address_text, parse_network};
-pub(crate) use self::gate::Scope;
-pub use self::gate::{Action, Gate, Mode};
+pub use self::gate::{Action, Gate, GateId, Mode, NO_NAME};
+pub(crate) use self::gate::{GateSlot, PolicyLevel, Scope};
 pub use self::host::{BUSY_TICK_MS, Host, IDLE_TICK_MS, Signal};
 pub(crate) use self::http::host_name;
 pub use self::http::{Body, Headers, Request, Response, RouteHint, StreamId};
@@ -27,6 +28,7 @@ pub(crate) use self::json::{
 pub use self::json::{MAX_POLICY_BYTES, Moment, PolicyError, Span};
 pub(crate) use self::key::Random;
 pub use self::key::{Key, KeyHasher};
+pub use self::outcome::{LATENCY_BINS, Outcome, latency_bound_ms};
 pub(crate) use self::pattern::{Budget, ORDINARY_BYTES, OverBudget};
 pub use self::pattern::{Pattern, fixed_start};
 pub use self::proxies::{PROXIES_VARIABLE, Proxies, forwarded_address, forwarded_entries};

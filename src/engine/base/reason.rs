@@ -1,8 +1,7 @@
 //! Why a gate caught a request.
 
 use std::borrow::Cow;
-
-use crate::request::Source;
+use std::fmt::Display;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -48,7 +47,7 @@ impl Problem {
         Self { reason, detail: detail.into() }
     }
 
-    pub fn missing(source: &Source) -> Self {
+    pub fn missing(source: impl Display) -> Self {
         Self::new(Reason::ValueMissing, format!("The request has no {source}."))
     }
 
@@ -56,14 +55,23 @@ impl Problem {
         Self::new(Reason::AmbiguousMethod, "Send the request with its real method, and no override.")
     }
 
-    pub fn conflict(source: &Source) -> Self {
+    pub fn conflict(source: impl Display) -> Self {
         Self::new(Reason::ValueConflict, format!("The request gives different values for {source}."))
     }
 }
 
 impl Reason {
-    /// Its name in replies and logs, and the status of a refusal unless the gate gives one.
-    pub fn code_and_status(self) -> (&'static str, u16) {
+    /// Its name in replies and logs.
+    pub fn code(self) -> &'static str {
+        self.code_and_status().0
+    }
+
+    /// The status of a refusal, unless the gate gives one.
+    pub fn status(self) -> u16 {
+        self.code_and_status().1
+    }
+
+    fn code_and_status(self) -> (&'static str, u16) {
         match self {
             Self::AmbiguousPath => ("ambiguous_path", 400),
             Self::AmbiguousMethod => ("ambiguous_method", 400),

@@ -1,12 +1,13 @@
 //! A gate that caught a request, and why.
 
-use crate::base::{Action, Gate, Mode, Problem, Reason};
+use crate::base::{Action, Gate, Mode, Outcome, Problem, Reason};
 use crate::meter::{Algorithm, Meter};
 
 /// When to try again after a cache miss under a rule, which does not end at any known time.
 const CACHE_RETRY_MS: u64 = 30_000;
 
 /// A gate that caught a request.
+#[derive(Clone)]
 pub struct GateHit {
     pub gate: Gate,
     pub problem: Problem,
@@ -24,7 +25,7 @@ impl GateHit {
 
     /// A request that `gate` could not read is refused, whatever the gate does with those that it can.
     pub fn unreadable(gate: &Gate, problem: Problem) -> Self {
-        Self::new(&Gate { name: gate.name.clone(), mode: gate.mode, ..Gate::default() }, problem)
+        Self::new(&gate.plain(), problem)
     }
 
     pub fn over_limit(gate: &Gate, meter: &Meter, wait_ms: u64) -> Self {
@@ -35,7 +36,7 @@ impl GateHit {
     }
 
     pub fn warning(gate: &Gate, meter: &Meter, left: u32) -> Self {
-        let gate = Gate { name: gate.name.clone(), mode: gate.mode, action: Action::Flag, ..Gate::default() };
+        let gate = Gate { action: Action::Flag, ..gate.plain() };
         Self { meter: Some(*meter), left: Some(left), ..Self::new(&gate, Problem::new(Reason::Limit, "")) }
     }
 
@@ -52,12 +53,8 @@ impl GateHit {
         Self { wait_ms: Some(wait_ms), ..self }
     }
 
-    pub fn enforces(&self, action: Action) -> bool {
-        self.gate.mode == Mode::Enforce && self.gate.action == action
-    }
-
     pub fn sends_to_cache(&self) -> bool {
-        self.enforces(Action::CacheOnly)
+        self.gate.enforces(Action::CacheOnly)
     }
 
     /// The sentence for the client.
@@ -73,23 +70,33 @@ impl GateHit {
         self.gate.mode == Mode::Enforce && self.left.is_some()
     }
 
-    /// Its label in metrics and logs.
-    pub fn outcome(&self) -> &'static str {
-        let [enforced, shadow] = match self.gate.action {
-            _ if self.left.is_some() => ["warned", "shadow_warned"],
-            Action::Challenge => ["challenged", "shadow_challenged"],
-            Action::Drop => ["dropped", "shadow_dropped"],
-            Action::Refuse => ["refused", "shadow_refused"],
-            Action::CacheOnly => ["cache_only", "shadow_cache_only"],
-            Action::Flag => ["flagged", "shadow_flagged"],
-            Action::Allow => ["allowed", "shadow_allowed"],
+    pub fn outcome(&self) -> Outcome {
+        let enforced = match self.gate.action {
+            _ if self.left.is_some() => Outcome::Warned,
+            Action::Challenge => Outcome::Challenged,
+            Action::Drop => Outcome::Dropped,
+            Action::Refuse => Outcome::Refused,
+            Action::CacheOnly => Outcome::CacheOnly,
+            Action::Flag => Outcome::Flagged,
+            Action::Allow => Outcome::Allowed,
         };
-        if self.gate.mode == Mode::Enforce { enforced } else { shadow }
+        enforced.in_mode(self.gate.mode)
     }
 
+    /// The line for the access log.
     pub fn note(&self, route: &str) -> String {
-        let (gate, reason) = (&*self.gate.name, self.problem.reason.code_and_status().0);
-        ["route=", route, " gate=", gate, " outcome=", self.outcome(), " reason=", reason].concat()
+        let outcome = self.outcome().label();
+        [
+            "route=",
+            route,
+            " gate=",
+            &self.gate.name,
+            " outcome=",
+            outcome,
+            " reason=",
+            self.problem.reason.code(),
+        ]
+        .concat()
     }
 
     pub(super) fn seconds(&self) -> Option<u64> {

@@ -50,7 +50,7 @@ impl Decision {
             edits.push(Edit::Set("x-nilgate-cache-only", "1".to_owned()));
         }
         let flags: Vec<_> =
-            hits.iter().filter(|it| it.enforces(Action::Flag)).map(|it| &*it.gate.name).collect();
+            hits.iter().filter(|it| it.gate.enforces(Action::Flag)).map(|it| &*it.gate.name).collect();
         if !flags.is_empty() {
             edits.push(Edit::Set("x-nilgate-flag", flags.join(", ")));
         }
@@ -71,4 +71,22 @@ impl Decision {
         edits.push(Edit::Set("cache-control", "private, no-store".to_owned()));
         Self { edits, ..Self::default() }
     }
+}
+
+/// How a request stood with one gate of its plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GateResult {
+    Clear,
+    Caught,
+    /// A limit is to charge it.
+    Counted,
+    /// A limit is to refuse it if its key is over, and charges nothing.
+    Peeked,
+    /// The limiter is to say whether what it asks for exists.
+    LookedUp,
+    /// With the reason, for `explain`.
+    Skipped(&'static str),
+    /// An earlier gate has allowed or refused it.
+    NotReached,
+    Off,
 }

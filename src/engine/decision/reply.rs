@@ -20,11 +20,14 @@ pub struct Reply {
 
 impl Reply {
     pub(super) fn new(refusal: &GateHit, hits: &[GateHit]) -> Self {
-        let longest = hits.iter().filter(|it| it.stops()).filter_map(GateHit::seconds).max();
-        let longest = refusal.wait_ms.and(longest);
-        let (gate, problem, retry_after) = (&refusal.gate, &refusal.problem, longest);
-        let (reason, usual_status) = problem.reason.code_and_status();
-        let status = gate.status.map_or(usual_status, |status| status.0);
+        let gate = &refusal.gate;
+        let problem = &refusal.problem;
+        let reason = problem.reason.code();
+        let status = gate.status.map_or(problem.reason.status(), |status| status.0);
+        let retry_after = match refusal.wait_ms {
+            Some(_) => hits.iter().filter(|hit| hit.stops()).filter_map(GateHit::seconds).max(),
+            None => None,
+        };
         let mut headers = Vec::with_capacity(6);
         headers.push(("content-type", "application/problem+json".into()));
         headers.push(("cache-control", "no-store".into()));

@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::Edge;
 use crate::base::{Body, Grouping, Request, Signal, StreamId, Time};
 use crate::policy::RouteChoice;
 
-const MAX_WAIT_US: u64 = 30_000_000;
+const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_ADDRESS_BYTES: usize = 4 << 20;
 const MAX_WORKER_BYTES: usize = 64 << 20;
 /// Bodies are given up on ticks, and more come in between. At this multiple of a bound, they are turned away.
@@ -20,7 +21,7 @@ const REQUEST_BYTES: usize = 8 << 10;
 
 #[derive(Default)]
 pub struct Bodies {
-    held: BTreeMap<StreamId, Held>,
+    held: BTreeMap<StreamId, HeldBody>,
     all: Share,
     by_address: BTreeMap<IpAddr, Share>,
     /// The addresses that are past their bound.
@@ -29,9 +30,9 @@ pub struct Bodies {
     reported_bytes: usize,
 }
 
-struct Held {
+struct HeldBody {
     address: IpAddr,
-    since_us: u64,
+    since: Time,
     head_bytes: usize,
     body_bytes: usize,
     /// Until the body has come. After that the request may still wait for its verdict.
@@ -57,7 +58,7 @@ impl Bodies {
         }
         self.all.unfinished.insert(stream);
         self.by_address.entry(address).or_default().unfinished.insert(stream);
-        let held = Held { address, since_us: now.us(), head_bytes, body_bytes: 0, choice: Some(choice) };
+        let held = HeldBody { address, since: now, head_bytes, body_bytes: 0, choice: Some(choice) };
         self.held.insert(stream, held);
         true
     }
@@ -99,7 +100,7 @@ impl Bodies {
     /// Keeps the time that each request has left, when the clock steps.
     pub fn shift_times(&mut self, step_us: i64) {
         for held in self.held.values_mut() {
-            held.since_us = held.since_us.saturating_add_signed(step_us);
+            held.since = held.since.shifted(step_us);
         }
     }
 
@@ -152,20 +153,14 @@ impl Edge {
     /// A request whose body is given up, with what to present it with. Call it on each tick, until it has none.
     pub fn give_up_body(&mut self, now: Time) -> Option<(StreamId, Body<'static>)> {
         let oldest = *self.bodies.all.unfinished.first()?;
-        let since_us = self.bodies.held.get(&oldest)?.since_us;
-        if now.us().saturating_sub(since_us) > MAX_WAIT_US {
+        if now.since(self.bodies.held.get(&oldest)?.since) > MAX_WAIT {
             return Some((oldest, Body::TooSlow));
         }
         Some((self.bodies.crowded_out()?, Body::CrowdedOut))
     }
 
-    /// The request's body is no longer this edge's to wait for.
-    pub fn forget_body(&mut self, stream: StreamId) {
-        self.bodies.release(stream);
-    }
-
-    /// As [`Self::forget_body`], for a request that another edge will decide. Returns its route, to save finding it again.
-    pub fn hand_over(&mut self, stream: StreamId) -> Option<RouteChoice> {
+    /// Stops waiting for a request's body. Returns its route, so that an edge which takes over need not find it again.
+    pub fn forget_body(&mut self, stream: StreamId) -> Option<RouteChoice> {
         let choice = self.bodies.finish(stream);
         self.bodies.release(stream);
         choice
@@ -176,7 +171,7 @@ impl Edge {
         let change = bytes as i64 - self.bodies.reported_bytes as i64;
         if change != 0 {
             self.bodies.reported_bytes = bytes;
-            self.telemetry.signal(Signal::HeldBytes { change });
+            self.reporting.telemetry.signal(Signal::HeldBytes { change });
         }
     }
 }

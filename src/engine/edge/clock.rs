@@ -3,7 +3,6 @@
 //! The engine runs on the time of day, which cookies, IDs and other Envoys share. A steady clock shows its steps.
 
 use super::Edge;
-use super::exchange::{Exchange, Phase};
 use crate::base::Time;
 
 /// The two clocks are not read at one instant, so a smaller difference is noise.
@@ -23,21 +22,12 @@ impl Edge {
         self.alarms.clear();
         for (stream, exchange) in &mut self.exchanges {
             exchange.shift_times(step_us);
-            self.alarms.extend(exchange.alarm_us().map(|at_us| (at_us, *stream)));
+            if let Some(at) = exchange.alarm() {
+                self.alarms.insert((at, *stream));
+            }
         }
         if let Some(limiter) = &mut self.limiter {
-            limiter.batcher.shift_deadlines(step_us);
-        }
-    }
-}
-
-impl Exchange {
-    fn shift_times(&mut self, step_us: i64) {
-        let shift = |at_us: u64| at_us.saturating_add_signed(step_us);
-        self.forwarded_us = shift(self.forwarded_us);
-        self.renew_us = self.renew_us.map(shift);
-        if let Phase::Delayed { until_us } = &mut self.phase {
-            *until_us = shift(*until_us);
+            limiter.shift_deadlines(step_us);
         }
     }
 }

@@ -3,112 +3,109 @@
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::gate_run::GateResults;
-use super::throttling::Ticket;
-use crate::base::{Mode, Time};
+use crate::base::{Mode, StreamId, Time};
 use crate::decision::GateHit;
-use crate::features::ban::BanCandidate;
-use crate::features::challenge::{PassHolder, Prompt};
+use crate::features::challenge::{PassHolder, PassOffer, Prompt};
 use crate::features::existence::{ExistenceCheck, WriteRequest};
-use crate::features::tag::Visit;
-use crate::limit::{Hold, PendingCharge};
-use crate::policy::{Empty, Route};
+use crate::features::tag::{Ticket, Visit};
+use crate::limit::{ExceededCharge, Hold, LimitHits, PendingCharge};
+use crate::policy::{Empty, LONGEST_DELAY, Route};
 use crate::protocol::Verdict;
+use crate::state::BanCandidate;
 
 pub struct Exchange {
+    pub stream: StreamId,
     pub route: Option<Arc<Route>>,
+    /// The route's name in metrics and logs.
     pub label: Arc<str>,
     pub address: IpAddr,
-    pub hits: Vec<GateHit>,
-    pub visit: Option<Visit>,
-    pub candidates: Vec<BanCandidate>,
-    /// The claims that did not fit, beyond doubt, each with the index of its finding.
-    pub exceeded: Vec<(usize, PendingCharge)>,
-    pub prompt: Option<Box<Prompt>>,
-    /// Counted if nothing but a challenge stops the request.
-    pub charges_with_pass: Vec<PendingCharge>,
-    /// Set while those are counted.
-    pub waiver: Option<Waiver>,
-    /// One for each challenge whose pass the origin may grant.
-    pub holders: Vec<PassHolder>,
-    pub search: Option<Box<ExistenceCheck>>,
-    /// Set if the request may make something, and the response name new IDs.
-    pub write: Option<Box<WriteRequest>>,
-    pub ticket: Option<Ticket>,
-    /// For a refusal that stands for an empty result.
-    pub set_cookie: Option<String>,
     pub is_grpc: bool,
-    /// The origin's status was below 400, so what is not an empty result exists.
-    pub succeeded: bool,
-    pub forwarded_us: u64,
     /// The path and query, where the answer may reset a count.
     pub target: Vec<u8>,
+    pub phase: Phase,
+    pub hits: Vec<GateHit>,
+
+    pub exceeded: Vec<ExceededCharge>,
     pub holds: Vec<Hold>,
     /// Refuses the request that is asking, even if the limiter would admit it.
     pub certain_refusal: Option<Verdict>,
-    pub phase: Phase,
     /// When the leases on its slots are next renewed.
-    pub renew_us: Option<u64>,
-}
+    pub renew_at: Option<Time>,
 
-/// The challenges that a pass is offered for. They stand if the pass is no good.
-pub struct Waiver {
-    pub wait_ms: Option<u64>,
-    pub exceeded: Vec<PendingCharge>,
+    pub ban_candidates: Vec<BanCandidate>,
+
+    pub visit: Option<Visit>,
+    pub ticket: Option<Box<Ticket>>,
+    /// For a refusal that stands for an empty result.
+    pub set_cookie: Option<String>,
+
+    pub prompt: Option<Box<Prompt>>,
+    pub pass_offer: PassOffer,
+    /// One for each challenge whose pass the origin may grant.
+    pub pass_holders: Vec<PassHolder>,
+
+    pub existence: Option<Box<ExistenceCheck>>,
+    /// Set if the request may make something, and the response name new IDs.
+    pub write: Option<Box<WriteRequest>>,
+
+    pub forwarded_at: Time,
+    /// The origin's status was below 400.
+    pub succeeded: bool,
 }
 
 pub enum Phase {
-    Screened,
+    Undecided,
     Asking(Rc<[PendingCharge]>),
     /// Admitted by a leaky bucket, or waiting for its turn in the throttle.
     Delayed {
-        until_us: u64,
+        until: Time,
     },
     Forwarded,
-    /// The response so far, which may yet prove an empty result.
+    /// Holds the response so far, which may yet prove an empty result.
     Watching(Vec<u8>),
     Answered,
 }
 
 impl Exchange {
-    pub fn new(
-        route: Option<Arc<Route>>,
-        label: Arc<str>,
-        address: IpAddr,
-        screening: GateResults,
-        visit: Option<Visit>,
-        holders: Vec<PassHolder>,
-    ) -> Box<Self> {
-        Box::new(Self {
-            route,
-            label,
-            address,
-            hits: screening.hits,
-            visit,
-            candidates: screening.candidates,
-            exceeded: Vec::new(),
-            prompt: screening.prompt,
-            charges_with_pass: screening.charges_with_pass,
-            waiver: None,
-            holders,
-            search: None,
-            write: None,
-            ticket: None,
-            set_cookie: None,
-            is_grpc: false,
-            succeeded: false,
-            forwarded_us: 0,
-            target: Vec::new(),
-            holds: Vec::new(),
-            certain_refusal: None,
-            phase: Phase::Screened,
-            renew_us: None,
-        })
+    /// Takes in a verdict on `charges`. `local_ms` and `remote_ms` are as for [`Hold::all`]. If the request's pass
+    /// may yet let it by, the verdict is set aside, and this returns the charges to count instead.
+    #[must_use]
+    pub fn apply(
+        &mut self,
+        charges: &[PendingCharge],
+        verdict: &Verdict,
+        local_ms: &[u64],
+        remote_ms: &[u64],
+        now: Time,
+    ) -> Option<Vec<PendingCharge>> {
+        let mut found = LimitHits::new(charges, verdict);
+        if let Some(with_pass) = self.pass_offer.make(&found) {
+            return Some(if self.is_guess() { PendingCharge::for_guess(&with_pass) } else { with_pass });
+        }
+        self.pass_offer.answer_for_bad_pass(&mut found);
+        self.add_hits(found);
+        if self.is_refused() {
+            return None;
+        }
+        self.holds = Hold::all(charges, verdict, local_ms, remote_ms);
+        self.schedule_renewal(now);
+        // Whatever a limiter says, no request hangs.
+        let delay_ms = PendingCharge::delay_ms(charges, verdict).min(LONGEST_DELAY.ms);
+        if delay_ms > 0 {
+            self.phase = Phase::Delayed { until: now + Duration::from_millis(delay_ms) };
+        }
+        None
+    }
+
+    pub fn add_hits(&mut self, found: LimitHits) {
+        self.hits.extend(found.hits);
+        self.exceeded.extend(found.exceeded);
     }
 
     pub fn empty(&self) -> Option<&Empty> {
-        self.route.as_ref()?.empty.as_ref()
+        self.route.as_ref()?.empty.as_deref()
     }
 
     /// Whether its result is counted. A miss from a cache says nothing about the content.
@@ -120,37 +117,57 @@ impl Exchange {
         self.hits.iter().find(|hit| hit.sends_to_cache())
     }
 
+    pub fn is_asking(&self) -> bool {
+        matches!(self.phase, Phase::Asking(_))
+    }
+
     pub fn is_refused(&self) -> bool {
         self.hits.iter().any(GateHit::stops)
     }
 
+    /// Whether it asks for what is known not to exist.
     pub fn is_guess(&self) -> bool {
-        self.search.as_ref().is_some_and(|search| search.is_guess())
+        self.existence.as_ref().is_some_and(|check| check.is_guess())
     }
 
     pub fn schedule_renewal(&mut self, now: Time) {
-        let slots = self.holds.iter().filter(|hold| hold.is_slot());
-        self.renew_us = slots.map(|hold| now.us() + hold.charge.meter().window_ms * 1000 / 3).min();
+        let leases =
+            self.holds.iter().filter(|hold| hold.is_slot()).map(|hold| hold.charge.meter().window_ms);
+        self.renew_at = leases.min().map(|lease_ms| now + Duration::from_millis(lease_ms) / 3);
     }
 
-    pub fn alarm_us(&self) -> Option<u64> {
-        let delay = if let Phase::Delayed { until_us } = self.phase { Some(until_us) } else { None };
-        delay.into_iter().chain(self.renew_us).min()
+    /// When it next needs attention.
+    pub fn alarm(&self) -> Option<Time> {
+        match self.phase {
+            Phase::Delayed { until } => Some(self.renew_at.map_or(until, |renew_at| renew_at.min(until))),
+            _ => self.renew_at,
+        }
     }
 
+    /// Keeps the length of its waits when the clock steps.
+    pub fn shift_times(&mut self, step_us: i64) {
+        self.forwarded_at = self.forwarded_at.shifted(step_us);
+        self.renew_at = self.renew_at.map(|at| at.shifted(step_us));
+        if let Phase::Delayed { until } = &mut self.phase {
+            *until = until.shifted(step_us);
+        }
+    }
+
+    /// Whether nothing that happens to the request from now on matters.
     pub fn is_over(&self) -> bool {
         match self.phase {
-            Phase::Forwarded => {
-                let edits =
-                    self.write.is_some() || !self.holders.is_empty() || self.hits.iter().any(GateHit::warns);
-                self.holds.is_empty()
-                    && !edits
-                    && self.search.is_none()
-                    && !self.judges_result()
-                    && self.cache_only().is_none()
-            }
-            Phase::Answered => self.renew_us.is_none(),
+            Phase::Forwarded => !self.needs_response(),
+            Phase::Answered => self.renew_at.is_none(),
             _ => false,
         }
+    }
+
+    fn needs_response(&self) -> bool {
+        !self.holds.is_empty()
+            || !self.pass_holders.is_empty()
+            || self.write.is_some()
+            || self.existence.is_some()
+            || self.judges_result()
+            || self.hits.iter().any(|hit| hit.warns() || hit.sends_to_cache())
     }
 }

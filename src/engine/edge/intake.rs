@@ -1,42 +1,50 @@
 //! A request's way in: its route, its gates, and whether it must wait for its body.
 
-use super::exchange::Exchange;
+use std::sync::Arc;
+
+use super::exchange::{Exchange, Phase};
 use super::gate_run::{GateResults, GateRun};
+use super::trace::{Recorder, Trace};
 use super::{Edge, Step};
-use crate::base::{Action, Body, Mode, Request, RouteHint, Signal, StreamId, Time};
-use crate::decision::Decision;
-use crate::features::challenge::{PassHolder, way_back};
+use crate::base::path::PathReading;
+use crate::base::{Body, GateSlot, Mode, NO_NAME, Request, RouteHint, Signal, StreamId, Time, path};
+use crate::decision::{Decision, GateHit};
+use crate::features::challenge::{PassHolder, PassOffer, way_back};
 use crate::features::existence::{ExistenceCheck, WriteRequest};
 use crate::features::tag::KnownClient;
-use crate::policy::{RouteChoice, RoutingProblem};
+use crate::limit::PendingCharge;
+use crate::policy::{OnFailure, Route, RouteChoice, RoutedRequest, RoutingProblem};
 use crate::protocol::Verdict;
-use crate::request::Reader;
 use crate::state::Telemetry;
+
+/// A plain path of this size costs next to nothing to route.
+const SHORT_PATH_BYTES: usize = 128;
 
 /// All that is read from a request.
 struct Screened {
     choice: RouteChoice,
-    screening: GateResults,
+    results: GateResults,
     client: KnownClient,
-    search: Option<Box<ExistenceCheck>>,
+    existence: Option<Box<ExistenceCheck>>,
     write: Option<Box<WriteRequest>>,
-    holders: Vec<PassHolder>,
+    pass_holders: Vec<PassHolder>,
 }
 
 impl Edge {
     /// Whether the request's body matters to its route or its gates.
     pub fn reads_body(&mut self, request: &Request<'_>) -> bool {
-        let choice = self.router.route(&self.policy, request, None).choice;
-        log_bad_metadata(&choice, &self.telemetry);
-        choice.hangs_on_body || choice.levels(&self.policy).any(|gates| gates.reads_body)
+        let mut routed = RoutedRequest::new(&self.policy, request);
+        self.router.route(&mut routed, None);
+        log_bad_metadata(&routed.choice, &self.reporting.telemetry);
+        routed.choice.hangs_on_body || routed.plan().reads_body()
     }
 
     pub fn on_request(&mut self, stream: StreamId, request: &Request<'_>, now: Time) -> Step {
         let earlier = self.bodies.finish(stream);
-        self.decide(stream, request, earlier, now)
+        self.receive(stream, request, earlier, now)
     }
 
-    /// As [`Self::on_request`], with the route from another edge's [`Self::hand_over`].
+    /// As [`Self::on_request`], with the route from another edge's [`Self::forget_body`].
     pub fn take_over(
         &mut self,
         stream: StreamId,
@@ -47,10 +55,23 @@ impl Edge {
         // A route in Envoy's metadata may share its name with one of the policy's.
         let earlier =
             if matches!(request.route, RouteHint::None) { choice.within(&self.policy) } else { None };
-        self.decide(stream, request, earlier, now)
+        self.receive(stream, request, earlier, now)
     }
 
-    fn decide(
+    /// As [`Self::on_request`], and says how the request stood with each gate.
+    pub fn explain(&mut self, stream: StreamId, request: &Request<'_>, now: Time) -> (Step, Trace) {
+        self.recorder = Some(Recorder::default());
+        if self.policy.mode == Mode::Off {
+            // The filter then does not even look for the route, but each of its gates is worth showing as off.
+            self.screen(request, None, now);
+        }
+        let step = self.on_request(stream, request, now);
+        let recorder = self.recorder.take().unwrap_or_default();
+        (step, recorder.into_trace(&self.policy, request))
+    }
+
+    /// `earlier` is the route that the request had before its body came.
+    fn receive(
         &mut self,
         stream: StreamId,
         request: &Request<'_>,
@@ -58,19 +79,18 @@ impl Edge {
         now: Time,
     ) -> Step {
         if self.policy.mode == Mode::Off {
-            return Step::Rule(Decision::default());
+            return Step::Decided(Decision::default());
         }
         if let Some(decision) = way_back(&self.policy, request, &mut self.random) {
-            return Step::Rule(decision);
+            return Step::Decided(decision);
         }
         let screened = self.screen(request, earlier, now);
-        let screening = &screened.screening;
-        if !screening.needs_body {
+        if !screened.results.needs_body {
             return self.begin(stream, request, screened, None, now);
         }
         // A client that is over a limit is not read, unless it has a pass that may let it by.
-        if screening.charges_with_pass.is_empty()
-            && let Some(refusal) = self.known_refusal(&screening.charges, now)
+        if matches!(screened.results.pass_offer, PassOffer::None)
+            && let Some(refusal) = self.refusal_before_body(&screened.results.charges, now)
         {
             return self.begin(stream, request, screened, Some(refusal), now);
         }
@@ -82,38 +102,48 @@ impl Edge {
         self.begin(stream, &crowded_out, screened, None, now)
     }
 
-    /// `earlier` is the route that the request had before its body came.
     fn screen(&mut self, request: &Request<'_>, earlier: Option<RouteChoice>, now: Time) -> Screened {
-        let unrouted = Reader::new(&self.policy, request);
-        let shut_out = GateRun::new(&unrouted, &mut self.bans, now).before_routing();
-        let reader = match shut_out {
-            Some(_) => Reader::new(&self.policy, request),
-            None => self.router.route(&self.policy, request, earlier),
-        };
-        log_bad_metadata(&reader.choice, &self.telemetry);
-        let client = self.tagger.recognize(&reader, &self.bans, now);
-        let mut screening = match shut_out {
-            Some(screening) => screening,
-            None => GateRun::new(&reader, &mut self.bans, now).run(&client.tags, &mut self.random),
-        };
-        let label = reader.choice.route.as_ref().map_or(&self.none, |route| &route.name.0);
-        for charge in screening.charges.iter_mut().chain(&mut screening.charges_with_pass) {
-            self.adaptive.resize(charge, label, &self.telemetry, now);
+        let mut routed = RoutedRequest::new(&self.policy, request);
+        let mut shut_out = None;
+        if is_dear_to_route(&routed) {
+            let run = GateRun::new(&routed, &[], &mut self.bans, &mut self.random, now);
+            let results = run.run(self.policy.plan_before_routing(), self.recorder.as_mut());
+            if holds_on_every_route(&results.hits, &routed) {
+                shut_out = Some(results);
+            }
         }
-        let mut search = None;
+        if shut_out.is_none() {
+            self.router.route(&mut routed, earlier);
+            log_bad_metadata(&routed.choice, &self.reporting.telemetry);
+        }
+        let client = self.tagger.recognize(&routed, |address| self.bans.is_pardoned(address, now), now);
+        let mut results = shut_out.unwrap_or_else(|| {
+            let run = GateRun::new(&routed, &client.tags, &mut self.bans, &mut self.random, now);
+            run.run(&routed.plan(), self.recorder.as_mut())
+        });
+
+        let label = routed.route().map_or(NO_NAME, |route| &route.name);
+        for charge in results.charges.iter_mut().chain(results.pass_offer.charges()) {
+            self.adaptive.resize(charge, label, &mut self.reporting, now);
+        }
+        let mut existence = None;
         let mut write = None;
-        if !screening.needs_body {
-            if let Some(route) = &reader.choice.route {
-                self.memory.add_route(route);
+        if !results.needs_body {
+            if let Some(route) = routed.route() {
+                self.misses.add_route(route);
             }
-            if self.memory.is_used() || !self.policy.indexes.is_empty() {
-                write = WriteRequest::of(&reader, screening.id.as_ref());
+            if self.misses.is_used() || !self.policy.indexes.is_empty() {
+                write = WriteRequest::of(&routed, results.id.as_ref());
             }
-            search = ExistenceCheck::begin(&reader, screening.id.take(), &screening.hits, &self.memory, now);
+            let lookups = std::mem::take(&mut results.lookups);
+            existence = ExistenceCheck::begin(&routed, results.id.take(), lookups, &self.misses, now);
         }
-        let holders =
-            self.policy.granted.iter().map(|challenge| PassHolder::new(challenge, &reader)).collect();
-        Screened { choice: reader.choice.clone(), screening, client, search, write, holders }
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record_questions(&results, existence.as_deref());
+        }
+        let pass_holders =
+            self.policy.granted.iter().map(|challenge| PassHolder::new(challenge, &routed)).collect();
+        Screened { choice: routed.choice, results, client, existence, write, pass_holders }
     }
 
     /// Starts the request's exchange. With a `refusal`, nothing is counted or asked.
@@ -125,48 +155,97 @@ impl Edge {
         refusal: Option<Verdict>,
         now: Time,
     ) -> Step {
-        let Screened { choice, mut screening, client, search, write, holders } = screened;
+        let Screened { choice, mut results, client, existence, write, pass_holders } = screened;
         self.note_faults(request, &choice, now);
-        let label = choice.route.as_ref().map_or(&self.none, |route| &route.name.0).clone();
-        for (gate, instead) in &screening.missing {
-            self.telemetry.decision(&label, gate, instead);
+        let label = self.reporting.telemetry.label(choice.route.as_deref());
+        for (limit, instead) in &results.missing {
+            self.reporting.telemetry.decision(&label, &limit.gate.name, *instead);
         }
-        let allowed_in =
-            |mode| screening.hits.iter().any(|it| (it.gate.action, it.gate.mode) == (Action::Allow, mode));
-        let visit =
-            client.visit.filter(|visit| !allowed_in(Mode::Enforce) && !allowed_in(visit.tag_rule.gate.mode));
-        let mut charges = std::mem::take(&mut screening.charges);
-        let mut exchange =
-            Exchange::new(choice.route, label, request.peer.address, screening, visit, holders);
-        exchange.write = write;
-        exchange.is_grpc = request.is_grpc();
-        exchange.search = search;
-        if charges.iter().chain(&exchange.charges_with_pass).any(|charge| charge.may_reset) {
-            exchange.target = request.target().to_vec();
+        let mut charges = results.charges;
+        let may_reset = charges.iter().chain(&*results.pass_offer.charges()).any(|charge| charge.may_reset);
+        let mut exchange = Box::new(Exchange {
+            stream,
+            route: choice.route,
+            address: request.peer.address,
+            is_grpc: request.is_grpc(),
+            target: if may_reset { request.target().to_vec() } else { Vec::new() },
+            phase: Phase::Undecided,
+            ticket: self.throttle.ticket(&results.hits, &client, &label, now),
+            visit: client.visit.filter(|visit| !visit.is_allowed_by(&results.hits)),
+            label,
+            hits: results.hits,
+            exceeded: Vec::new(),
+            ban_candidates: results.ban_candidates,
+            prompt: results.prompt,
+            pass_offer: results.pass_offer,
+            pass_holders,
+            existence,
+            write,
+            set_cookie: None,
+            succeeded: false,
+            forwarded_at: Time::default(),
+            holds: Vec::new(),
+            certain_refusal: None,
+            renew_at: None,
+        });
+        if let Some(ticket) = &exchange.ticket
+            && !exchange.is_refused()
+            && self.throttle.is_spent(ticket, now)
+        {
+            exchange.hits.push(ticket.refusal.clone());
         }
-        self.issue_ticket(&mut exchange, client.own, client.tagged_address, now);
         if exchange.is_refused() {
             charges.clear();
-            exchange.search = None;
+            exchange.existence = None;
         }
-        self.admit(stream, exchange, charges, refusal, now).map_or(Step::Wait, Step::Rule)
+        self.admit(exchange, charges, refusal, now).map_or(Step::Wait, Step::Decided)
+    }
+
+    fn refusal_before_body(&self, charges: &[PendingCharge], now: Time) -> Option<Verdict> {
+        match &self.limiter {
+            Some(limiter) => limiter.refusal_before_body(&self.counts.standings(charges, now), now),
+            None => self.counts.refusal_without_limiter(charges, OnFailure::Local, now),
+        }
     }
 
     fn note_faults(&mut self, request: &Request<'_>, choice: &RouteChoice, now: Time) {
-        self.telemetry.sample(request.peer, now);
+        let telemetry = &mut self.reporting.telemetry;
+        telemetry.sample(request.peer, now);
         if matches!(choice.trouble, Some(RoutingProblem::BadMetadata(_))) {
-            self.telemetry.event("bad_route");
+            telemetry.event("bad_route");
         }
         if request.body == Body::CrowdedOut {
-            self.telemetry.event("body_crowded_out");
+            telemetry.event("body_crowded_out");
         }
         if request.body == Body::Withheld {
             let line = "the gates that read `json:` or `form:` are skipped, because Envoy does not hand over \
                         request bodies. Add the second filter entry, `nilgate-body`, with \
                         `allow_on_headers_stop_iteration: true`, as `nilgate envoy --snippet` prints it.";
-            self.complain("body_withheld", line, now);
+            telemetry.complain("body_withheld", line, now);
         }
     }
+}
+
+/// Whether finding the request's route may take so much work that a client who is shut out must not cause it.
+fn is_dear_to_route(routed: &RoutedRequest<'_>) -> bool {
+    if !routed.policy.routes_by_regex || !matches!(routed.request.route, RouteHint::None) {
+        return false;
+    }
+    let target = routed.request.target();
+    path::without_query(target).len() > SHORT_PATH_BYTES || PathReading::plain(target).is_none()
+}
+
+/// Whether `hits`, found before routing, refuse the request whichever route it has.
+fn holds_on_every_route(hits: &[GateHit], routed: &RoutedRequest<'_>) -> bool {
+    let Some(refusal) = hits.iter().find(|hit| hit.stops() && !hit.gate.challenges()) else { return false };
+    let policy = routed.policy;
+    if policy.routes.iter().any(|route| route.gates.lists_as_allowed(routed.request.peer.address)) {
+        return false;
+    }
+    // Rules come before bans, and a ban is only as strict as the route.
+    let may_spare = |route: &Arc<Route>| route.mode != Mode::Enforce || route.gates.has_allow_rule();
+    refusal.gate.id.slot == GateSlot::Deny
+        || !(policy.gates.has_allow_rule() || policy.routes.iter().any(may_spare))
 }
 
 fn log_bad_metadata(choice: &RouteChoice, telemetry: &Telemetry) {

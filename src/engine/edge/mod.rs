@@ -1,32 +1,30 @@
-//! One worker's requests under one policy. Events and the time go in; rulings and callouts come out.
+//! One worker's requests under one policy. Events and the time go in; decisions and callouts come out.
+//!
+//! A request passes through `intake`, which takes it through its plan in `gate_run`; then `counting`, `deciding` and
+//! `response`. The features do the work, and the edge joins them.
 
-mod admission;
 mod bodies;
 mod callouts;
 mod clock;
-mod escalation;
+mod counting;
+mod deciding;
 mod exchange;
-mod existence;
 mod gate_run;
-mod guess;
 mod intake;
-mod known;
-mod late;
 mod response;
-mod statistics;
-mod throttling;
+mod settling;
 mod trace;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use self::bodies::Bodies;
-use self::callouts::LimiterClient;
 use self::exchange::{Exchange, Phase};
-pub use self::trace::{DecodedId, GateKind, GateResult, GateStep, RouteFit, Trace, ValueRead};
+use self::trace::Recorder;
+pub use self::trace::{GateStep, RouteFit, Trace, ValueRead};
 use crate::base::{Host, IDLE_TICK_MS, Random, Signal, StreamId, Time};
 use crate::decision::Decision;
 use crate::features::adaptive::AdaptiveLimits;
@@ -35,14 +33,15 @@ use crate::features::existence::MissMemory;
 use crate::features::stats::StatsReporter;
 use crate::features::tag::{Tagger, Throttle};
 use crate::limit::LocalCounts;
+use crate::limiter_client::LimiterClient;
 pub use crate::limiter_client::{CallId, Callout};
 use crate::policy::{Policy, Router};
-use crate::state::{Store, Telemetry};
+use crate::state::{Reporting, Store};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    Rule(Decision),
-    /// The ruling will come from [`Edge::poll`].
+    Decided(Decision),
+    /// The decision will come from [`Edge::poll`].
     Wait,
     /// Hold the request, and present it again with its body.
     ReadBody,
@@ -50,7 +49,7 @@ pub enum Step {
 
 #[derive(Debug)]
 pub enum Output {
-    Rule(StreamId, Decision),
+    Decided(StreamId, Decision),
     Call(Callout),
 }
 
@@ -58,25 +57,25 @@ pub struct Edge {
     policy: Policy,
     router: Router,
     bodies: Bodies,
-    counters: LocalCounts,
+    counts: LocalCounts,
     tagger: Tagger,
     throttle: Throttle,
-    awaiting_turns: FxHashSet<StreamId>,
     bans: Bans,
     adaptive: AdaptiveLimits,
-    memory: MissMemory,
-    telemetry: Telemetry,
-    limiter: Option<LimiterClient>,
+    misses: MissMemory,
+    /// `None` unless the limiter is to hear of statistics.
     stats: Option<StatsReporter>,
+    reporting: Reporting,
+    limiter: Option<LimiterClient>,
     random: Random,
     /// The requests that wait, or whose responses matter.
     exchanges: FxHashMap<StreamId, Box<Exchange>>,
-    alarms: BTreeSet<(u64, StreamId)>,
+    alarms: BTreeSet<(Time, StreamId)>,
     /// How far the time of day is ahead of the steady clock.
     clock_offset_us: i64,
     outputs: VecDeque<Output>,
-    /// The label for no route, and for no gate.
-    none: Arc<str>,
+    /// Set only within [`Self::explain`].
+    recorder: Option<Recorder>,
 }
 
 impl Edge {
@@ -85,32 +84,33 @@ impl Edge {
         let mut random = Random::new(seed);
         let store = Store::new(host.clone(), random.key());
         let limiter = LimiterClient::new(&policy, &store);
-        let stats = (limiter.is_some() && policy.keeps_statistics)
-            .then(|| StatsReporter::new(&policy, &store, Random::new(&random.key().0)));
+        let mut stats = None;
+        if limiter.is_some() && policy.keeps_statistics {
+            stats = Some(StatsReporter::new(&policy, &store, Random::new(&random.key().0)));
+        }
         if let Some(advice) = policy.missing_key_secret() {
             host.signal(Signal::Log(&advice));
         }
         host.signal(Signal::HeldBytes { change: 0 });
-        host.signal(Signal::Outage(limiter.as_ref().is_some_and(|limiter| limiter.breaker.is_open())));
+        host.signal(Signal::Outage(limiter.as_ref().is_some_and(LimiterClient::is_in_outage)));
         Self {
             router: Router::default(),
             bodies: Bodies::default(),
-            counters: LocalCounts::new(&store),
-            tagger: Tagger::new(&store, &policy, Random::new(&random.key().0)),
-            throttle: Throttle::new(&store),
-            awaiting_turns: FxHashSet::default(),
+            counts: LocalCounts::new(&store),
+            tagger: Tagger::new(&store, &policy.namespace, Random::new(&random.key().0)),
+            throttle: Throttle::new(&store, &policy.namespace),
             bans: Bans::new(&store, &policy.namespace),
             adaptive: AdaptiveLimits::new(&store, &policy.namespace, random.key()),
-            memory: MissMemory::new(&store, &policy),
-            telemetry: Telemetry::new(host, stats.is_some()),
+            misses: MissMemory::new(&store, &policy),
             stats,
+            reporting: Reporting::new(host, &policy),
             limiter,
             random,
             exchanges: FxHashMap::default(),
             alarms: BTreeSet::new(),
             clock_offset_us: 0,
             outputs: VecDeque::new(),
-            none: "-".into(),
+            recorder: None,
             policy,
         }
     }
@@ -119,64 +119,87 @@ impl Edge {
         &self.policy
     }
 
+    /// Sets how the console lists this Envoy.
+    pub fn name_envoy(&mut self, name: &str) {
+        if let Some(stats) = &mut self.stats {
+            stats.name_envoy(name);
+        }
+    }
+
     /// Counts a fault in Envoy's configuration, and logs it now and then.
     pub fn complain(&mut self, event: &'static str, line: &str, now: Time) {
-        self.telemetry.event(event);
-        self.telemetry.log(event, line, now);
+        self.reporting.telemetry.complain(event, line, now);
     }
 
     /// The next thing to do. Call it until it has none: after a callout ends, on each tick, and soon after
     /// [`Self::has_work`].
     pub fn poll(&mut self, now: Time) -> Option<Output> {
         if self.outputs.is_empty() {
-            while let Some((_, stream)) = self.alarms.first().filter(|(at_us, _)| *at_us <= now.us()) {
-                self.on_alarm(*stream, now);
+            while let Some(&(at, stream)) = self.alarms.first()
+                && at <= now
+            {
+                self.alarms.pop_first();
+                self.on_alarm(stream, now);
             }
             self.report_held_bytes();
-            self.drive_watcher(now);
-            self.drive_uplink(now);
+            self.adaptive.tick(&mut self.reporting, now);
+            self.drive_limiter(now);
         }
         self.outputs.pop_front()
     }
 
     pub fn has_work(&self, now: Time) -> bool {
-        self.limiter.as_ref().is_some_and(|limiter| limiter.has_work(&self.tagger, now))
+        self.limiter.as_ref().is_some_and(|limiter| limiter.has_work(&self.reporting.outbox, now))
     }
 
     /// Whether the next [`Self::poll`] is due in [`BUSY_TICK_MS`].
     pub fn is_busy(&self, now: Time) -> bool {
-        self.alarms.first().is_some_and(|(at_us, _)| *at_us < now.us() + 2 * IDLE_TICK_MS * 1000)
+        self.alarms.first().is_some_and(|(at, _)| *at < now + Duration::from_millis(2 * IDLE_TICK_MS))
             || self.bodies.is_crowded()
-            || self.limiter.as_ref().is_some_and(|limiter| limiter.batcher.is_awaited())
+            || self.limiter.as_ref().is_some_and(LimiterClient::is_awaited)
     }
 
     /// Whether [`Self::retire`] would now lose nothing that the limiter should hear.
     pub fn is_drained(&self) -> bool {
-        self.limiter.as_ref().is_none_or(|limiter| limiter.is_drained(&self.tagger))
+        self.limiter.as_ref().is_none_or(|limiter| limiter.is_drained(&self.reporting.outbox))
+    }
+
+    /// The last call, once a reload has replaced this policy.
+    pub fn retire(&mut self) {
+        self.report_held_bytes();
+        if let Some(stats) = &mut self.stats {
+            stats.hand_over(&mut self.reporting);
+        }
     }
 
     fn on_alarm(&mut self, stream: StreamId, now: Time) {
-        self.alarms.pop_first();
         let Some(mut exchange) = self.take(stream) else { return };
         self.renew_slots(&mut exchange, now);
-        if matches!(exchange.phase, Phase::Delayed { until_us } if until_us <= now.us()) {
-            exchange.phase = Phase::Screened;
-            let decision = self.release(stream, &mut exchange, now);
-            self.outputs.extend(decision.map(|decision| Output::Rule(stream, decision)));
+        if matches!(exchange.phase, Phase::Delayed { until } if until <= now) {
+            exchange.phase = Phase::Undecided;
+            if let Some(decision) = self.try_to_decide(&mut exchange, now) {
+                self.outputs.push_back(Output::Decided(stream, decision));
+            }
         }
-        self.keep(stream, exchange);
+        self.keep(exchange);
     }
 
+    /// Takes an exchange out to work on it. [`Self::keep`] puts it back.
     fn take(&mut self, stream: StreamId) -> Option<Box<Exchange>> {
         let exchange = self.exchanges.remove(&stream)?;
-        exchange.alarm_us().map(|at_us| self.alarms.remove(&(at_us, stream)));
+        if let Some(at) = exchange.alarm() {
+            self.alarms.remove(&(at, stream));
+        }
         Some(exchange)
     }
 
-    fn keep(&mut self, stream: StreamId, exchange: Box<Exchange>) {
-        if !exchange.is_over() {
-            self.alarms.extend(exchange.alarm_us().map(|at_us| (at_us, stream)));
-            self.exchanges.insert(stream, exchange);
+    fn keep(&mut self, exchange: Box<Exchange>) {
+        if exchange.is_over() {
+            return;
         }
+        if let Some(at) = exchange.alarm() {
+            self.alarms.insert((at, exchange.stream));
+        }
+        self.exchanges.insert(exchange.stream, exchange);
     }
 }

@@ -1,8 +1,9 @@
 //! One folder for each defence. None imports another; the edge joins them.
 
+pub(crate) mod access;
 pub mod adaptive;
-pub(crate) mod ban;
+pub mod ban;
 pub(crate) mod challenge;
 pub mod existence;
-pub mod stats;
+pub(crate) mod stats;
 pub(crate) mod tag;

@@ -3,6 +3,7 @@
 mod census;
 mod format;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::census::Census;
@@ -26,10 +27,36 @@ pub struct Field {
     pub values: Vec<u64>,
 }
 
+/// What one format finds in an ID.
+pub struct DecodedId {
+    pub period_ms: Range<i128>,
+    pub fields: Vec<(Arc<str>, u64)>,
+}
+
 impl IdRange {
+    /// What each format that can read `id` finds in it.
+    pub fn decode(&self, id: &[u8]) -> Vec<DecodedId> {
+        let number = decimal(id);
+        if number.is_some_and(|number| number < self.legacy_below) {
+            return Vec::new();
+        }
+        let mut decoded = Vec::new();
+        for format in &self.formats {
+            let Some(period_ms) = format.period_ms(id) else { continue };
+            let fields = match (format, number) {
+                (Format::Decimal(_), Some(number)) => {
+                    self.fields.iter().map(|field| (field.name.clone(), field.bits.read(number))).collect()
+                }
+                _ => Vec::new(),
+            };
+            decoded.push(DecodedId { period_ms, fields });
+        }
+        decoded
+    }
+
     /// Passes if any format fits. Otherwise the problem is that of the first format that could read the ID.
     pub fn check(&self, id: &[u8], now_ms: u64) -> Result<(), Problem> {
-        let number = format::decimal(id);
+        let number = decimal(id);
         if number.is_some_and(|number| number < self.legacy_below) {
             return Ok(());
         }
@@ -55,7 +82,7 @@ impl IdRange {
     }
 
     /// An ID stands for its whole period, and passes if any of that is in range.
-    fn check_time(&self, period: std::ops::Range<i128>, now_ms: i128) -> Result<(), Problem> {
+    fn check_time(&self, period: Range<i128>, now_ms: i128) -> Result<(), Problem> {
         if period.start > now_ms + i128::from(self.max_future_ms) {
             return Err(Problem::new(Reason::IdFuture, "The time in the ID lies in the future."));
         }

@@ -3,15 +3,13 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::key::KeyReader;
-use crate::base::{Grouping, Key, KeyHasher, Mode, Problem, Random, Reason};
+use crate::base::Key;
 use crate::meter::{Algorithm, Counter, Meter, Take};
-use crate::policy::{Count, Limit, OnMissing};
+use crate::policy::{Count, Limit};
 use crate::protocol::Verdict;
-use crate::request::{Reader, Source};
 
-const REFUSING_GROUP: u8 = 0;
-const SHADOW_GROUP: u8 = 1;
+pub(super) const REFUSING_GROUP: u8 = 0;
+pub(super) const SHADOW_GROUP: u8 = 1;
 
 /// A [`crate::protocol::Charge`], with its limit.
 #[derive(Clone)]
@@ -37,14 +35,6 @@ pub struct PendingCharge {
     pub is_blameless: bool,
 }
 
-/// A request's claims on one limit: one, but for repeated cookies.
-#[derive(Default)]
-pub struct LimitCharges {
-    pub charges: Vec<PendingCharge>,
-    /// Some part of the key was missing.
-    pub missing: bool,
-}
-
 impl PendingCharge {
     pub fn enforced(limit: &Arc<Limit>, key: Key, take: Take) -> Self {
         Self {
@@ -61,52 +51,6 @@ impl PendingCharge {
             share: None,
             is_blameless: false,
         }
-    }
-
-    /// `position` is the limit's among those that the request meets.
-    pub fn read<'a>(
-        limit: &Arc<Limit>,
-        reader: &'a Reader<'a>,
-        position: u8,
-        random: &mut Random,
-    ) -> Result<LimitCharges, Problem> {
-        let mut parts = KeyReader { reader, on_missing: limit.on_missing, missing: false };
-        let mut may_reset = !limit.reset_on.is_empty()
-            && reader.choice.is_exact(reader.request)
-            && reader.method_override(true) == Ok(None);
-        let keys = parts.keys(&limit.key, |value| may_reset &= !value.is_alias)?;
-        let is_personal = limit.is_personal || (parts.missing && limit.on_missing == OnMissing::Ip);
-        let member = match &limit.distinct {
-            Some(source) => match parts.values(source)?.as_slice() {
-                [] => return Ok(LimitCharges { charges: Vec::new(), missing: true }),
-                [member] => Some(member.clone()),
-                _ => return Err(Problem::conflict(source)),
-            },
-            None => None,
-        };
-        let cost = if keys.is_empty() { 1 } else { affordable_cost(limit, reader)? };
-        let group = match (limit.gate.action, limit.gate.mode) {
-            (action, Mode::Enforce) if action.stops() => REFUSING_GROUP,
-            (action, _) if action.stops() => SHADOW_GROUP,
-            _ => SHADOW_GROUP + 1 + position,
-        };
-        let slot = if limit.holds_slots() { random.key().short() } else { 0 };
-        let has_penalty = limit.ban.is_some() || limit.drop_after.is_some();
-        let is_shared = has_penalty && !limit.key.iter().any(Source::proves_the_client);
-        let charge = |key: KeyHasher| {
-            let share = is_shared.then(|| reader.address(Grouping::CLIENT).extend(key).finish());
-            let item = member.as_ref().map_or(slot, |member| member.extend(key).finish().short());
-            let peek = matches!(limit.count, Count::EmptyResults);
-            Self {
-                group,
-                peek,
-                may_reset,
-                is_personal,
-                share,
-                ..Self::enforced(limit, key.finish(), Take { cost, item })
-            }
-        };
-        Ok(LimitCharges { charges: keys.into_iter().map(charge).collect(), missing: parts.missing })
     }
 
     #[must_use]
@@ -196,14 +140,4 @@ impl PendingCharge {
 
 fn fits(charges: &[PendingCharge], verdict: &Verdict, group: u8) -> bool {
     charges.iter().zip(&verdict.waits_ms).all(|(charge, wait_ms)| charge.group != group || *wait_ms == 0)
-}
-
-/// A limit that only flags has no reason to refuse a dear request: it never fits, so it is flagged.
-fn affordable_cost(limit: &Limit, reader: &Reader<'_>) -> Result<u32, Problem> {
-    let (cost, most) = (limit.cost.of(reader)?, limit.meter().capacity());
-    if cost > most && limit.gate.action.stops() {
-        let detail = format!("The request costs {cost}, and the limit can never admit more than {most}.");
-        return Err(Problem::new(Reason::CostTooHigh, detail));
-    }
-    Ok(cost.min(most + 1))
 }

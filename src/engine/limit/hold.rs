@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::charge::PendingCharge;
-use crate::policy::Count;
 use crate::protocol::Verdict;
 
 /// What is to become of a charge that Redis may have made for a request which could not wait for the verdict.
@@ -30,39 +29,49 @@ pub struct Hold {
 }
 
 impl Hold {
-    /// `local_ms` has the time of each claim's charge here; `verdict` has Redis's if `remote`.
-    pub fn all(charges: &[PendingCharge], verdict: &Verdict, local_ms: &[u64], remote: bool) -> Vec<Self> {
-        let matters = |charge: &PendingCharge| {
-            let limit = &charge.limit;
-            limit.follows_load()
-                || limit.holds_slots()
-                || !matches!(limit.count, Count::Requests)
-                || !limit.reset_on.is_empty()
-        };
-        let hold = |(index, charge): (usize, &PendingCharge)| {
-            let time =
-                |times: &[u64]| times.get(index).copied().filter(|_| charge.is_spent(charges, verdict));
-            Self {
-                charge: charge.clone(),
-                local_ms: time(local_ms),
-                remote_ms: time(&verdict.at_ms).filter(|_| remote),
-                late: None,
+    /// The holds of an admitted request. `local_ms` has the time of each charge in this Envoy's table, and
+    /// `remote_ms` in Redis; either is empty if nothing was charged there.
+    pub fn all(
+        charges: &[PendingCharge],
+        verdict: &Verdict,
+        local_ms: &[u64],
+        remote_ms: &[u64],
+    ) -> Vec<Self> {
+        let mut holds = Vec::new();
+        for (index, charge) in charges.iter().enumerate() {
+            if charge.is_look || !charge.limit.follows_response() {
+                continue;
             }
-        };
-        charges
-            .iter()
-            .enumerate()
-            .filter(|(_, charge)| matters(charge) && !charge.is_look)
-            .map(hold)
-            .collect()
+            let mut hold = Self { charge: charge.clone(), local_ms: None, remote_ms: None, late: None };
+            if charge.is_spent(charges, verdict) {
+                hold.local_ms = local_ms.get(index).copied();
+                hold.remote_ms = remote_ms.get(index).copied();
+            }
+            holds.push(hold);
+        }
+        holds
+    }
+
+    /// Marks the `late` charges that a request should pay, as it has gone on without their verdict.
+    pub fn want_late(holds: &mut [Self], charges: &[PendingCharge], late: &[Rc<Cell<LateCharge>>]) {
+        for (charge, late) in charges.iter().zip(late) {
+            let is_its = |hold: &&mut Self| {
+                hold.charge.limit.gate.id == charge.limit.gate.id && hold.charge.key == charge.key
+            };
+            match holds.iter_mut().find(is_its) {
+                Some(hold) => hold.late = Some(late.clone()),
+                // Nothing will say how the request ends.
+                None if charge.meter().refundable => continue,
+                None => {}
+            }
+            late.set(LateCharge::Wanted);
+        }
     }
 
     pub fn is_slot(&self) -> bool {
         self.charge.limit.holds_slots() && self.local_ms.is_some()
     }
-}
 
-impl Hold {
     /// Gives up the charge in Redis, and returns its time. A late verdict that is still to come hands it back itself.
     pub fn release_remote(&self) -> Option<u64> {
         match self.late.as_ref().map(|charge| charge.replace(LateCharge::Unwanted)) {

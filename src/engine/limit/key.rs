@@ -1,30 +1,36 @@
 //! Reads the key that a limit or a ban knows a client by.
 
-use crate::base::{Grouping, KeyHasher, Problem};
+use crate::base::{Grouping, KeyHasher, Outcome, Problem};
 use crate::policy::OnMissing;
 use crate::request::{MAX_COOKIE_COPIES, Reader, Source, Value};
 
-/// Reads the parts of a key.
-pub struct KeyReader<'a> {
-    pub reader: &'a Reader<'a>,
-    pub on_missing: OnMissing,
-    pub missing: bool,
+pub struct KeyReader<'a, 'r> {
+    reader: &'r Reader<'a>,
+    on_missing: OnMissing,
+    has_missed: bool,
 }
 
-impl<'a> KeyReader<'a> {
+impl<'a, 'r> KeyReader<'a, 'r> {
+    pub fn new(reader: &'r Reader<'a>, on_missing: OnMissing) -> Self {
+        Self { reader, on_missing, has_missed: false }
+    }
+
     /// One key, but for repeated cookies and values with other readings; none if a part is missing and skipped.
     pub fn keys(
         &mut self,
         parts: &[Source],
         mut seen: impl FnMut(&Value<'_>),
     ) -> Result<Vec<KeyHasher>, Problem> {
-        let mut keys = vec![self.reader.policy.hasher];
+        let mut keys = vec![self.reader.hasher()];
         for part in parts {
             let mut values = self.values(part)?;
             values.extend(Vec::from_iter(values.iter().flat_map(Value::in_other_readings)));
             values.iter().for_each(&mut seen);
+            // The usual case, which needs no new list.
             if let [value] = values.as_slice() {
-                keys.iter_mut().for_each(|key| *key = value.extend(*key));
+                for key in &mut keys {
+                    *key = value.extend(*key);
+                }
                 continue;
             }
             keys = keys.iter().flat_map(|key| values.iter().map(|value| value.extend(*key))).collect();
@@ -35,13 +41,25 @@ impl<'a> KeyReader<'a> {
         Ok(keys)
     }
 
+    /// What was done about a missing value, if there has been one.
+    pub(super) fn missing(&self) -> Option<Outcome> {
+        match self.on_missing {
+            _ if !self.has_missed => None,
+            OnMissing::Ip => Some(Outcome::MissingByIp),
+            OnMissing::Reject | OnMissing::Skip => Some(Outcome::MissingSkipped),
+        }
+    }
+
     pub(super) fn values(&mut self, source: &Source) -> Result<Vec<Value<'a>>, Problem> {
         let values = self.reader.names(source)?;
-        self.missing |= values.is_empty();
+        if !values.is_empty() {
+            return Ok(values);
+        }
+        self.has_missed = true;
         match self.on_missing {
-            OnMissing::Reject if values.is_empty() => Err(Problem::missing(source)),
-            OnMissing::Ip if values.is_empty() => Ok(vec![self.reader.address(Grouping::CLIENT)]),
-            _ => Ok(values),
+            OnMissing::Reject => Err(Problem::missing(source)),
+            OnMissing::Ip => Ok(vec![self.reader.address(Grouping::CLIENT)]),
+            OnMissing::Skip => Ok(values),
         }
     }
 }

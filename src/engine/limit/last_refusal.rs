@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::charge::PendingCharge;
 use crate::base::Time;
 use crate::meter::{Algorithm, Meter};
-use crate::policy::{Limit, Policy};
+use crate::policy::{Limit, OnFailure, Policy};
 use crate::protocol::{GRACE_MS, Verdict};
 
 /// How long a refusal is repeated without asking, so that a flood costs an Envoy about one callout in this time.
@@ -88,15 +88,15 @@ impl LocalStanding {
         }
     }
 
-    /// The wait of a key that has been refused, by the limiter or by this Envoy's own count.
-    pub fn last_refused_ms(&self, charge: &PendingCharge, now: Time) -> u64 {
-        let counted_ms = if self.is_pressing { self.counted_ms } else { 0 };
-        self.refused_ms(charge, now).max(counted_ms)
-    }
-
-    /// The wait that counting in this Envoy alone would give.
-    pub fn local_ms(&self, charge: &PendingCharge, now: Time) -> u64 {
-        self.refused_ms(charge, now).max(self.counted_ms)
+    /// The known wait of a charge that gets no verdict.
+    pub fn fallback_ms(&self, charge: &PendingCharge, on_failure: OnFailure, now: Time) -> u64 {
+        let refused_ms = self.refused_ms(charge, now);
+        // Unless this Envoy is to count by itself, its count stands only for a key that it has refused.
+        if on_failure == OnFailure::Local || self.is_pressing {
+            refused_ms.max(self.counted_ms)
+        } else {
+            refused_ms
+        }
     }
 
     /// False if the refusal that applies was of a cheaper request.
@@ -111,8 +111,7 @@ impl LocalStanding {
 
 impl RefusalTrust {
     pub fn new(policy: &Policy) -> Self {
-        let routes = policy.routes.iter().map(|route| &route.gates);
-        let limits = routes.chain([&policy.gates]).flat_map(|gates| &gates.limits);
+        let limits = policy.routes.iter().flat_map(|route| route.gates.limits()).chain(policy.gates.limits());
         let is_shared = |limit: &Limit| limit.counter.name.starts_with('@');
         let lowering =
             limits.filter(|it| is_shared(it) && (it.meter().refundable || !it.reset_on.is_empty()));
@@ -123,7 +122,7 @@ impl RefusalTrust {
     pub fn certain_ms(&self, standing: &LocalStanding, charge: &PendingCharge, now: Time) -> u64 {
         let limit = &charge.limit;
         let others =
-            || self.lowering.iter().filter(|it| it.table_id == limit.table_id && !Arc::ptr_eq(it, limit));
+            || self.lowering.iter().filter(|it| it.table_id == limit.table_id && it.gate.id != limit.gate.id);
         if others().any(|other| !other.reset_on.is_empty()) {
             return 0;
         }

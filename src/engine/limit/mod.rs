@@ -1,13 +1,20 @@
 //! The `limits` gates: what a request is charged, and what this Envoy knows of each count.
 
+mod blame;
 mod charge;
+mod gate;
+mod hits;
 mod hold;
 mod key;
+mod known;
 mod last_refusal;
 mod local_counts;
 
 pub(crate) use self::charge::PendingCharge;
+pub(crate) use self::gate::{limit_applies, preflight_charges, read_charges};
+pub(crate) use self::hits::{ExceededCharge, LimitHits};
 pub(crate) use self::hold::{Hold, LateCharge};
 pub(crate) use self::key::KeyReader;
-pub(crate) use self::last_refusal::{LocalStanding, RefusalTrust};
+pub(crate) use self::known::Standings;
+pub(crate) use self::last_refusal::RefusalTrust;
 pub(crate) use self::local_counts::LocalCounts;

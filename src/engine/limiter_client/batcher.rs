@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::callout::{CallId, Callout};
 use super::waiting::WaitingClock;
-use super::{CallId, Callout};
 use crate::base::{StreamId, Time};
 use crate::limit::{LateCharge, PendingCharge};
 use crate::meter::{Counter, Meter};

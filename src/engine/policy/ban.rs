@@ -8,7 +8,8 @@ use super::context::CompileContext;
 use super::limit::{Limit, MAX_KEY_PARTS, OnMissing};
 use super::route::Route;
 use crate::base::{
-    Action, Checked, Gate, Key, KeyHasher, List, Mode, Scope, Span, Status, Within, between, require,
+    Action, Checked, Gate, GateSlot, Key, KeyHasher, List, Mode, Scope, Span, Status, Within, between,
+    require,
 };
 use crate::meter::MAX_LIMIT;
 use crate::request::Source;
@@ -59,7 +60,7 @@ pub struct BanRule {
 }
 
 impl BanDocument {
-    pub fn compile(self, context: CompileContext<'_>, limit: &Limit) -> Checked<BanRule> {
+    pub fn compile(self, context: CompileContext<'_>, limit: &Limit, position: usize) -> Checked<BanRule> {
         between(self.after, 1, MAX_LIMIT, "after")?;
         let longest = self.max.unwrap_or(self.lasts.max(Span::seconds(86_400)));
         for (span, field) in [(self.within, "within"), (self.lasts, "for"), (longest, "max")] {
@@ -85,7 +86,8 @@ impl BanDocument {
         let route = context.route.map_or_else(|| "-".into(), |route| route.name.0.clone());
         let name =
             format!("{route}/{}~ban{}", limit.gate.name, if mode == Mode::Shadow { "~shadow" } else { "" });
-        let gate = Gate::built_in(&format!("{}-ban", limit.gate.name), mode);
+        let gate =
+            Gate::new(context.level, GateSlot::Ban(position), format!("{}-ban", limit.gate.name), mode);
         Ok(BanRule {
             gate: Gate { action, status: self.status, message: self.message, ..gate }
                 .checked_as_penalty(context)?,

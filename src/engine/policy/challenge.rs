@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::context::CompileContext;
 use super::limit::Limit;
 use crate::base::path::PathReading;
-use crate::base::{Action, Checked, Either, Gate, Grouping, List, Mode, Span, between, fault, require};
+use crate::base::{
+    Action, Checked, Either, Gate, GateSlot, Grouping, List, Mode, Span, between, fault, require,
+};
 use crate::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, Meter};
 use crate::request::Source;
 
@@ -76,7 +79,7 @@ pub enum ChallengeTask {
 }
 
 impl ChallengeDocument {
-    pub fn compile(self, namespace: &str, route: Option<&Arc<str>>) -> Checked<Challenge> {
+    pub fn compile(self, context: CompileContext<'_>, route: Option<&Arc<str>>) -> Checked<Challenge> {
         let task = match (self.url, self.difficulty) {
             (Some(url), None) => page(url)?,
             (None, difficulty) => {
@@ -99,12 +102,22 @@ impl ChallengeDocument {
             "a pass is granted on one page and used on another, so it cannot rest on a body or a capture";
         require(!bind.iter().any(Source::belongs_to_a_route), "bind", cause)?;
 
-        let limit = |name: &str, action, message: &str, meter| {
-            let gate = Gate { action, message: Some(message.into()), ..Gate::built_in(name, Mode::Enforce) };
-            Limit::built_in(gate, namespace, format!("{}~{name}", route.map_or("", |it| it)), meter)
+        let limit = |slot, name: &str, action, message: &str, meter| {
+            let gate = Gate {
+                action,
+                message: Some(message.into()),
+                ..Gate::new(context.level, slot, name, Mode::Enforce)
+            };
+            Limit::built_in(gate, context.namespace, format!("{}~{name}", route.map_or("", |it| it)), meter)
         };
         let cap = Meter { algorithm: Algorithm::Distinct, ..Meter::sliding_window(passes, HOUR.ms) };
-        let cap = limit("passes", Action::Refuse, "Your address has passed too many checks for now.", cap);
+        let cap = limit(
+            GateSlot::Passes,
+            "passes",
+            Action::Refuse,
+            "Your address has passed too many checks for now.",
+            cap,
+        );
         let budget = Meter::sliding_window(requests, lasts.ms);
         Ok(Challenge {
             cookie: route.map_or_else(|| "nilgate_pass".into(), |route| format!("nilgate_pass_{route}")),
@@ -113,7 +126,13 @@ impl ChallengeDocument {
             lasts_ms: lasts.ms,
             address,
             bind,
-            budget: Arc::new(limit("pass", Action::Challenge, "Your pass is used up.", budget)),
+            budget: Arc::new(limit(
+                GateSlot::Pass,
+                "pass",
+                Action::Challenge,
+                "Your pass is used up.",
+                budget,
+            )),
             cap: Arc::new(Limit { key: vec![Source::address()], ..cap }),
         })
     }
@@ -131,11 +150,6 @@ impl RangeDocument {
 }
 
 impl Challenge {
-    /// Whether `gate` is one of those that count passes.
-    pub fn owns(&self, gate: &Gate) -> bool {
-        [&self.budget, &self.cap].iter().any(|limit| Arc::ptr_eq(&limit.gate.name, &gate.name))
-    }
-
     /// Whether `target` is the site's own page or lies below it. Challenging those would be a loop.
     pub fn is_own_page(&self, target: &[u8]) -> bool {
         let ChallengeTask::Page { segments, .. } = &self.task else { return false };

@@ -9,8 +9,8 @@ use super::answers::HeaderTest;
 use super::context::CompileContext;
 use super::remember::{Remember, RememberDocument};
 use crate::base::{
-    Action, Checked, Gate, Key, KeyHasher, List, Mode, Name, Response, Scope, Span, Status, Within, between,
-    require,
+    Action, Checked, Gate, GateSlot, Key, KeyHasher, List, Mode, Name, Response, Scope, Span, Status, Within,
+    between, require,
 };
 use crate::meter::MAX_LIMIT;
 
@@ -61,7 +61,7 @@ pub struct Empty {
     pub header: Option<HeaderTest>,
     pub json: Option<Value>,
     pub tag: Option<Arc<TagRule>>,
-    pub remember: Option<Remember>,
+    pub remember: Option<Arc<Remember>>,
 }
 
 pub struct TagRule {
@@ -94,8 +94,12 @@ impl EmptyDocument {
         let describes_one = !status.is_empty() || self.header.is_some() || self.json.is_some();
         require(describes_one, "status", "lists no status, so no result would be empty")?;
         Ok(Empty {
-            gate: Gate::built_in("empty", context.mode),
-            remember: self.remember.map(|it| it.compile(context, &status)).transpose().within("remember")?,
+            gate: context.gate(GateSlot::Empty, "empty", None),
+            remember: self
+                .remember
+                .map(|it| it.compile(context, &status).map(Arc::new))
+                .transpose()
+                .within("remember")?,
             status,
             header: self.header,
             json: self.json,
@@ -147,8 +151,13 @@ impl TagDocument {
         let streak = format!("{}{}", route.0, if mode == Mode::Shadow { "~shadow" } else { "" });
         let action = self.action.unwrap_or(Action::CacheOnly);
         Ok(TagRule {
-            gate: Gate { action, status: self.status, message: self.message, ..Gate::built_in("tag", mode) }
-                .checked_as_penalty(context)?,
+            gate: Gate {
+                action,
+                status: self.status,
+                message: self.message,
+                ..context.gate(GateSlot::Tag, "tag", self.mode)
+            }
+            .checked_as_penalty(context)?,
             route: route.0.clone(),
             table_id: KeyHasher::new(context.namespace.as_bytes()).part(b's', streak.as_bytes()).finish(),
             streak: streak.into(),

@@ -1,4 +1,4 @@
-//! The lists, rules and limits that the top level and each route have alike.
+//! The gates that one level of the policy declares: the top level, or a route.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -6,23 +6,26 @@ use std::sync::Arc;
 use super::ban::BanRule;
 use super::context::CompileContext;
 use super::limit::{Limit, LimitDocument};
-use super::rule::{Rule, RuleDocument};
-use crate::base::{Action, Checked, Gate, Name, Networks, Scope, Within, fault, require};
+use super::plan::PlannedGate;
+use super::rule::RuleDocument;
+use crate::base::{Action, Checked, Gate, GateSlot, Name, Networks, Scope, Within, fault, require};
 
 /// With four copies of a cookie each, the top level's and a route's limits and a pass fit one question.
 pub const MAX_LIMITS: usize = 16;
 const MAX_RULES: usize = 256;
 
+/// In the order in which a request meets them.
 #[derive(Default)]
-pub struct Gates {
-    /// `allow`, then `deny`; an empty list is left out.
-    pub lists: Vec<(Gate, Networks)>,
-    pub rules: Vec<Rule>,
-    pub limits: Vec<Arc<Limit>>,
-    pub reads_body: bool,
+pub struct Gates(Vec<PlannedGate>);
+
+/// An `allow` or a `deny`.
+pub struct AddressList {
+    pub gate: Gate,
+    pub networks: Networks,
 }
 
 impl Gates {
+    /// Compiles the lists, rules and limits, which the top level and a route have alike.
     pub fn compile(
         context: CompileContext<'_>,
         [allow, deny]: [Networks; 2],
@@ -33,30 +36,69 @@ impl Gates {
         require(limits.len() <= MAX_LIMITS, "limits", format_args!("more than {MAX_LIMITS}"))?;
         unique("rules", rules.iter().map(|rule| &rule.name))?;
         unique("limits", limits.iter().map(|limit| &limit.name))?;
-        let lists = [("allow", Action::Allow, allow), ("deny", Action::Refuse, deny)]
-            .into_iter()
-            .filter(|(.., networks)| !networks.is_empty())
-            .map(|(name, action, networks)| (Gate { action, ..Gate::built_in(name, context.mode) }, networks))
-            .collect();
-        let rules = each("rules", rules, |rule| rule.compile(context))?;
-        let limits = each("limits", limits, |limit| limit.compile(context).map(Arc::new))?;
-        let reads_body = rules.iter().any(|rule| rule.reads_body)
-            || limits
-                .iter()
-                .any(|limit| limit.reads_body || limit.ban.as_ref().is_some_and(|ban| ban.reads_body));
-        Ok(Self { lists, rules, limits, reads_body })
+
+        let mut gates = Self::default();
+        let lists = [
+            (GateSlot::Allow, "allow", Action::Allow, allow),
+            (GateSlot::Deny, "deny", Action::Refuse, deny),
+        ];
+        for (slot, name, action, networks) in lists {
+            if !networks.is_empty() {
+                let gate = Gate { action, ..context.gate(slot, name, None) };
+                gates.add(PlannedGate::List(Arc::new(AddressList { gate, networks })));
+            }
+        }
+        for (position, rule) in rules.into_iter().enumerate() {
+            let rule = rule.compile(context, position).within(format_args!("rules[{position}]"))?;
+            gates.add(PlannedGate::Rule(Arc::new(rule)));
+        }
+        for (position, limit) in limits.into_iter().enumerate() {
+            let limit = limit.compile(context, position).within(format_args!("limits[{position}]"))?;
+            if let Some(ban_rule) = &limit.ban {
+                gates.add(PlannedGate::Ban(ban_rule.clone()));
+            }
+            gates.add(PlannedGate::Limit(Arc::new(limit)));
+        }
+        Ok(gates)
+    }
+
+    /// Puts `gate` last among those of its stage.
+    pub(super) fn add(&mut self, gate: PlannedGate) {
+        let position = self.0.partition_point(|other| other.stage() <= gate.stage());
+        self.0.insert(position, gate);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &PlannedGate> {
+        self.0.iter()
+    }
+
+    pub fn limits(&self) -> impl Iterator<Item = &Arc<Limit>> {
+        self.iter().filter_map(|gate| match gate {
+            PlannedGate::Limit(limit) => Some(limit),
+            _ => None,
+        })
+    }
+
+    pub fn site_bans(&self) -> impl Iterator<Item = &Arc<BanRule>> {
+        self.iter().filter_map(|gate| match gate {
+            PlannedGate::Ban(ban_rule) if ban_rule.scope == Scope::Site => Some(ban_rule),
+            _ => None,
+        })
+    }
+
+    pub fn reads_body(&self) -> bool {
+        self.iter().any(PlannedGate::reads_body)
     }
 
     pub fn has_allow_rule(&self) -> bool {
-        self.rules.iter().any(|rule| rule.gate.allows())
+        self.iter().any(|gate| matches!(gate, PlannedGate::Rule(rule) if rule.gate.allows()))
     }
 
     pub fn lists_as_allowed(&self, address: IpAddr) -> bool {
-        self.lists.iter().any(|(gate, networks)| gate.allows() && networks.contains(address))
-    }
-
-    pub fn bans(&self, scope: Scope) -> impl Iterator<Item = &Arc<BanRule>> {
-        self.limits.iter().filter_map(move |limit| limit.ban.as_ref().filter(|ban| ban.scope == scope))
+        self.iter().any(|gate| match gate {
+            PlannedGate::List(list) => list.gate.allows() && list.networks.contains(address),
+            _ => false,
+        })
     }
 }
 

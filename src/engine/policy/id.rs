@@ -1,11 +1,15 @@
 //! The ID check of a route, as the policy gives it.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use super::context::CompileContext;
 use super::gates::each;
 use super::index::Index;
-use crate::base::{Checked, Either, Gate, List, Mode, Moment, Name, Span, Status, Whole, Within, require};
+use crate::base::{
+    Checked, Either, Gate, GateSlot, List, Mode, Moment, Name, Span, Status, Whole, Within, require,
+};
 use crate::id::{Bits, Field, Format, IdRange, Layout, Preset};
 use crate::request::Source;
 
@@ -76,7 +80,7 @@ pub struct IdCheck {
     pub required: bool,
     pub range: IdRange,
     /// `index`, then `shadow_index`.
-    pub indexes: Vec<Index>,
+    pub indexes: Vec<Arc<Index>>,
 }
 
 impl IdDocument {
@@ -90,15 +94,22 @@ impl IdDocument {
         };
         let has_bits = formats.iter().any(|format| matches!(format, Format::Decimal(_)));
         require(has_bits || self.fields.is_empty(), "fields", "only decimal IDs have bit fields")?;
-        let mode = context.mode.max(self.mode.unwrap_or_default());
-        let uses = [("index", self.index, mode), ("shadow_index", self.shadow_index, mode.max(Mode::Shadow))];
-        let used = uses
-            .into_iter()
-            .filter_map(|(field, name, mode)| Some(Index::used_as(field, &name?, mode, context)));
+        let gate = context.gate(GateSlot::Id, "id", self.mode);
+        let mut indexes = Vec::new();
+        if let Some(name) = &self.index {
+            indexes.push(Index::used_as(context.gate(GateSlot::Index, "index", self.mode), name, context)?);
+        }
+        if let Some(name) = &self.shadow_index {
+            let mode = gate.mode.max(Mode::Shadow);
+            indexes.push(Index::used_as(
+                context.gate(GateSlot::ShadowIndex, "shadow_index", Some(mode)),
+                name,
+                context,
+            )?);
+        }
         Ok(IdCheck {
-            indexes: used.collect::<Checked<_>>()?,
-            gate: Gate { status: self.status, message: self.message, ..Gate::built_in("id", mode) }
-                .checked(context)?,
+            indexes,
+            gate: Gate { status: self.status, message: self.message, ..gate }.checked(context)?,
             from: self.from,
             required: self.on_missing != Some(IdMissing::Skip),
             range: IdRange {

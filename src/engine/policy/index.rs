@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use super::Policy;
 use super::context::CompileContext;
 use super::id::IdCheck;
-use crate::base::{Checked, Gate, Mode, Name, Status, Within, between, fault, require, suggestion};
+use crate::base::{Checked, Gate, GateSlot, Mode, Name, Status, Within, between, fault, require, suggestion};
 use crate::index::IndexPlan;
 
 const MAX_INDEXES: usize = 16;
@@ -75,7 +75,7 @@ impl IndexDocuments {
 
 impl IndexDocument {
     fn compile(self, name: &Name, context: CompileContext<'_>) -> Checked<Index> {
-        let gate = Gate::built_in("index", self.mode.unwrap_or_default());
+        let gate = Gate::new(context.level, GateSlot::Index, "index", self.mode.unwrap_or_default());
         Ok(Index {
             name: name.0.clone(),
             gate: Gate { status: self.status, message: self.message, ..gate }.checked(context)?,
@@ -92,19 +92,15 @@ impl IndexDocument {
 }
 
 impl Index {
-    /// The index `name`, as the gate `field` of an ID check, and no stricter than `mode`.
-    pub(super) fn used_as(
-        field: &str,
-        name: &Name,
-        mode: Mode,
-        context: CompileContext<'_>,
-    ) -> Checked<Self> {
-        let index = context.indexes.get(&**name).ok_or_else(|| {
+    /// The index `name`, as `gate` of an ID check, and no stricter than that.
+    pub(super) fn used_as(gate: Gate, name: &Name, context: CompileContext<'_>) -> Checked<Arc<Self>> {
+        let Some(index) = context.indexes.get(&**name) else {
             let nearest = suggestion(name, context.indexes.keys().map(|name| &**name));
-            fault(field, format_args!("`indexes` has no `{}`{nearest}", name.0))
-        })?;
-        let gate = Gate { name: field.into(), mode: mode.max(index.gate.mode), ..index.gate.clone() };
-        Ok(Self { gate, ..index.clone() })
+            return Err(fault(&gate.name, format_args!("`indexes` has no `{}`{nearest}", name.0)));
+        };
+        let mode = gate.mode.max(index.gate.mode);
+        let gate = Gate { id: gate.id, name: gate.name, mode, ..index.gate.clone() };
+        Ok(Arc::new(Self { gate, ..index.clone() }))
     }
 }
 
@@ -137,7 +133,8 @@ impl Policy {
 
     /// The ID checks that ask an index, each with its route's position.
     pub(super) fn users(&self, name: &str) -> impl Iterator<Item = (usize, &IdCheck)> {
-        let checks = self.routes.iter().enumerate().filter_map(|(at, route)| Some((at, route.id.as_ref()?)));
+        let checks =
+            self.routes.iter().enumerate().filter_map(|(at, route)| Some((at, route.id.as_deref()?)));
         checks.filter(move |(_, check)| check.indexes.iter().any(|index| *index.name == *name))
     }
 }

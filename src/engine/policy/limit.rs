@@ -9,8 +9,8 @@ use super::answers::Answers;
 use super::ban::{BanDocument, BanRule};
 use super::context::CompileContext;
 use crate::base::{
-    Action, Checked, Either, Gate, Key, KeyHasher, List, Mode, Name, Span, Status, Within, between, fault,
-    require,
+    Action, Checked, Either, Gate, GateSlot, Key, KeyHasher, List, Mode, Name, Span, Status, Within, between,
+    fault, require,
 };
 use crate::meter::{Algorithm, Counter, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
 use crate::request::{Condition, Cost, Source};
@@ -119,7 +119,6 @@ pub struct Limit {
     pub drop_after: Option<u32>,
     pub ban: Option<Arc<BanRule>>,
     pub adaptive: Option<Adaptive>,
-    pub is_top_level: bool,
     /// Each count is one client's alone.
     pub is_personal: bool,
     pub when_reads_body: bool,
@@ -128,7 +127,7 @@ pub struct Limit {
 }
 
 impl LimitDocument {
-    pub fn compile(self, context: CompileContext<'_>) -> Checked<Limit> {
+    pub fn compile(self, context: CompileContext<'_>, position: usize) -> Checked<Limit> {
         let meter = self.meter()?;
         self.check_sources(context)?;
         self.check_counting(context, &meter)?;
@@ -149,7 +148,8 @@ impl LimitDocument {
             )?;
             require(action.stops(), "drop_after", "counts refusals, and this `action` refuses nothing")?;
         }
-        let gate = Gate { name: self.name.0, mode, action, status, message }.checked_as_penalty(context)?;
+        let gate = context.gate(GateSlot::Limit(position), self.name.0, self.mode);
+        let gate = Gate { action, status, message, ..gate }.checked_as_penalty(context)?;
         let limit = Limit {
             is_personal: self.key.iter().any(Source::is_personal),
             key: self.key.0.into_iter().map(Source::into_key_part).collect(),
@@ -167,11 +167,14 @@ impl LimitDocument {
             when: self.when,
             drop_after: self.drop_after,
             adaptive,
-            is_top_level: context.route.is_none(),
             ..Limit::built_in(gate, context.namespace, name, meter)
         };
         let reads_body = mode != Mode::Off && limit.sources().any(Source::reads_body);
-        let ban = self.ban.map(|ban| ban.compile(context, &limit).map(Arc::new)).transpose().within("ban")?;
+        let ban = self
+            .ban
+            .map(|ban| ban.compile(context, &limit, position).map(Arc::new))
+            .transpose()
+            .within("ban")?;
         Ok(Limit { reads_body, ban, ..limit })
     }
 
@@ -290,7 +293,6 @@ impl Limit {
             drop_after: None,
             ban: None,
             adaptive: None,
-            is_top_level: false,
             is_personal: true,
             when_reads_body: false,
             reads_body: false,
@@ -299,6 +301,14 @@ impl Limit {
 
     pub fn follows_load(&self) -> bool {
         self.adaptive.as_ref().is_some_and(|adaptive| matches!(adaptive.method, AdaptiveMethod::Load(_)))
+    }
+
+    /// Whether how a request ends can change the count, or the limit's size.
+    pub fn follows_response(&self) -> bool {
+        self.follows_load()
+            || self.holds_slots()
+            || !matches!(self.count, Count::Requests)
+            || !self.reset_on.is_empty()
     }
 
     pub fn meter(&self) -> &Meter {

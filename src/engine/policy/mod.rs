@@ -11,6 +11,7 @@ mod id;
 mod index;
 mod limit;
 mod outline;
+mod plan;
 mod remember;
 mod route;
 mod routing;
@@ -18,7 +19,7 @@ mod rule;
 mod warnings;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 
@@ -30,26 +31,29 @@ pub(crate) use self::challenge::{Challenge, ChallengeTask};
 use self::context::CompileContext;
 pub(crate) use self::empty::TagRule;
 pub use self::empty::{Empty, MAX_STREAK};
+pub(crate) use self::gates::AddressList;
 pub use self::gates::Gates;
 use self::gates::{each, unique};
 pub use self::id::IdCheck;
-pub(crate) use self::index::Index;
-use self::index::{IndexDocuments, Indexes};
+use self::index::IndexDocuments;
+pub(crate) use self::index::{Index, Indexes};
 use self::limit::LimitDocument;
 pub use self::limit::{Count, LONGEST_DELAY, Limit, OnMissing};
 pub use self::outline::{MAX_OUTLINE_BYTES, Outline, OutlineError};
+pub use self::plan::PlannedGate;
+pub(crate) use self::plan::RoutePlan;
 pub use self::remember::MAX_REMEMBER_MS;
 pub(crate) use self::remember::{Remember, TtlControl};
 pub use self::route::Route;
 use self::route::RouteDocument;
 use self::routing::Shortlist;
 pub(crate) use self::routing::{MAX_PATH_BYTES, RoutingProblem, by_own_match};
-pub use self::routing::{RouteChoice, Router};
+pub use self::routing::{RouteChoice, RoutedRequest, Router};
 pub(crate) use self::rule::Rule;
 use self::rule::RuleDocument;
 use crate::base::{
-    Checked, Env, KeyHasher, List, Mode, Name, Networks, OrFalse, PolicyError, Scope, Secret, Signer, Span,
-    Within, read_json, require,
+    Checked, Env, KeyHasher, List, Mode, Name, Networks, OrFalse, PolicyError, PolicyLevel, Scope, Secret,
+    Signer, Span, Within, read_json, require,
 };
 use crate::request::Match;
 
@@ -156,6 +160,10 @@ pub struct Policy {
     pub(crate) routes_by_method: bool,
     pub(crate) routes_by_regex: bool,
     pub(crate) keeps_statistics: bool,
+    /// The first tag that reaches beyond its route.
+    site_tag: Option<Arc<TagRule>>,
+    unrouted_plan: OnceLock<RoutePlan>,
+    plan_before_routing: OnceLock<RoutePlan>,
     reads_body: bool,
     states_key_secret: bool,
     by_name: BTreeMap<Arc<str>, Arc<Route>>,
@@ -187,6 +195,7 @@ impl Policy {
         let (mode, has_secrets) = (document.mode.unwrap_or_default(), !document.secrets.is_empty());
         let context = CompileContext {
             namespace: &namespace,
+            level: PolicyLevel::Top,
             mode,
             has_secrets,
             indexes: &Indexes::new(),
@@ -201,27 +210,37 @@ impl Policy {
         };
         let lists = [document.allow, document.deny].map(Option::unwrap_or_default);
         let gates = Gates::compile(context, lists, document.rules, document.limits)?;
-        let routes = each("routes", document.routes, |route| route.compile(context).map(Arc::new))?;
+        let mut routes = Vec::new();
+        for (position, route) in document.routes.into_iter().enumerate() {
+            let route = route.compile(context, PolicyLevel::Route(position));
+            routes.push(Arc::new(route.within(format_args!("routes[{position}]"))?));
+        }
         let challenge =
-            Arc::new(document.challenge.unwrap_or_default().compile(&namespace, None).within("challenge")?);
+            Arc::new(document.challenge.unwrap_or_default().compile(context, None).within("challenge")?);
         let challenges = routes.iter().filter_map(|route| route.challenge.as_ref()).chain([&challenge]);
         let granted: Vec<_> =
             challenges.filter(|it| matches!(it.task, ChallengeTask::Page { .. })).cloned().collect();
         let levels = routes.iter().map(|route| &route.gates).chain([&gates]);
-        let site_bans: Vec<_> = levels.flat_map(|gates| gates.bans(Scope::Site)).cloned().collect();
+        let site_bans: Vec<_> = levels.flat_map(Gates::site_bans).cloned().collect();
         for (count, what) in [(site_bans.len(), "site-wide bans"), (granted.len(), "challenges with a `url`")]
         {
             require(count <= MAX_SITE_WIDE, "routes", format_args!("more than {MAX_SITE_WIDE} {what}"))?;
         }
+        let mut tag_rules = routes.iter().filter_map(|route| route.tag_rule());
+        let site_tag =
+            tag_rules.find(|rule| rule.scope == Scope::Site && rule.gate.mode != Mode::Off).cloned();
         let matchers = || routes.iter().filter_map(|route| route.matcher.as_ref());
         let policy = Self {
             text: text.into(),
             shortlist: Shortlist::new(&routes),
             routes_by_method: matchers().any(Match::names_methods),
             routes_by_regex: matchers().any(Match::has_regex),
-            reads_body: gates.reads_body || routes.iter().any(|route| route.gates.reads_body),
+            reads_body: gates.reads_body() || routes.iter().any(|route| route.gates.reads_body()),
             keeps_statistics: document.limiter.as_ref().is_some_and(|it| it.statistics != Some(false)),
             site_bans,
+            site_tag,
+            unrouted_plan: OnceLock::new(),
+            plan_before_routing: OnceLock::new(),
             challenge,
             granted,
             mode,
@@ -248,10 +267,16 @@ impl Policy {
     /// Reads a route that an Envoy route's metadata holds.
     pub fn parse_route(&self, text: &str) -> Result<Route, PolicyError> {
         let (has_secrets, indexes) = (self.signer.can_sign(), &self.indexes);
-        let context =
-            CompileContext { namespace: &self.namespace, mode: self.mode, has_secrets, indexes, route: None };
-        let route = read_json::<RouteDocument>(text)?.compile(context)?;
-        let is_local = route.gates.bans(Scope::Site).next().is_none()
+        let context = CompileContext {
+            namespace: &self.namespace,
+            level: PolicyLevel::Top,
+            mode: self.mode,
+            has_secrets,
+            indexes,
+            route: None,
+        };
+        let route = read_json::<RouteDocument>(text)?.compile(context, PolicyLevel::Metadata)?;
+        let is_local = route.gates.site_bans().next().is_none()
             && route.challenge.as_ref().is_none_or(|it| matches!(it.task, ChallengeTask::Work { .. }));
         let cause =
             "other routes must know of a site-wide ban or a challenge's `url`, so put this one in the policy";
@@ -267,9 +292,35 @@ impl Policy {
         self.by_name.get(name)
     }
 
-    /// The top level's gates, unless `route` declines their rules and limits.
-    pub fn inherited_by(&self, route: Option<&Route>) -> Option<&Gates> {
-        route.is_none_or(|route| route.inherit).then_some(&self.gates)
+    /// The gates that a request to `route` meets; with `None`, one that fits no route.
+    pub fn plan<'a>(&'a self, route: Option<&'a Route>) -> &'a RoutePlan {
+        let plan = route.map_or(&self.unrouted_plan, |route| &route.plan);
+        plan.get_or_init(|| RoutePlan::new(self, route, &[]))
+    }
+
+    pub(crate) fn plan_before_routing(&self) -> &RoutePlan {
+        self.plan_before_routing.get_or_init(|| RoutePlan::before_routing(self))
+    }
+
+    /// Each gate that the policy declares, once, with its route; `None` is the top level.
+    pub fn declared_gates(&self) -> impl Iterator<Item = (Option<&Route>, &PlannedGate)> {
+        let top_level = self.gates.iter().map(|gate| (None, gate));
+        let of_routes =
+            self.routes.iter().flat_map(|route| route.gates.iter().map(|gate| (Some(&**route), gate)));
+        top_level.chain(of_routes)
+    }
+
+    /// The rule that stands for the tags which reach `route`.
+    fn tag_on(&self, route: Option<&Route>) -> Option<Arc<TagRule>> {
+        match route {
+            Some(route) if route.mode == Mode::Off || route.tag_rule().is_some() => route.tag_rule().cloned(),
+            _ => self.site_tag.clone(),
+        }
+    }
+
+    /// `None` if the policy has no limiter, or is off.
+    pub fn active_limiter(&self) -> Option<&LimiterSettings> {
+        if self.mode == Mode::Off { None } else { self.limiter.as_ref() }
     }
 
     /// Whether Envoy needs the second filter entry, which sees request bodies.
@@ -278,15 +329,10 @@ impl Policy {
     }
 
     /// Every limit, with its path in the document.
-    fn limits(&self) -> impl Iterator<Item = (String, &Limit)> {
-        let routes =
-            self.routes.iter().enumerate().map(|(index, route)| (format!("routes[{index}]."), &route.gates));
-        std::iter::once((String::new(), &self.gates)).chain(routes).flat_map(|(parent, gates)| {
-            gates
-                .limits
-                .iter()
-                .enumerate()
-                .map(move |(index, limit)| (format!("{parent}limits[{index}]"), &**limit))
+    pub fn limits(&self) -> impl Iterator<Item = (String, &Arc<Limit>)> {
+        self.declared_gates().filter_map(|(_, gate)| match gate {
+            PlannedGate::Limit(limit) => Some((limit.gate.id.path()?, limit)),
+            _ => None,
         })
     }
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::context::CompileContext;
 use super::gates::each;
-use crate::base::{Checked, Gate, List, Mode, Name, Span, Status, Within, between, fault, require};
+use crate::base::{Checked, Gate, GateSlot, List, Mode, Name, Span, Status, Within, between, fault, require};
 use crate::request::Source;
 
 const LONGEST: Span = Span { ms: MAX_REMEMBER_MS };
@@ -101,7 +101,7 @@ impl RememberDocument {
                 source.check(context.route).map(|()| source.into_key_part())
             })
         };
-        let gate = Gate::built_in("remember", context.mode.max(self.mode.unwrap_or_default()));
+        let gate = context.gate(GateSlot::Remember, "remember", self.mode);
         let status = self.status.or_else(|| empty.iter().copied().find(|status| status.0 >= 400));
         Ok(Remember {
             gate: Gate { status, message: self.message, ..gate }.checked(context)?,

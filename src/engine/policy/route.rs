@@ -1,6 +1,6 @@
 //! A route: which requests it covers, and its gates.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 
@@ -11,9 +11,10 @@ use super::gates::Gates;
 use super::id::{IdCheck, IdDocument};
 use super::index::Index;
 use super::limit::LimitDocument;
+use super::plan::{PlannedGate, RoutePlan};
 use super::remember::Remember;
 use super::rule::RuleDocument;
-use crate::base::{Checked, Mode, Name, Networks, Within, require};
+use crate::base::{Checked, Mode, Name, Networks, PolicyLevel, Within, require};
 use crate::request::{Match, MatchDocument};
 
 #[derive(Deserialize)]
@@ -41,61 +42,81 @@ pub struct RouteDocument {
 
 pub struct Route {
     pub name: Name,
+    pub level: PolicyLevel,
     pub matcher: Option<Match>,
     pub mode: Mode,
     pub inherit: bool,
-    pub id: Option<IdCheck>,
-    pub empty: Option<Empty>,
+    pub id: Option<Arc<IdCheck>>,
+    pub empty: Option<Arc<Empty>>,
     pub challenge: Option<Arc<Challenge>>,
+    /// Those that it declares itself. [`Policy::plan`] has all that its requests meet.
     pub gates: Gates,
+    /// Made at first use, as most routes of a large policy are idle in any one worker.
+    pub(super) plan: OnceLock<RoutePlan>,
 }
 
 impl RouteDocument {
-    pub fn compile(self, policy: CompileContext<'_>) -> Checked<Route> {
-        let context = CompileContext { mode: policy.mode.max(self.mode.unwrap_or_default()), ..policy };
-        let challenge =
-            self.challenge.map(|it| it.compile(context.namespace, Some(&self.name.0)).map(Arc::new));
+    pub fn compile(self, policy: CompileContext<'_>, level: PolicyLevel) -> Checked<Route> {
+        let context =
+            CompileContext { level, mode: policy.mode.max(self.mode.unwrap_or_default()), ..policy };
+        let challenge = self.challenge.map(|challenge| challenge.compile(context, Some(&self.name.0)));
         let mut route = Route {
-            challenge: challenge.transpose().within("challenge")?,
+            challenge: challenge.transpose().within("challenge")?.map(Arc::new),
             matcher: self.matcher.map(MatchDocument::compile).transpose().within("match")?,
+            level,
             mode: context.mode,
             inherit: self.inherit.unwrap_or(true),
             id: None,
             empty: None,
             gates: Gates::default(),
+            plan: OnceLock::new(),
             name: self.name,
         };
-        let empty =
-            self.empty.map(|it| it.compile(CompileContext { route: Some(&route), ..context }, &route.name));
-        route.empty = empty.transpose().within("empty")?;
-        let signs = route.tag_rule().is_some();
-        require(
-            context.has_secrets || !signs,
-            "empty.tag",
-            "a tag signs a cookie, so the policy needs `secrets`",
-        )?;
+        if let Some(empty) = self.empty {
+            let context = CompileContext { route: Some(&route), ..context };
+            route.empty = Some(Arc::new(empty.compile(context, &route.name).within("empty")?));
+        }
+        let can_sign = context.has_secrets || route.tag_rule().is_none();
+        require(can_sign, "empty.tag", "a tag signs a cookie, so the policy needs `secrets`")?;
 
         let context = CompileContext { route: Some(&route), ..context };
-        let id = self.id.map(|id| id.compile(context)).transpose().within("id")?;
+        let id = self.id.map(|id| id.compile(context)).transpose().within("id")?.map(Arc::new);
         let lists = [self.allow, self.deny].map(Option::unwrap_or_default);
-        route.gates = Gates::compile(context, lists, self.rules, self.limits)?;
-        route.gates.reads_body |=
-            id.as_ref().is_some_and(|id| id.gate.mode != Mode::Off && id.from.reads_body());
-        route.id = id;
-        Ok(route)
+        let mut gates = Gates::compile(context, lists, self.rules, self.limits)?;
+        if let Some(check) = &id {
+            gates.add(PlannedGate::Id(check.clone()));
+            for index in &check.indexes {
+                gates.add(PlannedGate::Index(index.clone()));
+            }
+        }
+        if let Some(empty) = &route.empty {
+            gates.add(PlannedGate::Empty(empty.clone()));
+        }
+        if let Some(remember) = route.remember() {
+            gates.add(PlannedGate::Remember(remember.clone()));
+        }
+        if let Some(tag_rule) = route.tag_rule() {
+            gates.add(PlannedGate::Tag(Some(tag_rule.clone())));
+        }
+        Ok(Route { id, gates, ..route })
     }
 }
 
 impl Route {
-    pub fn indexes(&self) -> &[Index] {
+    pub fn indexes(&self) -> &[Arc<Index>] {
         self.id.as_ref().map_or(&[], |id| &id.indexes)
     }
 
-    pub fn remember(&self) -> Option<&Remember> {
+    pub fn remember(&self) -> Option<&Arc<Remember>> {
         self.empty.as_ref()?.remember.as_ref()
     }
 
     pub fn tag_rule(&self) -> Option<&Arc<TagRule>> {
         self.empty.as_ref()?.tag.as_ref()
+    }
+
+    /// `Some` if its `match` has this capture, holding whether every request fills it.
+    pub(super) fn capture(&self, name: &str) -> Option<bool> {
+        self.matcher.as_ref()?.capture(name)
     }
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::context::CompileContext;
-use crate::base::{Action, Checked, Gate, Mode, Name, Status, Within};
+use crate::base::{Action, Checked, Gate, GateSlot, Mode, Name, Status, Within};
 use crate::request::Condition;
 
 /// Acts on the requests that fit a condition.
@@ -27,12 +27,13 @@ pub struct Rule {
 }
 
 impl RuleDocument {
-    pub fn compile(self, context: CompileContext<'_>) -> Checked<Rule> {
+    pub fn compile(self, context: CompileContext<'_>, position: usize) -> Checked<Rule> {
         let Self { name, when, mode, action, status, message } = self;
-        when.sources().into_iter().try_for_each(|source| source.check(context.route)).within("when")?;
-        let mode = context.mode.max(mode.unwrap_or_default());
-        let gate = Gate { name: name.0, mode, action: action.unwrap_or_default(), status, message }
-            .checked(context)?;
-        Ok(Rule { gate, reads_body: mode != Mode::Off && when.reads_body(), when })
+        for source in when.sources() {
+            source.check(context.route).within("when")?;
+        }
+        let gate = context.gate(GateSlot::Rule(position), name.0, mode);
+        let gate = Gate { action: action.unwrap_or_default(), status, message, ..gate }.checked(context)?;
+        Ok(Rule { reads_body: gate.mode != Mode::Off && when.reads_body(), gate, when })
     }
 }

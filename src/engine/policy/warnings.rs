@@ -46,7 +46,7 @@ impl Policy {
             }
             let is_lacking =
                 |route: &Arc<Route>| limit.sources().any(|source| source.check(Some(route)).is_err());
-            if limit.is_top_level && !self.routes.is_empty() && self.routes.iter().all(is_lacking) {
+            if limit.gate.is_top_level() && !self.routes.is_empty() && self.routes.iter().all(is_lacking) {
                 warnings.push(format!("{path}: it reads a capture that no route's `match` has"));
             }
             if limit.follows_load()
@@ -97,7 +97,7 @@ impl Policy {
     /// Guesses are counted by status, and a script can solve a challenge for more of them.
     fn solvable(&self, route: &Route) -> Option<String> {
         let counts_guesses = |limit: &&Arc<Limit>| matches!(limit.count, Count::Statuses(_));
-        let guards: Vec<_> = route.gates.limits.iter().filter(counts_guesses).collect();
+        let guards: Vec<_> = route.gates.limits().filter(counts_guesses).collect();
         let challenge = self.challenge_on(Some(route));
         let gain = u64::from(challenge.budget.meter().limit) * u64::from(challenge.cap.meter().limit);
         (!guards.is_empty() && guards.iter().all(|limit| limit.gate.challenges())).then(|| {
@@ -106,12 +106,15 @@ impl Policy {
     }
 
     fn forgeable(&self, route: &Route) -> Option<String> {
-        let inherited = self.inherited_by(Some(route)).into_iter().flat_map(|gates| &gates.limits);
-        let limits = &route.gates.limits;
-        (!limits.is_empty() && limits.iter().chain(inherited).all(|limit| can_be_dodged(limit))).then(|| {
-            let advice = "add a limit on `ip` or on a verified claim";
-            format!("limits: every key rests on something that the client can make up, for a fresh quota; {advice}")
-        })
+        route.gates.limits().next()?;
+        let inherited = self.gates.limits().filter(|_| route.inherit);
+        if !route.gates.limits().chain(inherited).all(|limit| can_be_dodged(limit)) {
+            return None;
+        }
+        let advice = "add a limit on `ip` or on a verified claim";
+        Some(format!(
+            "limits: every key rests on something that the client can make up, for a fresh quota; {advice}"
+        ))
     }
 }
 

@@ -9,5 +9,5 @@ mod source;
 pub(crate) use self::condition::Condition;
 pub use self::cost::Cost;
 pub(crate) use self::matcher::{Candidate, Captures, Match, MatchDocument, PathFit, Suffixes};
-pub(crate) use self::source::{MAX_COOKIE_COPIES, Reader};
-pub use self::source::{Source, Value};
+pub use self::source::{Alternative, Source, SourceKind, Value};
+pub(crate) use self::source::{MAX_COOKIE_COPIES, ReadSettings, Reader};

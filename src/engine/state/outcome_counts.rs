@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::base::Outcome;
 use crate::protocol::{MAX_SYNC_ITEMS, OTHER, Tally};
 
 /// Leaves room for every outcome under [`OTHER`].
 const MAX_NAMED: usize = MAX_SYNC_ITEMS - 64;
 
 pub struct OutcomeCounts {
-    counts: BTreeMap<(Arc<str>, Arc<str>, &'static str), u64>,
+    counts: BTreeMap<(Arc<str>, Arc<str>, Outcome), u64>,
     other: Arc<str>,
 }
 
@@ -20,7 +21,7 @@ impl Default for OutcomeCounts {
 }
 
 impl OutcomeCounts {
-    pub fn add(&mut self, route: &Arc<str>, gate: &Arc<str>, outcome: &'static str, count: u64) {
+    pub fn add(&mut self, route: &Arc<str>, gate: &Arc<str>, outcome: Outcome, count: u64) {
         let mut labels = (route.clone(), gate.clone(), outcome);
         if self.counts.len() >= MAX_NAMED && !self.counts.contains_key(&labels) {
             labels = (self.other.clone(), self.other.clone(), outcome);
@@ -30,7 +31,7 @@ impl OutcomeCounts {
 
     pub fn absorb(&mut self, other: &Self) {
         for ((route, gate, outcome), count) in &other.counts {
-            self.add(route, gate, outcome, *count);
+            self.add(route, gate, *outcome, *count);
         }
     }
 
@@ -41,7 +42,12 @@ impl OutcomeCounts {
     pub fn take(&mut self) -> Vec<Tally> {
         let counts = std::mem::take(&mut self.counts).into_iter();
         counts
-            .map(|((route, gate, outcome), count)| Tally { route, gate, outcome: outcome.into(), count })
+            .map(|((route, gate, outcome), count)| Tally {
+                route,
+                gate,
+                outcome: outcome.label().into(),
+                count,
+            })
             .collect()
     }
 }
@@ -54,7 +60,7 @@ mod tests {
     fn more_routes_than_fit_lose_no_count() {
         let (mut counts, gate) = (OutcomeCounts::default(), Arc::from("-"));
         for route in (0..2000).chain(0..2000) {
-            counts.add(&route.to_string().into(), &gate, "passed", 1);
+            counts.add(&route.to_string().into(), &gate, Outcome::Passed, 1);
         }
         let tallies = counts.take();
         assert!(tallies.len() <= MAX_SYNC_ITEMS);

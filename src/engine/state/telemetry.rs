@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::outcome_counts::OutcomeCounts;
-use crate::base::{Host, Peer, Signal, Time};
+use crate::base::{Host, NO_NAME, Outcome, Peer, Signal, Time};
+use crate::policy::Route;
 use crate::protocol::AuditEvent;
 
 /// Each kind of log line appears at most once in this time, for each worker.
@@ -26,6 +27,7 @@ pub struct Telemetry {
     tallies: Option<OutcomeCounts>,
     /// `None` once the warning has been given.
     sample: Option<PeerSample>,
+    no_name: Arc<str>,
 }
 
 #[derive(Default)]
@@ -37,8 +39,15 @@ struct PeerSample {
 
 impl Telemetry {
     pub fn new(host: Rc<dyn Host>, keeps_tallies: bool) -> Self {
-        let tallies = keeps_tallies.then(OutcomeCounts::default);
-        Self { host, logged: BTreeMap::new(), audited: (0, 0), tallies, sample: Some(PeerSample::default()) }
+        let tallies = if keeps_tallies { Some(OutcomeCounts::default()) } else { None };
+        Self {
+            host,
+            logged: BTreeMap::new(),
+            audited: (0, 0),
+            tallies,
+            sample: Some(PeerSample::default()),
+            no_name: NO_NAME.into(),
+        }
     }
 
     pub fn signal(&self, signal: Signal<'_>) {
@@ -49,13 +58,31 @@ impl Telemetry {
         self.signal(Signal::Event(event));
     }
 
-    pub fn decision(&mut self, route: &Arc<str>, gate: &Arc<str>, outcome: &'static str) {
+    /// Counts what one gate did with a request.
+    pub fn decision(&mut self, route: &Arc<str>, gate: &Arc<str>, outcome: Outcome) {
         self.signal(Signal::Decision { route, gate, outcome });
         if let Some(tallies) = &mut self.tallies {
             tallies.add(route, gate, outcome, 1);
         }
     }
 
+    /// Counts an outcome that no one gate gave.
+    pub fn route_decision(&mut self, route: &Arc<str>, outcome: Outcome) {
+        self.decision(route, &self.no_name.clone(), outcome);
+    }
+
+    /// The name of `route` in metrics and logs.
+    pub fn label(&self, route: Option<&Route>) -> Arc<str> {
+        route.map_or(&self.no_name, |route| &route.name.0).clone()
+    }
+
+    /// Counts a fault in how Envoy or the origin is set up, and logs it now and then.
+    pub fn complain(&mut self, event: &'static str, line: &str, now: Time) {
+        self.event(event);
+        self.log(event, line, now);
+    }
+
+    /// Writes a line, unless one of this `kind` was written lately.
     pub fn log(&mut self, kind: &'static str, line: impl Display, now: Time) {
         let (last_ms, left_out) = self.logged.entry(kind).or_default();
         if now.ms().abs_diff(*last_ms) < QUIET_MS {

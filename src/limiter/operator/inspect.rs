@@ -178,7 +178,8 @@ impl CustomerQuery<'_> {
     /// Each limit at its present size, set to tell of any use at all.
     fn meters(&self, probes: &[(Probe<'_>, Key)]) -> OperatorResult<Vec<Meter>> {
         let limits = || probes.iter().map(|(probe, _)| probe.limit);
-        let reports = limits().filter_map(|it| Some(it.adaptive.as_ref()?.question(it.meter()))).collect();
+        let reports =
+            limits().filter_map(|it| Some(it.adaptive.as_ref()?.empty_report(it.meter()))).collect();
         let mut outlooks =
             (self.ask)(LookupRequest { batch: self.batch(), reports, ..LookupRequest::default() })?
                 .outlooks

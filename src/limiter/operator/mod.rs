@@ -12,10 +12,11 @@ pub use self::act::{ActionPlan, OperatorAction};
 pub use self::case::{CustomerQuery, OperatorResult};
 pub use self::inspect::{Inspection, Observation};
 pub use self::record::CustomerRecord;
-use nilgate_engine::base::{Action, Gate, Key, Mode};
-use nilgate_engine::policy::{BanRule, Gates, Limit, OnMissing, Policy};
+use nilgate_engine::base::{Action, Gate, Key, Mode, NO_NAME};
+use nilgate_engine::features::ban::operators_gate;
+use nilgate_engine::policy::{BanRule, Limit, OnMissing, PlannedGate, Policy};
 use nilgate_engine::protocol::{BanEntry, MAX_SUBJECTS, OPERATORS_GATE, OperatorTables};
-use nilgate_engine::request::{Cost, Source, Value};
+use nilgate_engine::request::{Cost, Source, SourceKind, Value};
 
 /// The keys of a limit multiply with each name.
 pub const MAX_NAMES: usize = 3;
@@ -85,16 +86,16 @@ impl<'a> Customer<'a> {
     /// The gate that a ban puts before requests; `None` if the policy no longer has it.
     pub fn gate_of(&self, notice: &BanEntry) -> Option<Gate> {
         if &*notice.gate == OPERATORS_GATE {
-            return Some(Gate::built_in(OPERATORS_GATE, self.policy.mode));
+            return Some(operators_gate(self.policy.mode));
         }
         self.ban_rule_of(notice).map(|ban| ban.gate.clone())
     }
 
     /// Whether a ban is on one address, which is not among the names. That may be an attacker's.
     pub fn is_elsewhere(&self, notice: &BanEntry) -> bool {
-        let address = Source::address().to_string();
         self.ban_rule_of(notice).is_some_and(|ban| {
-            let mut parts = ban.key.iter().filter(|part| part.to_string() == address);
+            let mut parts =
+                ban.key.iter().filter(|part| matches!(part.only_kind(), Some(SourceKind::Ip { .. })));
             parts.any(|part| self.hashes(part).all(|hash| !notice.subjects.contains(&hash)))
         })
     }
@@ -102,19 +103,24 @@ impl<'a> Customer<'a> {
     /// The `allow` and `deny` lists that hold one of the addresses, each with its route.
     pub fn listings(&self) -> Vec<(&'a str, &'a Gate)> {
         let addresses = || self.names.iter().filter_map(|name| name.parse::<IpAddr>().ok());
-        let lists =
-            self.levels().flat_map(|(route, gates)| gates.lists.iter().map(move |list| (route, list)));
-        let holding =
-            lists.filter(|(_, (_, networks))| addresses().any(|address| networks.contains(address)));
-        holding.map(|(route, (gate, _))| (route, gate)).collect()
+        let mut listings = Vec::new();
+        for (route, planned) in self.gates() {
+            if let PlannedGate::List(list) = planned
+                && addresses().any(|address| list.networks.contains(address))
+            {
+                listings.push((route, &list.gate));
+            }
+        }
+        listings
     }
 
     /// The rules that can block a request, each with its route. Only a request shows whom they catch.
     fn blocking_rules(&self) -> impl Iterator<Item = (&'a str, &'a Gate)> + use<'a> {
-        let rules =
-            self.levels().flat_map(|(route, gates)| gates.rules.iter().map(move |rule| (route, &rule.gate)));
-        rules.filter(|(_, gate)| {
-            gate.mode == Mode::Enforce && !matches!(gate.action, Action::Allow | Action::Flag)
+        let can_block =
+            |gate: &Gate| gate.mode == Mode::Enforce && !matches!(gate.action, Action::Allow | Action::Flag);
+        self.gates().filter_map(move |(route, planned)| match planned {
+            PlannedGate::Rule(rule) if can_block(&rule.gate) => Some((route, &rule.gate)),
+            _ => None,
         })
     }
 
@@ -143,9 +149,11 @@ impl<'a> Customer<'a> {
         OperatorTables::new(&self.policy.namespace)
     }
 
-    fn levels(&self) -> impl Iterator<Item = (&'a str, &'a Gates)> + use<'a> {
-        let routes = self.policy.routes.iter().map(|route| (&*route.name.0, &route.gates));
-        std::iter::once(("-", &self.policy.gates)).chain(routes)
+    /// Each gate of the policy, with its route's name.
+    fn gates(&self) -> impl Iterator<Item = (&'a str, &'a PlannedGate)> + use<'a> {
+        self.policy
+            .declared_gates()
+            .map(|(route, planned)| (route.map_or(NO_NAME, |route| &route.name), planned))
     }
 
     fn ban_rule_of(&self, notice: &BanEntry) -> Option<&'a BanRule> {
@@ -160,8 +168,10 @@ impl<'a> Customer<'a> {
     }
 
     fn limits(&self) -> impl Iterator<Item = (&'a str, &'a Arc<Limit>)> + use<'a> {
-        let limits =
-            self.levels().flat_map(|(route, gates)| gates.limits.iter().map(move |limit| (route, limit)));
+        let limits = self.gates().filter_map(|(route, planned)| match planned {
+            PlannedGate::Limit(limit) => Some((route, limit)),
+            _ => None,
+        });
         let (policy, can_challenge) = (self.policy, self.policy.signer.can_sign());
         let challenges =
             policy.routes.iter().filter_map(|route| route.challenge.as_ref()).chain([&policy.challenge]);

@@ -57,7 +57,7 @@ impl Floor {
 extern "C" fn proxy_on_configure(root: u32, size: usize) -> u32 {
     let (text, variables) = (envoy::buffer(Buffer::Policy, size), envoy::environment());
     let policy = Policy::parse(str::from_utf8(&text).unwrap(), &|name| variables.get(name).cloned()).unwrap();
-    let limit = &policy.routes[0].gates.limits[0];
+    let limit = policy.routes[0].gates.limits().next().unwrap();
     let findings = [GateHit::over_limit(&limit.gate, limit.meter(), limit.meter().window_ms)];
     let refusal = (&*policy.namespace == "refusing").then(|| Decision::from_hits("content", &findings));
     let (counter, (waker, queued, asked)) = (envoy::define_counter("floor").unwrap(), Default::default());

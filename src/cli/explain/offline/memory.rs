@@ -4,7 +4,7 @@ use std::cell::{Ref, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
-use nilgate_engine::base::{Host, Signal};
+use nilgate_engine::base::{Host, Outcome, Signal};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
@@ -20,7 +20,7 @@ pub struct Memory {
 pub struct Label {
     pub route: String,
     pub gate: String,
-    pub outcome: &'static str,
+    pub outcome: Outcome,
 }
 
 #[derive(Default)]
@@ -84,7 +84,7 @@ fn hash(cell: &str) -> u64 {
 }
 
 impl Heard {
-    fn label(&mut self, route: &str, gate: &str, outcome: &'static str) -> usize {
+    fn label(&mut self, route: &str, gate: &str, outcome: Outcome) -> usize {
         let is_it =
             |index: &&usize| (self.labels[**index].outcome, &*self.labels[**index].gate) == (outcome, gate);
         if let Some(known) = self.by_route.get(route).and_then(|indexes| indexes.iter().find(is_it)) {

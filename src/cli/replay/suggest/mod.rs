@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use nilgate_engine::base::Request;
-use nilgate_engine::policy::{Policy, Router};
+use nilgate_engine::policy::{Policy, RoutedRequest, Router};
 use serde::Serialize;
 
 use self::ages::{AgeAdvice, Ages};
@@ -73,16 +73,17 @@ impl Suggester {
         if is_allowed {
             return;
         }
-        let reader = self.router.route(policy, request, None);
-        let route = reader.choice.route.as_deref();
+        let mut routed = RoutedRequest::new(policy, request);
+        self.router.route(&mut routed, None);
+        let route = routed.route();
         let index = route.and_then(|route| self.indexes.get(&route.name.0)).copied();
-        let site = policy.inherited_by(route).map(|_| None);
+        let site = if route.is_none_or(|route| route.inherit) { Some(None) } else { None };
         for scope in site.into_iter().chain(index.map(Some)) {
             self.peaks.iter_mut().for_each(|peaks| peaks.add(scope, call.client, now_ms));
         }
         if let Some((check, index)) = route.and_then(|route| route.id.as_ref()).zip(index)
             && let Some(ages) = self.ages[index as usize].as_mut().filter(|_| call.succeeded())
-            && let Ok([id, ..]) = reader.names(&check.from).as_deref()
+            && let Ok([id, ..]) = routed.reader.names(&check.from).as_deref()
         {
             ages.add(&id.bytes, now_ms);
         }

@@ -6,6 +6,7 @@ mod distinct;
 
 use std::net::IpAddr;
 
+use nilgate_engine::base::Outcome;
 use smallvec::SmallVec;
 
 pub use self::chart::Bar;
@@ -70,13 +71,18 @@ impl Call {
 }
 
 impl Kind {
-    fn of(outcome: &str) -> Self {
-        let enforced = outcome.trim_start_matches("shadow_");
-        match enforced {
-            "passed" => Self::Passed,
-            "refused" | "challenged" | "dropped" if enforced == outcome => Self::Refused,
-            "refused" | "challenged" | "dropped" => Self::ShadowRefused,
-            "allowed" | "empty" | "missing_by_ip" | "missing_skipped" => Self::Noted,
+    fn of(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Passed => Self::Passed,
+            Outcome::Refused | Outcome::Challenged | Outcome::Dropped => Self::Refused,
+            Outcome::ShadowRefused | Outcome::ShadowChallenged | Outcome::ShadowDropped => {
+                Self::ShadowRefused
+            }
+            Outcome::Allowed
+            | Outcome::ShadowAllowed
+            | Outcome::Empty
+            | Outcome::MissingByIp
+            | Outcome::MissingSkipped => Self::Noted,
             _ => Self::Marked,
         }
     }

@@ -1,18 +1,17 @@
 //! One worker's share of each series: it gathers samples, reports them, and keeps the latest outlook.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::load::{LoadController, LoadSamples, STEP_MS};
 use super::series::{REPORT_SPREAD_MS, Series};
-use crate::base::{Key, KeyHasher, Response, Signal, Time};
+use crate::base::{Key, KeyHasher, NO_NAME, Response, Signal, Time};
 use crate::limit::PendingCharge;
 use crate::meter::{Counter, Meter};
 use crate::policy::{AdaptiveMethod, Limit};
-use crate::protocol::{
-    Anomaly, AuditEvent, LimitSize, MINUTE_MS, Onset, Outlook, SeriesReport, SeriesSample,
-};
-use crate::state::{Keep, Store, Table, Telemetry};
+use crate::protocol::{Anomaly, AuditEvent, LimitSize, MINUTE_MS, Outlook, SeriesReport, SeriesSample};
+use crate::state::{Keep, Outbox, Reporting, Store, Table};
 
 /// Further routes are not watched, and further limits stay at their ceilings.
 const MAX_WATCHES: usize = 8192;
@@ -30,8 +29,6 @@ const SIGNS: [&str; Series::MAX_COUNTS] = ["traffic", "refusals", "empty_results
 
 pub struct AdaptiveLimits {
     watches: BTreeMap<Arc<str>, Watch>,
-    /// At most two for each watch.
-    due: VecDeque<SeriesReport>,
     series: Table<Series>,
     governors: Table<LoadController>,
     hasher: KeyHasher,
@@ -64,7 +61,6 @@ impl AdaptiveLimits {
     pub fn new(store: &Store, namespace: &str, random: Key) -> Self {
         Self {
             watches: BTreeMap::new(),
-            due: VecDeque::new(),
             series: Table::new(store, "series", "series_evicted"),
             governors: Table::new(store, "governors", "series_evicted"),
             hasher: KeyHasher::new(namespace.as_bytes()),
@@ -83,13 +79,13 @@ impl AdaptiveLimits {
     }
 
     /// Gives an adaptive limit's claim the size of the moment.
-    pub fn resize(&mut self, charge: &mut PendingCharge, route: &str, telemetry: &Telemetry, now: Time) {
+    pub fn resize(&mut self, charge: &mut PendingCharge, route: &str, reporting: &mut Reporting, now: Time) {
         let (limit, ceiling) = (&charge.limit, charge.limit.meter());
         let Some(adaptive) = &limit.adaptive else { return };
         if !self.watches.contains_key(&adaptive.series) && self.watches.len() < MAX_WATCHES {
-            let question = adaptive.question(ceiling);
+            let empty_report = adaptive.empty_report(ceiling);
             let counts = matches!(adaptive.method, AdaptiveMethod::Baseline { .. }).into();
-            let route = if limit.is_top_level { "-" } else { route }.into();
+            let route = if limit.gate.is_top_level() { NO_NAME } else { route }.into();
             let sizing = Sizing {
                 route,
                 limit: limit.clone(),
@@ -97,9 +93,13 @@ impl AdaptiveLimits {
                 share: None,
                 counter: None,
             };
-            self.watches
-                .insert(question.name.clone(), Watch::new(question.period_ms, counts, Some(sizing), now));
-            self.due.extend((!limit.follows_load()).then_some(question));
+            self.watches.insert(
+                empty_report.name.clone(),
+                Watch::new(empty_report.period_ms, counts, Some(sizing), now),
+            );
+            if !limit.follows_load() {
+                reporting.outbox.add_series(empty_report);
+            }
         }
         let Some(Watch { outlook, limit: Some(sizing), .. }) = self.watches.get_mut(&adaptive.series) else {
             return;
@@ -108,8 +108,8 @@ impl AdaptiveLimits {
         let name = &limit.counter.name;
         if sizing.counter.as_ref().is_none_or(|counter| counter.meter != meter || counter.name != *name) {
             sizing.counter = Some(Arc::new(Counter { name: name.clone(), meter }));
-            let route = if limit.is_top_level { "-" } else { route };
-            telemetry.signal(Signal::Limit { route, gate: &limit.gate.name, size: meter.limit });
+            let route = if limit.gate.is_top_level() { NO_NAME } else { route };
+            reporting.telemetry.signal(Signal::Limit { route, gate: &limit.gate.name, size: meter.limit });
         }
         charge.resized.clone_from(&sizing.counter);
     }
@@ -132,15 +132,25 @@ impl AdaptiveLimits {
     }
 
     /// `response` is `None` for a client that left before it came.
-    pub fn answered(&mut self, charge: &PendingCharge, took_us: u64, response: Option<&Response<'_>>) {
+    pub fn answered(&mut self, charge: &PendingCharge, took: Duration, response: Option<&Response<'_>>) {
         let Some(adaptive) = &charge.limit.adaptive else { return };
         let sizing = self.watches.get_mut(&adaptive.series).and_then(|watch| watch.limit.as_mut());
         if let (AdaptiveMethod::Load(targets), Some(sizing)) = (&adaptive.method, sizing) {
-            sizing.answers.add(targets, took_us as f64 / 1000.0, response);
+            sizing.answers.add(targets, took.as_secs_f64() * 1000.0, response);
         }
     }
 
-    pub fn tick(&mut self, now: Time) {
+    /// Reports the periods that have ended. With no limiter, this Envoy learns from them by itself.
+    pub fn tick(&mut self, reporting: &mut Reporting, now: Time) {
+        self.end_periods(&mut reporting.outbox, now);
+        if !reporting.outbox.is_connected() {
+            for report in reporting.outbox.take_series(usize::MAX) {
+                self.apply(&report.name, self.absorb_here(&report, now), reporting, now);
+            }
+        }
+    }
+
+    fn end_periods(&mut self, outbox: &mut Outbox, now: Time) {
         if now.ms().abs_diff(self.ticked_ms) < TICK_MS {
             return;
         }
@@ -152,9 +162,9 @@ impl AdaptiveLimits {
             }
             watch.current(now);
             let period_ms = watch.period_ms;
-            let is_due = now.ms() % period_ms >= self.delay_ms && self.due.len() < 2 * MAX_WATCHES;
-            if let Some(sample) = watch.finished.take_if(|_| is_due) {
-                self.due.push_back(SeriesReport { name: name.clone(), period_ms, sample: Some(sample) });
+            let is_due = now.ms() % period_ms >= self.delay_ms && outbox.has_room_for_series();
+            if is_due && let Some(sample) = watch.finished.take() {
+                outbox.add_series(SeriesReport { name: name.clone(), period_ms, sample: Some(sample) });
             }
         }
     }
@@ -175,48 +185,35 @@ impl AdaptiveLimits {
         })
     }
 
-    pub fn has_reports(&self) -> bool {
-        !self.due.is_empty()
-    }
-
-    pub fn take_reports(&mut self, most: usize) -> Vec<SeriesReport> {
-        self.due.drain(..self.due.len().min(most)).collect()
-    }
-
     /// Does what a limiter would.
-    pub fn absorb_here(&self, report: &SeriesReport, now: Time) -> Outlook {
+    fn absorb_here(&self, report: &SeriesReport, now: Time) -> Outlook {
         self.series.update(self.hasher.part(0, report.name.as_bytes()).finish(), now, |series| {
             let keep = Keep { worth: 0, until_ms: now.ms() + Series::life_ms(report) };
             (report.sample.as_ref().map(|_| keep), series.absorb(report, now.ms()))
         })
     }
 
-    /// Returns the anomalies that begin.
-    pub fn hear(
-        &mut self,
-        name: &Arc<str>,
-        outlook: Outlook,
-        telemetry: &Telemetry,
-        now: Time,
-    ) -> Vec<AuditEvent> {
-        let Some(watch) = self.watches.get_mut(name) else { return Vec::new() };
+    /// Takes in what has been learned of a series, and tells of the anomalies that begin.
+    pub fn apply(&mut self, name: &Arc<str>, outlook: Outlook, reporting: &mut Reporting, now: Time) {
+        let Some(watch) = self.watches.get_mut(name) else { return };
         watch.outlook = outlook;
         if watch.limit.is_some() {
-            return Vec::new();
+            return;
         }
         for (sign, is_on) in SIGNS.into_iter().zip(&watch.outlook.anomalous) {
-            telemetry.signal(Signal::Anomaly { route: name, sign, is_on: *is_on });
+            reporting.telemetry.signal(Signal::Anomaly { route: name, sign, is_on: *is_on });
         }
-        let event = |onset: &Onset| {
-            let detail =
-                format!("{}: {} a minute; usually {:.0}", SIGNS.get(onset.index)?, onset.count, onset.usual);
-            Some(AuditEvent {
+        for onset in &watch.outlook.onsets {
+            let Some(sign) = SIGNS.get(onset.index) else { continue };
+            let detail = format!("{sign}: {} a minute; usually {:.0}", onset.count, onset.usual);
+            let event = AuditEvent {
                 route: Some(name.clone()),
                 detail: Some(detail),
                 ..AuditEvent::new("anomaly", now.ms())
-            })
-        };
-        watch.outlook.onsets.iter().filter_map(event).collect()
+            };
+            reporting.telemetry.event("anomaly");
+            reporting.audit(event, now);
+        }
     }
 }
 

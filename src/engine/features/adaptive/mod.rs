@@ -14,7 +14,7 @@ use crate::protocol::{MINUTE_MS, Outlook, SeriesReport};
 
 impl Adaptive {
     /// Asks what has been learned for a limit with this ceiling.
-    pub fn question(&self, ceiling: &Meter) -> SeriesReport {
+    pub fn empty_report(&self, ceiling: &Meter) -> SeriesReport {
         let period_ms = match self.method {
             AdaptiveMethod::Typical { .. } => ceiling.window_ms.max(MINUTE_MS),
             _ => MINUTE_MS,

@@ -1,6 +1,144 @@
 //! The `ban` gates: who is shut out now, and who has earned it.
 
-mod bans;
+mod strikes;
 mod table;
 
-pub(crate) use self::bans::{BanCandidate, Bans, NewBan};
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::table::{BanState, BanTable};
+use crate::base::{Gate, GateSlot, Key, Mode, PolicyLevel, Problem, Reason, Time};
+use crate::decision::GateHit;
+use crate::limit::{KeyReader, LocalCounts};
+use crate::policy::{BanRule, RoutedRequest};
+use crate::protocol::{
+    BRIEF_MS, BanEntry, FeedEvent, MAX_SUBJECTS, OPERATORS_GATE, OperatorOrder, OperatorTables,
+};
+use crate::request::Reader;
+use crate::state::{BanCandidate, Outbox, Store};
+
+/// How stale a worker's knowledge may be of whether operators have banned anybody.
+const HORIZON_REFRESH: Duration = Duration::from_millis(100);
+
+pub struct Bans {
+    table: BanTable,
+    strikes: LocalCounts,
+    operator_tables: OperatorTables,
+    /// When the operators' longest ban ends.
+    horizon_ms: u64,
+    horizon_read_at: Time,
+}
+
+impl Bans {
+    pub fn new(store: &Store, namespace: &str) -> Self {
+        Self {
+            table: BanTable::new(store),
+            strikes: LocalCounts::new(store),
+            operator_tables: OperatorTables::new(namespace),
+            horizon_ms: 0,
+            horizon_read_at: Time::default(),
+        }
+    }
+
+    /// Looks for an operator's ban of the request's address. With none in force, this costs a request nothing.
+    pub fn check_operators(&mut self, routed: &RoutedRequest<'_>, now: Time) -> Option<GateHit> {
+        if now.distance(self.horizon_read_at) >= HORIZON_REFRESH {
+            self.extend_horizon(0, now);
+        }
+        if self.horizon_ms <= now.ms() {
+            return None;
+        }
+        let ban = self.table.get(routed.reader.address_key().within(self.operator_tables.bans), now);
+        let left_ms = ban.left_ms(now)?;
+        let gate = operators_gate(routed.choice.mode(routed.policy));
+        Some(banned(&gate, "This site has blocked your address for now.", left_ms))
+    }
+
+    /// Looks for a ban under `rule`. Each of the request's keys that has none joins `candidates`.
+    pub fn check(
+        &self,
+        rule: &Arc<BanRule>,
+        reader: &Reader<'_>,
+        candidates: &mut Vec<BanCandidate>,
+        now: Time,
+    ) -> Option<GateHit> {
+        let mut subjects = Vec::new();
+        let keys = KeyReader::new(reader, rule.on_missing)
+            .keys(&rule.key, |value| subjects.push(value.subject(reader.hasher())));
+        subjects.truncate(MAX_SUBJECTS);
+        // A key that cannot be read is the limit's to refuse.
+        for key in keys.unwrap_or_default() {
+            let entry = key.finish().within(rule.table_id);
+            let ban = self.table.get(entry, now);
+            if let Some(left_ms) = ban.left_ms(now) {
+                let detail = if rule.is_lockout() {
+                    "This account is locked for now."
+                } else {
+                    "You are blocked for now, after too many requests."
+                };
+                return Some(banned(&rule.gate, detail, left_ms));
+            }
+            let address = reader.request.peer.address;
+            candidates.push(BanCandidate {
+                rule: rule.clone(),
+                address,
+                entry,
+                subjects: subjects.clone(),
+                since_ms: ban.at_ms,
+            });
+        }
+        None
+    }
+
+    /// Whether an operator has freed this address of its tags.
+    pub fn is_pardoned(&self, address: Key, now: Time) -> bool {
+        self.table.get(address.within(self.operator_tables.pardons), now).left_ms(now).is_some()
+    }
+
+    /// Takes in a ban, or its lifting, from a feed.
+    pub fn apply(&mut self, ban: &BanEntry, ttl_ms: u64, is_order: bool, now: Time) {
+        let until_ms = match ban.left_ms(ttl_ms) {
+            0 => 0,
+            left_ms => now.ms().saturating_add(left_ms),
+        };
+        let state = BanState { at_ms: ban.at_ms, until_ms, count: ban.count };
+        let is_later = |known: &BanState| known.at_ms < state.at_ms;
+        self.table.put(ban.entry, state, now.ms().saturating_add(ttl_ms), is_order, is_later, now);
+        if is_order {
+            self.extend_horizon(until_ms, now);
+        }
+    }
+
+    /// Answers an [`OperatorOrder::Recall`], by publishing what this Envoy holds on that entry.
+    pub fn republish(&self, asked: BanEntry, outbox: &mut Outbox, now: Time) {
+        let state = self.table.get(asked.entry, now);
+        if state == BanState::default() {
+            return;
+        }
+        let mut ban = BanEntry { at_ms: state.at_ms, count: state.count, ..asked };
+        if state.left_ms(now).is_none() {
+            ban.memory_ms = BRIEF_MS;
+        }
+        let until = Time::from_ms(state.until_ms.max(now.ms()).saturating_add(ban.memory_ms));
+        // A new Envoy heeds an operator's ban only in the feed of orders.
+        if &*ban.gate == OPERATORS_GATE {
+            outbox.publish(FeedEvent::Order(OperatorOrder::Ban(ban)), until);
+        } else {
+            outbox.publish(FeedEvent::Ban(ban), until);
+        }
+    }
+
+    fn extend_horizon(&mut self, until_ms: u64, now: Time) {
+        self.horizon_ms = self.table.horizon(until_ms);
+        self.horizon_read_at = now;
+    }
+}
+
+/// The gate of an operator's ban of an address.
+pub fn operators_gate(mode: Mode) -> Gate {
+    Gate::new(PolicyLevel::Top, GateSlot::OperatorsBan, OPERATORS_GATE, mode)
+}
+
+fn banned(gate: &Gate, detail: &'static str, left_ms: u64) -> GateHit {
+    GateHit::new(gate, Problem::new(Reason::Banned, detail)).lasting(left_ms)
+}

@@ -1,6 +1,7 @@
-//! The latest word on each banned client.
+//! This Envoy's table of bans.
 
-use super::bans::BanState;
+use serde::{Deserialize, Serialize};
+
 use crate::base::{Key, Time};
 use crate::state::{Keep, Store, Table, cell_name};
 
@@ -8,9 +9,26 @@ use crate::state::{Keep, Store, Table, cell_name};
 /// average, and the chance that any bucket gets more than this is under one in a trillion.
 const BUCKET_ENTRIES: u8 = 64;
 
+/// One client's latest ban, or its lifting, under one `ban`. It outlasts the ban, so that a repeat is known for one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BanState {
+    /// Orders the news of one client, which arrives in any order.
+    pub at_ms: u64,
+    pub until_ms: u64,
+    /// Bans so far, this one too; 0 once lifted.
+    pub count: u8,
+}
+
 pub struct BanTable {
     table: Table<BanState>,
     store: Store,
+}
+
+impl BanState {
+    /// `None` unless it is in force.
+    pub fn left_ms(&self, now: Time) -> Option<u64> {
+        if self.until_ms > now.ms() { Some(self.until_ms - now.ms()) } else { None }
+    }
 }
 
 impl BanTable {

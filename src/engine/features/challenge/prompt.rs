@@ -5,12 +5,12 @@ use std::sync::Arc;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
+use super::holder::{PASS_HEADER, PassHolder};
 use super::sender::Sender;
-use super::{PASS_HEADER, PassHolder, page, way_back};
+use super::{page, way_back};
 use crate::base::{Action, Key, Random, Signer, Time};
 use crate::decision::{GateHit, Reply};
-use crate::policy::{Challenge, ChallengeTask};
-use crate::request::Reader;
+use crate::policy::{Challenge, ChallengeTask, RoutedRequest};
 
 const HTML: &[u8] = b"text/html";
 /// Escaping can triple it, and many servers refuse a request line over 8 KiB.
@@ -31,13 +31,13 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    pub fn new(challenge: &Arc<Challenge>, reader: &Reader<'_>) -> Self {
-        let request = reader.request;
+    pub fn new(challenge: &Arc<Challenge>, routed: &RoutedRequest<'_>) -> Self {
+        let request = routed.request;
         let first_accepted = request.headers.get("accept").and_then(|accept| accept.get(..HTML.len()));
         let returns = matches!(challenge.task, ChallengeTask::Page { .. })
             && request.target().len() <= MAX_RETURN_BYTES;
         Self {
-            holder: PassHolder::new(challenge, reader),
+            holder: PassHolder::new(challenge, routed),
             wants_page: first_accepted.is_some_and(|kind| kind.eq_ignore_ascii_case(HTML)),
             language: page::language(request),
             is_read: request.is_read(),
@@ -57,7 +57,7 @@ impl Prompt {
     ) {
         let challenge = &self.holder.challenge;
         // With a pass that is of no more use gone, its client counts as any other again.
-        if challenge.owns(&hit.gate) {
+        if hit.gate.counts_passes() {
             reply.headers.extend(self.holder.withdrawals().map(|cookie| ("set-cookie", cookie.into())));
         }
         if hit.gate.action != Action::Challenge {

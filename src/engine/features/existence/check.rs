@@ -1,4 +1,4 @@
-//! One request's questions about the thing that it asks for, and their answers.
+//! The gates `index` and `remember`: one request's questions about the thing that it asks for, and their answers.
 
 use std::sync::Arc;
 
@@ -6,39 +6,34 @@ use super::memory::{LocalRecord, MissMemory};
 use super::variants::{MissVariants, id_key, tidy_target, url_key};
 use crate::base::{Gate, Key, Mode, Problem, Reason, Response, Time};
 use crate::decision::GateHit;
-use crate::policy::{Index, Remember, Route};
+use crate::policy::{Index, Remember, RoutedRequest};
 use crate::protocol::{Existence, ExistenceQuery, QueryTarget, Verdict};
-use crate::request::Reader;
 
 pub struct ExistenceCheck {
-    route: Arc<Route>,
     /// As it was sent, if it passed the ID check.
-    pub id: Option<Arc<str>>,
+    pub(super) id: Option<Arc<str>>,
     /// Where the thing's misses are kept.
-    pub key: Key,
+    pub(super) key: Key,
+    /// Set for a GET or a HEAD that met the route's `remember`.
+    pub(super) remember: Option<Arc<Remember>>,
     /// `None` for a request that is neither remembered nor answered.
-    pub subject: Option<MissVariants>,
+    pub(super) variants: Option<MissVariants>,
     /// What a miss is remembered under, once the response has said which requests it speaks for.
-    pub variant: Option<Key>,
+    pub(super) variant: Option<Key>,
     /// A HEAD may get a 404 where a GET would not.
-    pub is_get: bool,
-    /// It is a GET or a HEAD on a route that remembers misses.
-    is_read: bool,
+    pub(super) is_get: bool,
     address: Key,
     /// The client has sent a write of late, which may have made the thing.
-    pub is_writer: bool,
-    /// What this Envoy's own memory holds.
-    recollection: LocalRecord,
-    /// Those that are yet to be asked, and those that have answered.
+    pub(super) is_writer: bool,
+    local: LocalRecord,
     unasked: Vec<LookupSource>,
-    pub answers: Vec<(LookupSource, Existence)>,
+    pub(super) answers: Vec<(LookupSource, Existence)>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// A gate that knows whether things exist.
 pub enum LookupSource {
-    /// By its position in the ID check.
-    Index(usize),
-    Memory,
+    Index(Arc<Index>),
+    Memory(Arc<Remember>),
 }
 
 /// Whether the thing has misses that a successful answer proves wrong.
@@ -51,106 +46,96 @@ pub enum StaleMisses {
 }
 
 impl ExistenceCheck {
-    /// `None` if the route has no such gate, or `findings` have settled the request.
+    /// `None` if none of the `sources` that the request met has anything to say about it.
     pub fn begin(
-        reader: &Reader<'_>,
+        routed: &RoutedRequest<'_>,
         id: Option<Arc<str>>,
-        hits: &[GateHit],
+        sources: Vec<LookupSource>,
         memory: &MissMemory,
         now: Time,
     ) -> Option<Box<Self>> {
-        let (request, route) = (reader.request, reader.choice.route.as_ref()?);
-        let is_met = |gate: &Gate| {
-            gate.mode != Mode::Off
-                && !hits.iter().any(|it| it.gate.action.settles() && it.gate.mode <= gate.mode)
-        };
-        // A PUT may be what makes the thing.
-        let needs_it = id.is_some() && request.method() != b"PUT" && !request.is_preflight();
-        let indexes = route.indexes().iter().enumerate().filter(|(_, index)| needs_it && is_met(&index.gate));
-        let unasked: Vec<_> = indexes.map(|(at, _)| LookupSource::Index(at)).collect();
-        let remember = route.remember().filter(|remember| request.is_read() && is_met(&remember.gate));
+        let request = routed.request;
+        let mut unasked = Vec::new();
+        let mut remember = None;
+        for source in sources {
+            match source {
+                // A PUT may be what makes the thing.
+                LookupSource::Index(_)
+                    if id.is_some() && request.method() != b"PUT" && !request.is_preflight() =>
+                {
+                    unasked.push(source);
+                }
+                LookupSource::Memory(met) if request.is_read() => remember = Some(met),
+                _ => {}
+            }
+        }
         if unasked.is_empty() && remember.is_none() {
             return None;
         }
-        let mut search = Self {
-            route: route.clone(),
+
+        let mut check = Box::new(Self {
             key: id.as_deref().map(id_key).unwrap_or_default(),
             id,
-            subject: None,
+            remember,
+            variants: None,
             variant: None,
             is_get: request.method() == b"GET",
-            is_read: remember.is_some(),
             address: Key::default(),
             is_writer: false,
-            recollection: LocalRecord::Nothing,
+            local: LocalRecord::Nothing,
             unasked,
             answers: Vec::new(),
-        };
-        if let Some(remember) = remember {
+        });
+        if let Some(remember) = &check.remember {
             let target = tidy_target(request.target(), &remember.ignored_parameters);
-            if search.id.is_none() {
-                search.key = url_key(reader.policy.hasher, request.authority(), &target);
+            if check.id.is_none() {
+                check.key = url_key(routed.policy.hasher, request.authority(), &target);
             }
-            let id = search.id.as_deref().unwrap_or_default();
-            search.subject = MissVariants::of(reader, route, remember, &target, id);
-            search.address = reader.address_key();
-            search.is_writer = memory.is_writer(search.address, now);
+            let id = check.id.as_deref().unwrap_or_default();
+            check.variants = MissVariants::of(routed, routed.route()?, remember, &target, id);
+            check.address = routed.reader.address_key();
+            check.is_writer = memory.is_writer(check.address, now);
         }
-        search.recollection = memory.recall(search.key, search.subject.as_ref(), now);
-        // In these two cases the limiter may not have heard yet.
-        match search.recollection {
-            LocalRecord::Published => search.unasked.clear(),
-            LocalRecord::Found => {}
-            _ if search.subject.is_some() && !search.is_writer => search.unasked.push(LookupSource::Memory),
+        check.local = memory.recall(check.key, check.variants.as_ref(), now);
+        match (check.local, &check.remember) {
+            // In these two cases the limiter may not have heard yet.
+            (LocalRecord::Published, _) => check.unasked.clear(),
+            (LocalRecord::Found, _) => {}
+            (_, Some(remember)) if check.variants.is_some() && !check.is_writer => {
+                check.unasked.push(LookupSource::Memory(remember.clone()));
+            }
             _ => {}
         }
-        Some(Box::new(search))
+        Some(check)
     }
 
-    pub fn has_questions(&self) -> bool {
-        !self.unasked.is_empty()
+    /// The gates whose answers are still to come.
+    pub fn unasked(&self) -> impl Iterator<Item = &Gate> {
+        self.unasked.iter().map(LookupSource::gate)
     }
 
-    pub fn looks(&self) -> Vec<ExistenceQuery> {
-        let look = |witness: &LookupSource| {
-            let about = match witness {
-                LookupSource::Index(at) => {
-                    let Index { name, checks_fresh, .. } = self.route.indexes().get(*at)?;
-                    QueryTarget::Index {
-                        name: name.clone(),
-                        id: self.id.clone()?,
-                        checks_fresh: *checks_fresh,
-                    }
-                }
-                LookupSource::Memory => QueryTarget::Miss {
-                    key: self.key,
-                    variants: self.subject.map(|it| [it.as_sent, it.plain])?,
-                    address: Some(self.address),
-                    is_known: self.is_missing_here(),
-                },
+    /// What to ask the limiter.
+    pub fn queries(&self) -> Vec<ExistenceQuery> {
+        self.unasked.iter().filter_map(|source| self.query(source)).collect()
+    }
+
+    /// Takes the answers from `verdict`, or with none, from this Envoy's own memory. Returns the shadow gates' hits.
+    pub fn take_answers(&mut self, verdict: Option<&Verdict>) -> Vec<GateHit> {
+        for (position, source) in std::mem::take(&mut self.unasked).into_iter().enumerate() {
+            let answer = match (verdict, &source) {
+                (Some(verdict), _) => verdict.found.get(position).copied().unwrap_or(Existence::Unknown),
+                (None, LookupSource::Memory(_)) if self.is_missing_here() => Existence::Absent,
+                (None, _) => Existence::Unknown,
             };
-            Some(ExistenceQuery { question: 0, refuses: self.gate(*witness)?.mode == Mode::Enforce, about })
-        };
-        self.unasked.iter().filter_map(look).collect()
-    }
-
-    /// Takes the answers from `verdict`, or with none, from this Envoy's own memory. Adds the shadow gates' findings.
-    pub fn on_verdict(&mut self, verdict: Option<&Verdict>, hits: &mut Vec<GateHit>) {
-        for (at, witness) in std::mem::take(&mut self.unasked).into_iter().enumerate() {
-            let answer = match verdict {
-                Some(verdict) => verdict.found.get(at).copied().unwrap_or(Existence::Unknown),
-                None if witness == LookupSource::Memory && self.is_missing_here() => Existence::Absent,
-                None => Existence::Unknown,
-            };
-            self.answers.push((witness, answer));
+            self.answers.push((source, answer));
         }
-        hits.extend(self.absences(Mode::Shadow).map(|(witness, gate)| witness.hit(gate)));
+        self.absences(Mode::Shadow).map(LookupSource::hit).collect()
     }
 
     /// Notes which requests the origin's answer speaks for.
     pub fn on_response(&mut self, response: &Response<'_>) {
-        if let (Some(subject), Some(remember)) = (&self.subject, self.route.remember()) {
-            self.variant = subject.variant_for(remember, response);
+        if let (Some(variants), Some(remember)) = (&self.variants, &self.remember) {
+            self.variant = variants.variant_for(remember, response);
         }
     }
 
@@ -160,54 +145,73 @@ impl ExistenceCheck {
     }
 
     pub fn refusal(&self) -> Option<GateHit> {
-        self.absences(Mode::Enforce).next().map(|(witness, gate)| witness.hit(gate))
+        self.absences(Mode::Enforce).next().map(LookupSource::hit)
     }
 
-    pub fn gate(&self, witness: LookupSource) -> Option<&Gate> {
-        match witness {
-            LookupSource::Index(at) => self.route.indexes().get(at).map(|index| &index.gate),
-            LookupSource::Memory => self.remember().map(|remember| &remember.gate),
+    pub(super) fn was_remembered(&self) -> bool {
+        self.memory_answer() == Some(Existence::Absent)
+    }
+
+    pub(super) fn is_missing_here(&self) -> bool {
+        self.local == LocalRecord::Missing
+    }
+
+    pub(super) fn stale_misses(&self) -> StaleMisses {
+        if self.remember.is_none() {
+            return StaleMisses::None;
         }
-    }
-
-    pub fn remember(&self) -> Option<&Remember> {
-        self.route.remember()
-    }
-
-    pub fn was_remembered(&self) -> bool {
-        self.answers.contains(&(LookupSource::Memory, Existence::Absent))
-    }
-
-    pub fn is_missing_here(&self) -> bool {
-        self.recollection == LocalRecord::Missing
-    }
-
-    pub fn doubt(&self) -> StaleMisses {
-        let answer = self.answers.iter().find(|(witness, _)| *witness == LookupSource::Memory);
-        match (self.recollection, answer) {
-            _ if !self.is_read => StaleMisses::None,
+        match (self.local, self.memory_answer()) {
             (LocalRecord::Published | LocalRecord::Found, _) => StaleMisses::None,
             (LocalRecord::Missing | LocalRecord::MissingForOthers, _) => StaleMisses::Likely,
-            (LocalRecord::Nothing, Some((_, Existence::Unknown))) => StaleMisses::None,
+            (LocalRecord::Nothing, Some(Existence::Unknown)) => StaleMisses::None,
             (LocalRecord::Nothing, Some(_)) => StaleMisses::Likely,
             (LocalRecord::Nothing, None) => StaleMisses::Possible,
         }
     }
 
+    fn query(&self, source: &LookupSource) -> Option<ExistenceQuery> {
+        let about = match source {
+            LookupSource::Index(index) => QueryTarget::Index {
+                name: index.name.clone(),
+                id: self.id.clone()?,
+                checks_fresh: index.checks_fresh,
+            },
+            LookupSource::Memory(_) => QueryTarget::Miss {
+                key: self.key,
+                variants: self.variants.map(|variants| [variants.as_sent, variants.plain])?,
+                address: Some(self.address),
+                is_known: self.is_missing_here(),
+            },
+        };
+        Some(ExistenceQuery { question: 0, refuses: source.gate().mode == Mode::Enforce, about })
+    }
+
+    fn memory_answer(&self) -> Option<Existence> {
+        let (_, answer) =
+            self.answers.iter().find(|(source, _)| matches!(source, LookupSource::Memory(_)))?;
+        Some(*answer)
+    }
+
     /// The gates in `mode` that found the thing absent.
-    fn absences(&self, mode: Mode) -> impl Iterator<Item = (LookupSource, &Gate)> {
+    fn absences(&self, mode: Mode) -> impl Iterator<Item = &LookupSource> {
         let absent = self.answers.iter().filter(|(_, answer)| *answer == Existence::Absent);
-        let gates = absent.filter_map(|(witness, _)| Some((*witness, self.gate(*witness)?)));
-        gates.filter(move |(_, gate)| gate.mode == mode)
+        absent.map(|(source, _)| source).filter(move |source| source.gate().mode == mode)
     }
 }
 
 impl LookupSource {
-    fn hit(self, gate: &Gate) -> GateHit {
+    pub fn gate(&self) -> &Gate {
+        match self {
+            Self::Index(index) => &index.gate,
+            Self::Memory(remember) => &remember.gate,
+        }
+    }
+
+    fn hit(&self) -> GateHit {
         let problem = match self {
             Self::Index(_) => Problem::new(Reason::IdAbsent, "Nothing has this ID."),
-            Self::Memory => Problem::new(Reason::RememberedMiss, "This was not found a moment ago."),
+            Self::Memory(_) => Problem::new(Reason::RememberedMiss, "This was not found a moment ago."),
         };
-        GateHit::new(gate, problem)
+        GateHit::new(self.gate(), problem)
     }
 }

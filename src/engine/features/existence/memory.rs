@@ -22,9 +22,9 @@ const MOST_LOAD: f64 = 3.0;
 const WRITER_RENEWAL_MS: u64 = 5000;
 
 pub struct MissMemory {
-    memos: Table<MissEntry>,
+    entries: Table<MissEntry>,
     controllers: Table<TtlController>,
-    dials: BTreeMap<Arc<str>, RouteTtl>,
+    route_ttls: BTreeMap<Arc<str>, RouteTtl>,
     namespace: Key,
     /// The longest that any route remembers a miss; `None` if none does.
     longest_ms: Option<u64>,
@@ -66,9 +66,9 @@ struct RouteTtl {
 impl MissMemory {
     pub fn new(store: &Store, policy: &Policy) -> Self {
         let mut memory = Self {
-            memos: Table::new(store, "misses", "miss_evicted"),
+            entries: Table::new(store, "misses", "miss_evicted"),
             controllers: Table::new(store, "controllers", "series_evicted"),
-            dials: BTreeMap::new(),
+            route_ttls: BTreeMap::new(),
             namespace: KeyHasher::new(policy.namespace.as_bytes()).finish(),
             longest_ms: None,
         };
@@ -80,18 +80,18 @@ impl MissMemory {
 
     /// Notes how long a route remembers. One in Envoy's metadata is known only from its requests.
     pub fn add_route(&mut self, route: &Route) {
-        self.longest_ms = self.longest_ms.max(route.remember().map(Remember::longest_ms));
+        self.longest_ms = self.longest_ms.max(route.remember().map(|remember| remember.longest_ms()));
     }
 
     pub fn is_used(&self) -> bool {
         self.longest_ms.is_some()
     }
 
-    pub fn recall(&self, key: Key, subject: Option<&MissVariants>, now: Time) -> LocalRecord {
+    pub fn recall(&self, key: Key, variants: Option<&MissVariants>, now: Time) -> LocalRecord {
         let speaks = |(variant, until_ms): &(Key, u64)| {
-            *until_ms > now.ms() && subject.is_some_and(|it| [it.as_sent, it.plain].contains(variant))
+            *until_ms > now.ms() && variants.is_some_and(|it| [it.as_sent, it.plain].contains(variant))
         };
-        match self.memos.get(key.within(self.namespace), now) {
+        match self.entries.get(key.within(self.namespace), now) {
             MissEntry::Published => LocalRecord::Published,
             MissEntry::Found => LocalRecord::Found,
             MissEntry::Misses(misses) if misses.iter().any(speaks) => LocalRecord::Missing,
@@ -101,8 +101,8 @@ impl MissMemory {
     }
 
     pub fn miss(&self, key: Key, variant: Key, lasts_ms: u64, now: Time) {
-        self.memos.update(key.within(self.namespace), now, |memo| {
-            let mut misses = match std::mem::take(memo) {
+        self.entries.update(key.within(self.namespace), now, |entry| {
+            let mut misses = match std::mem::take(entry) {
                 MissEntry::Published | MissEntry::Found | MissEntry::Writer { .. } => return (None, ()),
                 MissEntry::Misses(misses) => misses,
                 MissEntry::Nothing => Vec::new(),
@@ -111,18 +111,18 @@ impl MissMemory {
             misses.truncate(MAX_MISS_VARIANTS - 1);
             misses.push((variant, now.ms() + lasts_ms));
             let keep = misses.iter().map(|(_, until_ms)| Keep { worth: 0, until_ms: *until_ms }).max();
-            *memo = MissEntry::Misses(misses);
+            *entry = MissEntry::Misses(misses);
             (keep, ())
         });
     }
 
     /// Ends a thing's misses, and keeps a slower answer from bringing them back.
     pub fn found(&self, key: Key, now: Time) {
-        self.memos.update(key.within(self.namespace), now, |memo| {
-            if matches!(memo, MissEntry::Published) {
+        self.entries.update(key.within(self.namespace), now, |entry| {
+            if matches!(entry, MissEntry::Published) {
                 return (None, ());
             }
-            *memo = MissEntry::Found;
+            *entry = MissEntry::Found;
             (Some(Keep { worth: 1, until_ms: now.ms() + TOMBSTONE_MS }), ())
         });
     }
@@ -130,56 +130,58 @@ impl MissMemory {
     /// Notes a write from `address`, for as long as any miss may last. Returns for how long, unless that was known.
     pub fn wrote(&self, address: Key, now: Time) -> Option<u64> {
         let lasts_ms = self.longest_ms?;
-        self.memos.update(address.within(self.namespace), now, |memo| {
-            if matches!(memo, MissEntry::Writer { until_ms } if *until_ms >= now.ms() + lasts_ms) {
+        self.entries.update(address.within(self.namespace), now, |entry| {
+            if matches!(entry, MissEntry::Writer { until_ms } if *until_ms >= now.ms() + lasts_ms) {
                 return (None, None);
             }
             let until_ms = now.ms() + lasts_ms + WRITER_RENEWAL_MS;
-            *memo = MissEntry::Writer { until_ms };
+            *entry = MissEntry::Writer { until_ms };
             (Some(Keep { worth: 1, until_ms }), Some(until_ms - now.ms()))
         })
     }
 
     pub fn is_writer(&self, address: Key, now: Time) -> bool {
-        matches!(self.memos.get(address.within(self.namespace), now), MissEntry::Writer { .. })
+        matches!(self.entries.get(address.within(self.namespace), now), MissEntry::Writer { .. })
     }
 
     pub fn published(&self, id: &str, now: Time) {
-        self.memos.update(id_key(id).within(self.namespace), now, |memo| {
-            *memo = MissEntry::Published;
+        self.entries.update(id_key(id).within(self.namespace), now, |entry| {
+            *entry = MissEntry::Published;
             (Some(Keep { worth: 1, until_ms: now.ms() + TOMBSTONE_MS }), ())
         });
     }
 
     /// Notes the load that the origin reports, with any status.
-    pub fn hear_load(&mut self, route: &Arc<str>, remember: &Remember, response: &Response<'_>) {
+    pub fn count_load(&mut self, route: &Arc<str>, remember: &Remember, response: &Response<'_>) {
         let Some(control) = &remember.control else { return };
-        if let Some((load, dial)) = response.load(&control.header).zip(self.dial(route)) {
-            dial.results.reports += 1.0;
-            dial.results.load += load.min(MOST_LOAD * control.load);
+        if let Some((load, route_ttl)) = response.load(&control.header).zip(self.route_ttl(route)) {
+            route_ttl.results.reports += 1.0;
+            route_ttl.results.load += load.min(MOST_LOAD * control.load);
         }
     }
 
     /// Notes one of the origin's results, and returns how long a miss is now remembered.
-    pub fn hear_result(&mut self, route: &Arc<str>, remember: &Remember, is_empty: bool, now: Time) -> u64 {
-        let has_dial = remember.control.as_ref().filter(|_| self.dial(route).is_some());
-        let Some((control, dial)) = has_dial.zip(self.dials.get_mut(route)) else { return remember.lasts_ms };
-        dial.results.count += 1.0;
-        dial.results.empty += f64::from(u8::from(is_empty));
-        if now.ms().abs_diff(dial.shared_ms) >= SHARE_EVERY_MS {
+    pub fn count_result(&mut self, route: &Arc<str>, remember: &Remember, is_empty: bool, now: Time) -> u64 {
+        let has_dial = remember.control.as_ref().filter(|_| self.route_ttl(route).is_some());
+        let Some((control, route_ttl)) = has_dial.zip(self.route_ttls.get_mut(route)) else {
+            return remember.lasts_ms;
+        };
+        route_ttl.results.count += 1.0;
+        route_ttl.results.empty += f64::from(u8::from(is_empty));
+        if now.ms().abs_diff(route_ttl.shared_ms) >= SHARE_EVERY_MS {
             let key = KeyHasher::unkeyed().part(0, route.as_bytes()).finish().within(self.namespace);
             let keep = Keep { worth: 0, until_ms: now.ms() + CONTROLLER_LIFE_MS };
             let lasts_ms = self.controllers.update(key, now, |controller| {
-                (Some(keep), controller.absorb(dial.results, control, remember.lasts_ms, now.ms()))
+                (Some(keep), controller.absorb(route_ttl.results, control, remember.lasts_ms, now.ms()))
             });
-            *dial =
+            *route_ttl =
                 RouteTtl { results: OriginResults::default(), shared_ms: now.ms(), lasts_ms: Some(lasts_ms) };
         }
-        dial.lasts_ms.unwrap_or(remember.lasts_ms)
+        route_ttl.lasts_ms.unwrap_or(remember.lasts_ms)
     }
 
-    fn dial(&mut self, route: &Arc<str>) -> Option<&mut RouteTtl> {
-        let has_room = self.dials.len() < MAX_ROUTE_TTLS || self.dials.contains_key(route);
-        has_room.then(|| self.dials.entry(route.clone()).or_default())
+    fn route_ttl(&mut self, route: &Arc<str>) -> Option<&mut RouteTtl> {
+        let has_room = self.route_ttls.len() < MAX_ROUTE_TTLS || self.route_ttls.contains_key(route);
+        has_room.then(|| self.route_ttls.entry(route.clone()).or_default())
     }
 }

@@ -6,8 +6,8 @@
 use super::harmless::{NEGOTIATING_HEADERS, is_harmless_header, is_harmless_parameter};
 use crate::base::{Body, Key, KeyHasher, Mode, Response, path};
 use crate::id::canonical;
-use crate::policy::{Remember, Route};
-use crate::request::{Reader, Source};
+use crate::policy::{Remember, Route, RoutedRequest};
+use crate::request::{Source, SourceKind};
 
 const JWT_METADATA: [&str; 3] = ["metadata", "filter_metadata", "envoy.filters.http.jwt_authn"];
 
@@ -52,25 +52,25 @@ pub fn tidy_target(target: &[u8], ignored: &[Box<[u8]>]) -> Vec<u8> {
 impl MissVariants {
     /// For a GET or a HEAD of the tidy `target`. `None` if the origin might give it an answer of its own.
     pub fn of(
-        reader: &Reader<'_>,
+        routed: &RoutedRequest<'_>,
         route: &Route,
         remember: &Remember,
         target: &[u8],
         id: &str,
     ) -> Option<Self> {
-        let request = reader.request;
-        if request.body != Body::Whole(&[]) || has_credentials(reader, remember) {
+        let request = routed.request;
+        if request.body != Body::Whole(&[]) || has_credentials(routed, remember) {
             return None;
         }
         let manner = [u8::from(remember.gate.mode == Mode::Shadow), u8::from(request.is_https())];
-        let mut hasher = reader
+        let mut hasher = routed
             .policy
             .hasher
             .part(b'r', route.name.as_bytes())
             .part(b'o', request.authority())
             .part(b'v', &manner);
         for source in &remember.vary {
-            let copies = reader.copies(source).ok()?;
+            let copies = routed.reader.copies(source).ok()?;
             hasher = copies.iter().fold(hasher.part(0, &[]), |hasher, value| value.extend(hasher));
         }
         let mut separating = request.headers.0.clone();
@@ -97,8 +97,7 @@ impl MissVariants {
         for name in response.headers.all("vary").flat_map(|line| line.split(|byte| *byte == b',')) {
             let name = String::from_utf8_lossy(name.trim_ascii()).to_ascii_lowercase();
             let mut listed = remember.vary.iter().chain(remember.credentials.iter().flatten());
-            if name == "accept-encoding" || name == "cookie" || listed.any(|it| is(it, "header", Some(&name)))
-            {
+            if name == "accept-encoding" || name == "cookie" || listed.any(|it| is_header(it, &name)) {
                 continue;
             }
             if NEGOTIATING_HEADERS.contains(&name.as_str()) {
@@ -124,16 +123,21 @@ fn separates(remember: &Remember, name: &[u8], value: &[u8]) -> bool {
     !(name.starts_with(b":") || name == b"cookie" || is_ignored || is_harmless_header(name, value))
 }
 
-fn has_credentials(reader: &Reader<'_>, remember: &Remember) -> bool {
-    let headers = &reader.request.headers;
-    let has = |source: &Source| !reader.copies(source).is_ok_and(|copies| copies.is_empty());
-    let varies_by = |kind: &str, name: &str| remember.vary.iter().any(|source| is(source, kind, Some(name)));
+fn has_credentials(routed: &RoutedRequest<'_>, remember: &Remember) -> bool {
+    let headers = &routed.request.headers;
+    let has = |source: &Source| !routed.reader.copies(source).is_ok_and(|copies| copies.is_empty());
+    let varies_by_cookie = |wanted: &str| {
+        remember.vary.iter().any(
+            |source| matches!(source.only_kind(), Some(SourceKind::Cookie { name, .. }) if name == wanted),
+        )
+    };
     // Envoy's JWT filter takes the header away once it has verified it.
     let has_token =
-        headers.get("authorization").is_some() || (reader.request.attribute)(&JWT_METADATA).is_some();
+        headers.get("authorization").is_some() || (routed.request.attribute)(&JWT_METADATA).is_some();
     let covers_token = || {
-        let names_user =
-            |source: &Source| is(source, "jwt", None) || is(source, "header", Some("authorization"));
+        let names_user = |source: &Source| {
+            matches!(source.only_kind(), Some(SourceKind::Claim(_))) || is_header(source, "authorization")
+        };
         remember.vary.iter().any(|source| names_user(source) && has(source))
     };
     if has_token && !covers_token() {
@@ -141,17 +145,20 @@ fn has_credentials(reader: &Reader<'_>, remember: &Remember) -> bool {
     }
     let listed = remember.credentials.as_deref();
     // A list of headers alone says nothing about which cookies are harmless.
-    let knows_cookies =
-        listed.is_some_and(|all| all.is_empty() || all.iter().any(|it| is(it, "cookie", None)));
+    let is_cookie = |source: &Source| matches!(source.only_kind(), Some(SourceKind::Cookie { .. }));
+    let knows_cookies = listed.is_some_and(|all| all.is_empty() || all.iter().any(is_cookie));
     let is_foreign = |pair: &[u8]| {
         let name = String::from_utf8_lossy(pair.split(|byte| *byte == b'=').next().unwrap_or_default());
-        !pair.trim_ascii().is_empty() && !is_ours(name.trim()) && !varies_by("cookie", name.trim())
+        !pair.trim_ascii().is_empty() && !is_ours(name.trim()) && !varies_by_cookie(name.trim())
     };
     let mut pairs = headers.all("cookie").flat_map(|line| line.split(|byte| *byte == b';'));
-    if !knows_cookies && pairs.any(is_foreign) && !varies_by("header", "cookie") {
+    if !knows_cookies
+        && pairs.any(is_foreign)
+        && !remember.vary.iter().any(|source| is_header(source, "cookie"))
+    {
         return true;
     }
-    let is_covered = |source: &Source| remember.vary.iter().any(|it| it.to_string() == source.to_string());
+    let is_covered = |source: &Source| remember.vary.iter().any(|it| it.kinds().eq(source.kinds()));
     listed.unwrap_or_default().iter().any(|source| has(source) && !is_covered(source))
 }
 
@@ -159,14 +166,7 @@ fn is_ours(cookie: &str) -> bool {
     cookie.strip_prefix("nilgate").is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '_']))
 }
 
-/// Whether `source` is `kind:name`, or with no name, of that kind.
-fn is(source: &Source, kind: &str, name: Option<&str>) -> bool {
-    let text = source.to_string();
-    let Some((its_kind, its_name)) = text.split_once(':').filter(|_| !text.contains(" or ")) else {
-        return false;
-    };
-    let is_named = |name: &str| {
-        its_name.trim() == name || (kind == "header" && its_name.trim().eq_ignore_ascii_case(name))
-    };
-    its_kind.trim().eq_ignore_ascii_case(kind) && name.is_none_or(is_named)
+/// Whether `source` is the header `wanted`, which is in lower case.
+fn is_header(source: &Source, wanted: &str) -> bool {
+    matches!(source.only_kind(), Some(SourceKind::Header(name)) if name == wanted)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::variants::{id_key, tidy_target, url_key};
 use crate::base::{Key, KeyHasher, Response, path};
 use crate::id::is_plausible;
-use crate::request::Reader;
+use crate::policy::RoutedRequest;
 
 pub struct WriteRequest {
     /// The key of the client's address.
@@ -19,14 +19,14 @@ pub struct WriteRequest {
 
 impl WriteRequest {
     /// `None` if the request only reads.
-    pub fn of(reader: &Reader<'_>, id: Option<&Arc<str>>) -> Option<Box<Self>> {
-        let request = reader.request;
+    pub fn of(routed: &RoutedRequest<'_>, id: Option<&Arc<str>>) -> Option<Box<Self>> {
+        let request = routed.request;
         if request.is_read() || request.is_preflight() {
             return None;
         }
         let is_put = request.method() == b"PUT";
         Some(Box::new(Self {
-            writer: reader.address_key(),
+            writer: routed.reader.address_key(),
             id: if is_put { id.cloned() } else { None },
             is_put,
             authority: request.authority().to_vec(),

@@ -6,4 +6,3 @@ mod stopwatch;
 mod top_clients;
 
 pub(crate) use self::reporter::StatsReporter;
-pub use self::stopwatch::{LATENCY_BINS, ORIGIN_ERROR, latency_bound_ms};

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::sketch::{Sketch, Subscriber};
-use crate::base::{Key, Time};
+use crate::base::{Key, Outcome, Time};
 use crate::decision::GateHit;
 use crate::protocol::{Incident, StatsReport};
 
@@ -25,7 +25,7 @@ struct SampledRefusal {
     address: IpAddr,
     route: Arc<str>,
     gate: Arc<str>,
-    outcome: &'static str,
+    outcome: Outcome,
     reason: &'static str,
     at_ms: u64,
 }
@@ -35,7 +35,7 @@ impl TopClients {
         Self { seed, ..Self::default() }
     }
 
-    pub fn see(&mut self, address: IpAddr, route: &Arc<str>, refusal: Option<&GateHit>, now: Time) {
+    pub fn count(&mut self, address: IpAddr, route: &Arc<str>, refusal: Option<&GateHit>, now: Time) {
         let client = Subscriber::of(address);
         let hash = client.hash(self.seed);
         self.heavy.add(client, hash);
@@ -46,16 +46,16 @@ impl TopClients {
             route: route.clone(),
             gate: refusal.gate.name.clone(),
             outcome: refusal.outcome(),
-            reason: refusal.problem.reason.code_and_status().0,
+            reason: refusal.problem.reason.code(),
             at_ms: now.ms(),
         });
     }
 
     /// Starts afresh with `seed`, so that no two clients share a slot for long.
-    pub fn testify(&mut self, seed: Key) -> StatsReport {
+    pub fn take(&mut self, seed: Key) -> StatsReport {
         self.seed = seed;
         let incident = |SampledRefusal { address, route, gate, outcome, reason, at_ms }| {
-            (Incident { address, route, gate, outcome: outcome.into(), reason: reason.into() }, at_ms)
+            (Incident { address, route, gate, outcome: outcome.label().into(), reason: reason.into() }, at_ms)
         };
         StatsReport {
             heavy: self.heavy.take(REPORTED_CLIENTS),

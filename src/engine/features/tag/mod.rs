@@ -1,5 +1,6 @@
 //! The `tag` gate: follows clients' empty results, and tags those that keep getting them.
 
+mod client;
 mod cookie;
 mod gate;
 mod streak;
@@ -7,8 +8,9 @@ mod streak_table;
 mod tag_table;
 mod tagger;
 mod throttle;
+mod turn_table;
 
-pub(crate) use self::streak::Streak;
-pub(crate) use self::streak_table::MergedStreak;
-pub(crate) use self::tagger::{ClientKeys, KnownClient, Tagger, Visit};
-pub(crate) use self::throttle::{Throttle, Turn, TurnHolder};
+pub(crate) use self::client::{KnownClient, Visit};
+pub(crate) use self::gate::check_tags;
+pub(crate) use self::tagger::{Tagger, publish_streak_end};
+pub(crate) use self::throttle::{Admission, Throttle, Ticket};

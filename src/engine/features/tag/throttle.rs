@@ -1,109 +1,94 @@
-//! How often a tagged client may still miss at the origin, which may have never heard of the cache-only header.
-//!
-//! A request takes a turn before it goes, or parallel ones would all pass, and keeps the turn only if it misses.
+//! Spares the origin most of a tagged client's misses, whether or not it honours the cache-only header.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
-use crate::base::{Key, Time};
-use crate::state::{Keep, Store, Table};
+use rustc_hash::FxHashSet;
 
-/// How long all of a holder's turns take to come back.
-const ALL_TURNS_MS: u64 = 10_000;
-const CLIENT_TURNS: u64 = 10;
-/// More than one client can spend, so that it cannot shut its neighbours out.
-const ADDRESS_TURNS: u64 = 2 * CLIENT_TURNS;
+use super::client::KnownClient;
+use super::turn_table::{Turn, TurnHolder, TurnTable};
+use crate::base::{KeyHasher, Reason, StreamId, Time};
+use crate::decision::GateHit;
+use crate::state::Store;
 
-pub struct Throttle(Table<Turns>);
+/// Requests that may wait for a turn in one worker.
+const MAX_WAITING: usize = 256;
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_millis(10);
+/// How soon a client that has no turn gets one.
+const NEXT_TURN_MS: u64 = 1000;
 
-/// A client, or an address that is tagged whole.
-#[derive(Clone, Copy)]
-pub struct TurnHolder {
-    key: Key,
-    turns: u64,
+pub struct Throttle {
+    turns: TurnTable,
+    waiting: FxHashSet<StreamId>,
+    /// Makes a key for each route, so that misses on one route do not shut the others.
+    route_hasher: KeyHasher,
 }
 
-pub enum Turn {
-    Taken,
-    /// The turns are with requests that may yet hand them back.
-    Busy,
-    Spent,
+/// A tagged client's request, and its place in the throttle.
+pub struct Ticket {
+    holders: Vec<TurnHolder>,
+    gives_up_at: Time,
+    has_turn: bool,
+    /// What the request gets if it has no turn.
+    pub refusal: GateHit,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Turns {
-    /// When the last spent turn comes back.
-    whole_ms: u64,
-    unanswered: u64,
-}
-
-impl TurnHolder {
-    pub fn client(key: Key) -> Self {
-        Self { key, turns: CLIENT_TURNS }
-    }
-
-    pub fn address(key: Key) -> Self {
-        Self { key, turns: ADDRESS_TURNS }
-    }
-
-    fn turn_ms(self) -> u64 {
-        ALL_TURNS_MS / self.turns
-    }
+pub enum Admission {
+    Now,
+    RetryAt(Time),
+    Never,
 }
 
 impl Throttle {
-    pub fn new(store: &Store) -> Self {
-        Self(Table::new(store, "turns", "mark_evicted"))
+    pub fn new(store: &Store, namespace: &str) -> Self {
+        let route_hasher = KeyHasher::unkeyed().part(0, namespace.as_bytes());
+        Self { turns: TurnTable::new(store), waiting: FxHashSet::default(), route_hasher }
     }
 
-    pub fn is_spent(&self, holders: &[TurnHolder], now: Time) -> bool {
-        holders.iter().any(|holder| self.0.get(holder.key, now).left(*holder, now) == 0)
+    /// The ticket of a request with these `hits`, if one is a tag that sends it to the cache.
+    pub fn ticket(
+        &self,
+        hits: &[GateHit],
+        client: &KnownClient,
+        route: &str,
+        now: Time,
+    ) -> Option<Box<Ticket>> {
+        let tag = hits.iter().find(|hit| hit.problem.reason == Reason::Tagged && hit.sends_to_cache())?;
+        let route = self.route_hasher.part(0, route.as_bytes()).finish();
+        let mut holders = vec![TurnHolder::client(client.own.within(route))];
+        if let Some(address) = client.tagged_address {
+            holders.push(TurnHolder::address(address.within(route)));
+        }
+        let refusal = tag.cache_miss().lasting(NEXT_TURN_MS);
+        Some(Box::new(Ticket { holders, gives_up_at: now + LONGEST_WAIT, has_turn: false, refusal }))
     }
 
-    /// Takes a turn of every holder's, or of none.
-    pub fn take(&self, holders: &[TurnHolder], now: Time) -> Turn {
-        for (taken, holder) in holders.iter().enumerate() {
-            let turn = self.0.update(holder.key, now, |turns| match turns.left(*holder, now) {
-                0 => (None, Turn::Spent),
-                left if left <= turns.unanswered => (None, Turn::Busy),
-                _ => {
-                    turns.unanswered += 1;
-                    (Some(keep(now)), Turn::Taken)
-                }
-            });
-            if !matches!(turn, Turn::Taken) {
-                self.end(&holders[..taken], false, now);
-                return turn;
+    /// Whether the ticket's client has used up its turns.
+    pub fn is_spent(&self, ticket: &Ticket, now: Time) -> bool {
+        self.turns.is_spent(&ticket.holders, now)
+    }
+
+    /// Tries to give a turn to a request that has passed its gates.
+    pub fn admit(&mut self, stream: StreamId, ticket: &mut Ticket, now: Time) -> Admission {
+        self.waiting.remove(&stream);
+        match self.turns.take(&ticket.holders, now) {
+            Turn::Taken => {
+                ticket.has_turn = true;
+                Admission::Now
             }
-        }
-        Turn::Taken
-    }
-
-    pub fn end(&self, holders: &[TurnHolder], missed: bool, now: Time) {
-        for holder in holders {
-            self.0.update(holder.key, now, |turns| {
-                turns.unanswered = turns.unanswered.saturating_sub(1);
-                if missed {
-                    turns.whole_ms = now.ms() + (turns.owed_ms(now) + holder.turn_ms()).min(ALL_TURNS_MS);
-                }
-                (Some(keep(now)), ())
-            });
+            Turn::Busy if now < ticket.gives_up_at && self.waiting.len() < MAX_WAITING => {
+                self.waiting.insert(stream);
+                Admission::RetryAt(now + RETRY)
+            }
+            Turn::Busy | Turn::Spent => Admission::Never,
         }
     }
-}
 
-impl Turns {
-    fn left(&self, holder: TurnHolder, now: Time) -> u64 {
-        holder.turns.saturating_sub(self.owed_ms(now).div_ceil(holder.turn_ms()))
+    /// Ends a request's turn, or its wait for one. The client gets the turn back unless it `missed`.
+    pub fn finish(&mut self, stream: StreamId, ticket: &Ticket, missed: bool, now: Time) {
+        self.waiting.remove(&stream);
+        if ticket.has_turn {
+            self.turns.end(&ticket.holders, missed, now);
+        }
     }
-
-    fn owed_ms(&self, now: Time) -> u64 {
-        let owed_ms = self.whole_ms.saturating_sub(now.ms());
-        // So much can be owed only after the clock has stepped back.
-        if owed_ms > ALL_TURNS_MS + 1000 { 0 } else { owed_ms }
-    }
-}
-
-/// Expiry also frees the turns of requests that are never answered.
-fn keep(now: Time) -> Keep {
-    Keep { worth: 0, until_ms: now.ms() + ALL_TURNS_MS }
 }

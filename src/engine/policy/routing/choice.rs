@@ -1,12 +1,13 @@
-//! The route that a request gets, and with it the gates that it meets.
+//! The route that a request gets.
 
 use std::sync::Arc;
 
+use super::routed::RoutedRequest;
 use crate::base::{Mode, Request, path};
 use crate::policy::Policy;
 use crate::policy::gates::{Gates, MAX_LIMITS};
 use crate::policy::route::Route;
-use crate::request::{Captures, Reader};
+use crate::request::Captures;
 
 #[derive(Clone, Default)]
 pub struct RouteChoice {
@@ -43,8 +44,8 @@ impl From<RoutingProblem> for RouteChoice {
 
 impl RouteChoice {
     /// For a request that may lead either way. `None` if it cannot meet the enforced gates of both.
-    pub(super) fn of_both(reader: &Reader<'_>, first: &Self, second: &Self) -> Option<Self> {
-        let policy = reader.policy;
+    pub(super) fn of_both(routed: &RoutedRequest<'_>, first: &Self, second: &Self) -> Option<Self> {
+        let policy = routed.policy;
         if second.trouble.is_some() {
             return Some(second.clone());
         }
@@ -65,8 +66,8 @@ impl RouteChoice {
             && other.route.as_ref().map(Arc::as_ptr) != main.route.as_ref().map(Arc::as_ptr);
         // An `allow` on one route would lift the other's gates.
         if !loses_checks
-            && !both.can_allow(reader)
-            && both.own().map(|gates| gates.limits.len()).sum::<usize>() <= MAX_LIMITS
+            && !both.can_allow(routed)
+            && both.own().map(|gates| gates.limits().count()).sum::<usize>() <= MAX_LIMITS
         {
             Some(both)
         } else if other.mode(policy) != Mode::Enforce {
@@ -77,8 +78,8 @@ impl RouteChoice {
     }
 
     /// Whether a route's own list or rule may let the request by.
-    pub(super) fn can_allow(&self, reader: &Reader<'_>) -> bool {
-        self.own().any(|gates| gates.has_allow_rule() || gates.lists_as_allowed(reader.request.peer.address))
+    pub(super) fn can_allow(&self, routed: &RoutedRequest<'_>) -> bool {
+        self.own().any(|gates| gates.has_allow_rule() || gates.lists_as_allowed(routed.request.peer.address))
     }
 
     /// The same routes in another copy of the policy. `None` if a reload has taken one away.
@@ -93,19 +94,9 @@ impl RouteChoice {
         self.route.as_ref().map_or(policy.mode, |route| route.mode)
     }
 
-    /// The top level's gates, unless the request's routes decline their rules and limits.
-    pub fn inherited<'a>(&self, policy: &'a Policy) -> Option<&'a Gates> {
-        self.ways().find_map(|route| policy.inherited_by(route.as_deref()))
-    }
-
-    /// The gates of the request's routes.
-    pub fn own(&self) -> impl Iterator<Item = &Gates> {
+    /// The gates that the request's routes declare.
+    fn own(&self) -> impl Iterator<Item = &Gates> {
         self.ways().flatten().map(|route| &route.gates)
-    }
-
-    /// Where the rules, limits and bans that the request meets are, in order.
-    pub fn levels<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Gates> {
-        self.inherited(policy).into_iter().chain(self.own())
     }
 
     /// Whether the request asks for its route exactly as the policy spells it, so that the origin's answer is that

@@ -1,6 +1,7 @@
 //! Which route a request belongs to: by its Envoy route's metadata, else by the first `match` that fits.
 
 mod choice;
+mod routed;
 mod search;
 mod shortlist;
 
@@ -9,12 +10,11 @@ use std::sync::Arc;
 
 pub use self::choice::RouteChoice;
 pub(crate) use self::choice::RoutingProblem;
+pub use self::routed::RoutedRequest;
 use self::search::RouteSearch;
 pub(crate) use self::shortlist::Shortlist;
-use super::Policy;
 use super::route::Route;
 use crate::base::{Body, Request, RouteHint};
-use crate::request::Reader;
 
 /// Routes compiled from metadata. Past this the cache starts afresh.
 const MAX_CACHED_ROUTES: usize = 4096;
@@ -28,29 +28,21 @@ pub struct Router {
 }
 
 impl Router {
-    /// The request with its route. `earlier` is what was chosen before its body came.
-    pub fn route<'a>(
-        &mut self,
-        policy: &'a Policy,
-        request: &'a Request<'a>,
-        earlier: Option<RouteChoice>,
-    ) -> Reader<'a> {
-        let mut reader = Reader::new(policy, request);
-        reader.choice = match earlier {
-            Some(choice)
-                if !choice.hangs_on_body || reader.method_override(true) == reader.method_override(false) =>
-            {
-                choice
-            }
-            _ => self.choose(&reader),
+    /// Gives `routed` its route. `earlier` is what was chosen before its body came.
+    pub fn route(&mut self, routed: &mut RoutedRequest<'_>, earlier: Option<RouteChoice>) {
+        let body_names_method =
+            || routed.reader.method_override(true) != routed.reader.method_override(false);
+        let choice = match earlier {
+            Some(choice) if !choice.hangs_on_body || !body_names_method() => choice,
+            _ => self.choose(routed),
         };
-        reader
+        routed.set_choice(choice);
     }
 
-    fn choose(&mut self, reader: &Reader<'_>) -> RouteChoice {
-        let (policy, request) = (reader.policy, reader.request);
+    fn choose(&mut self, routed: &RoutedRequest<'_>) -> RouteChoice {
+        let (policy, request) = (routed.policy, routed.request);
         let named = match request.route {
-            RouteHint::None => return in_policy(reader),
+            RouteHint::None => return in_policy(routed),
             RouteHint::Config(json) => self.cached(json, || {
                 let route = policy.parse_route(&String::from_utf8_lossy(json));
                 route
@@ -71,11 +63,11 @@ impl Router {
         };
         match named {
             Ok(route) => {
-                let by_match = by_own_match(&route, reader);
+                let by_match = by_own_match(&route, routed);
                 RouteChoice { route: Some(route), other_ways: Vec::new(), ..by_match }
             }
             Err(cause) => {
-                RouteChoice { trouble: Some(RoutingProblem::BadMetadata(cause)), ..in_policy(reader) }
+                RouteChoice { trouble: Some(RoutingProblem::BadMetadata(cause)), ..in_policy(routed) }
             }
         }
     }
@@ -98,19 +90,19 @@ impl Router {
 }
 
 /// How a request fits this one route's `match`.
-pub(crate) fn by_own_match(route: &Arc<Route>, reader: &Reader<'_>) -> RouteChoice {
-    match RouteSearch::new(std::slice::from_ref(route), None, reader) {
-        Ok(search) => search.for_method(reader.request.method()),
+pub(crate) fn by_own_match(route: &Arc<Route>, routed: &RoutedRequest<'_>) -> RouteChoice {
+    match RouteSearch::new(std::slice::from_ref(route), None, routed) {
+        Ok(search) => search.for_method(routed.request.method()),
         Err(trouble) => RouteChoice::from(trouble),
     }
 }
 
-fn in_policy(reader: &Reader<'_>) -> RouteChoice {
-    let (policy, request) = (reader.policy, reader.request);
+fn in_policy(routed: &RoutedRequest<'_>) -> RouteChoice {
+    let (policy, request) = (routed.policy, routed.request);
     if policy.routes.is_empty() {
         return RouteChoice::default();
     }
-    let search = match RouteSearch::new(&policy.routes, Some(&policy.shortlist), reader) {
+    let search = match RouteSearch::new(&policy.routes, Some(&policy.shortlist), routed) {
         Ok(search) => search,
         Err(trouble) => return RouteChoice::from(trouble),
     };
@@ -120,9 +112,9 @@ fn in_policy(reader: &Reader<'_>) -> RouteChoice {
     }
     // Without a gate that reads bodies, Envoy has no filter entry that could hold one.
     let hangs_on_body = policy.reads_body() && may_name_a_method(request) && search.has_rival_to_post();
-    let choice = match reader.method_override(hangs_on_body) {
+    let choice = match routed.reader.method_override(hangs_on_body) {
         Ok(None) => Some(as_sent),
-        Ok(Some(method)) => RouteChoice::of_both(reader, &as_sent, &search.for_method(method.as_bytes())),
+        Ok(Some(method)) => RouteChoice::of_both(routed, &as_sent, &search.for_method(method.as_bytes())),
         Err(_) => None,
     };
     RouteChoice {

@@ -6,18 +6,19 @@ use std::sync::Arc;
 
 use super::MAX_PATH_BYTES;
 use super::choice::{RouteChoice, RoutingProblem};
+use super::routed::RoutedRequest;
 use super::shortlist::Shortlist;
 use crate::base::path::PathReading;
 use crate::base::{Body, Mode, OverBudget, host_name, path};
 use crate::policy::route::Route;
-use crate::request::{Candidate, Match, PathFit, Reader, Suffixes};
+use crate::request::{Candidate, Match, PathFit, Suffixes};
 
 /// A longer path with a format suffix is no other route's own, so none is sought.
 const MAX_SUFFIXED_BYTES: usize = 256;
 
 pub struct RouteSearch<'a, 'r> {
     routes: &'r [Arc<Route>],
-    reader: &'r Reader<'a>,
+    routed: &'r RoutedRequest<'a>,
     readings: Vec<Candidate<'a>>,
     /// The reading that strict routes take.
     as_nginx: OnceCell<Candidate<'a>>,
@@ -36,9 +37,9 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
     pub fn new(
         routes: &'r [Arc<Route>],
         shortlist: Option<&Shortlist>,
-        reader: &'r Reader<'a>,
+        routed: &'r RoutedRequest<'a>,
     ) -> Result<Self, RoutingProblem> {
-        let target = reader.request.target();
+        let target = routed.request.target();
         let path_bytes = path::without_query(target).len();
         if path_bytes > MAX_PATH_BYTES {
             return Err(RoutingProblem::PathTooLong);
@@ -51,10 +52,10 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
         };
         // Two readings are ordinary, as in a path that holds a URL. But a request with a body may be routed twice.
         let scans =
-            if reader.request.body == Body::Whole(&[]) { readings.len().div_ceil(2) } else { readings.len() };
+            if routed.request.body == Body::Whole(&[]) { readings.len().div_ceil(2) } else { readings.len() };
         let mut search = Self {
             routes,
-            reader,
+            routed,
             readings: readings
                 .into_iter()
                 .map(|reading| Candidate::new(reading, path_bytes * scans))
@@ -76,7 +77,7 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
     pub fn for_method(&self, method: &[u8]) -> RouteChoice {
         let takes_method = |matcher: &Match| matcher.takes_method(method);
         let (choice, has_suffix) = self.first_fit(Suffixes::for_method(method), takes_method);
-        let is_short = path::without_query(self.reader.request.target()).len() <= MAX_SUFFIXED_BYTES;
+        let is_short = path::without_query(self.routed.request.target()).len() <= MAX_SUFFIXED_BYTES;
         if !has_suffix || !is_short || choice.trouble.is_some() {
             return choice;
         }
@@ -85,8 +86,8 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
         if as_spelled.trouble.is_some() || matcher.is_some_and(Match::names_a_suffix) {
             return as_spelled;
         }
-        let fallback = if choice.can_allow(self.reader) { &as_spelled } else { &choice };
-        RouteChoice::of_both(self.reader, &choice, &as_spelled).unwrap_or_else(|| fallback.clone())
+        let fallback = if choice.can_allow(self.routed) { &as_spelled } else { &choice };
+        RouteChoice::of_both(self.routed, &choice, &as_spelled).unwrap_or_else(|| fallback.clone())
     }
 
     /// Whether the path has a route for some other method than POST, or may have.
@@ -158,7 +159,7 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
         path: &Candidate<'_>,
         suffixes: Suffixes,
     ) -> Result<Option<PathFit>, OverBudget> {
-        match matcher.fit(path, suffixes, self.reader.budget(route.mode)) {
+        match matcher.fit(path, suffixes, self.routed.reader.budget(route.mode)) {
             Err(OverBudget) if route.mode != Mode::Enforce => {
                 self.is_too_long_in_shadow
                     .set(self.is_too_long_in_shadow.get() || route.mode == Mode::Shadow);
@@ -187,11 +188,11 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
     }
 
     fn host(&self) -> &String {
-        self.host.get_or_init(|| host_name(self.reader.request.authority()))
+        self.host.get_or_init(|| host_name(self.routed.request.authority()))
     }
 
     fn as_nginx(&self) -> &Candidate<'a> {
-        let target = self.reader.request.target();
+        let target = self.routed.request.target();
         self.as_nginx
             .get_or_init(|| Candidate::new(PathReading::as_nginx(target), path::without_query(target).len()))
     }
@@ -261,8 +262,8 @@ mod tests {
                 let (peer, route, body) = (Peer::parse(b""), RouteHint::None, Body::Pending);
                 let request = Request { headers, peer, route, body, attribute: &|_| None };
                 let [quick, slow] = [Some(&policy.shortlist), None].map(|shortlist| {
-                    let reader = Reader::new(&policy, &request);
-                    let search = RouteSearch::new(&policy.routes, shortlist, &reader).ok().unwrap();
+                    let routed = RoutedRequest::new(&policy, &request);
+                    let search = RouteSearch::new(&policy.routes, shortlist, &routed).ok().unwrap();
                     let choice = search.for_method(b"GET");
                     (choice.route.map(|it| it.name.0.clone()), choice.trouble.is_some())
                 });

@@ -63,17 +63,17 @@ impl TryFrom<Either<String, SourceDocument>> for Source {
 
     fn try_from(given: Either<String, SourceDocument>) -> Result<Self, String> {
         let options = match given {
-            Either::Short(text) => return Ok(Self { choices: vec![Alternative::parse(text)?] }),
+            Either::Short(text) => return Ok(Self { alternatives: vec![Alternative::parse(text)?] }),
             Either::Long(options) => options,
         };
-        let mut choices = match (options.from, options.first, options.join, options.text) {
+        let mut alternatives = match (options.from, options.first, options.join, options.text) {
             (Some(text), None, None, None) => vec![Alternative::parse(text)?],
             (None, None, Some(parts), None) => vec![Alternative::join(parts)?],
             (None, None, None, Some(text)) if !text.is_empty() => {
-                vec![Alternative { text: format!("{text:?}"), place: SourceKind::Text(text), spelling: None }]
+                vec![Alternative { text: format!("{text:?}"), kind: SourceKind::Text(text), spelling: None }]
             }
             (None, Some(first), None, None) if (1..=8).contains(&first.len()) => {
-                first.into_iter().flat_map(|it| it.choices).collect()
+                first.into_iter().flat_map(|it| it.alternatives).collect()
             }
             _ => {
                 return Err(
@@ -94,50 +94,50 @@ impl TryFrom<Either<String, SourceDocument>> for Source {
             return Err("`v4_prefix` is at most 32, and `v6_prefix` at most 128".to_owned());
         }
         if options.strict {
-            match choices.as_mut_slice() {
-                [Alternative { place: SourceKind::Path { strict }, .. }] => *strict = true,
+            match alternatives.as_mut_slice() {
+                [Alternative { kind: SourceKind::Path { strict }, .. }] => *strict = true,
                 _ => return Err("`strict` is only for `path`".to_owned()),
             }
         }
         if options.ignore_case {
-            match choices.as_mut_slice() {
-                [Alternative { place: SourceKind::Cookie { ignores_case, .. }, .. }] => *ignores_case = true,
+            match alternatives.as_mut_slice() {
+                [Alternative { kind: SourceKind::Cookie { ignores_case, .. }, .. }] => *ignores_case = true,
                 _ => return Err("`ignore_case` is only for a `cookie:`".to_owned()),
             }
         }
         let mut prefixes_unused = options.v4_prefix.or(options.v6_prefix).is_some();
-        for choice in &mut choices {
-            if let SourceKind::Ip { v4_prefix, v6_prefix } = &mut choice.place {
+        for alternative in &mut alternatives {
+            if let SourceKind::Ip { v4_prefix, v6_prefix } = &mut alternative.kind {
                 (*v4_prefix, *v6_prefix) = (v4_prefix.or(options.v4_prefix), v6_prefix.or(options.v6_prefix));
                 prefixes_unused = false;
             } else {
-                choice.spelling = choice.spelling.or(spelling);
+                alternative.spelling = alternative.spelling.or(spelling);
             }
         }
         if prefixes_unused {
             Err("`v4_prefix` and `v6_prefix` are only for `ip`".to_owned())
         } else {
-            Ok(Self { choices })
+            Ok(Self { alternatives })
         }
     }
 }
 
 impl Alternative {
     fn join(sources: Vec<Source>) -> Result<Self, &'static str> {
-        let is_plain = |source: &Source| matches!(&*source.choices, [only] if !matches!(only.place, SourceKind::Joined(_)));
+        let is_plain = |source: &Source| matches!(&*source.alternatives, [only] if !matches!(only.kind, SourceKind::Joined(_)));
         if !(2..=16).contains(&sources.len()) || !sources.iter().all(is_plain) {
             return Err("`join` takes 2 to 16 sources, none of them a `first` or a `join`");
         }
         let text = Vec::from_iter(sources.iter().map(Source::to_string)).join(" + ");
-        let parts = sources.into_iter().flat_map(|source| source.choices).collect();
-        Ok(Self { place: SourceKind::Joined(parts), text, spelling: None })
+        let parts = sources.into_iter().flat_map(|source| source.alternatives).collect();
+        Ok(Self { kind: SourceKind::Joined(parts), text, spelling: None })
     }
 
     fn parse(text: String) -> Result<Self, String> {
-        let (kind, name) =
-            text.split_once(':').map_or((&*text, None), |(kind, name)| (kind, Some(name.trim())));
+        let (prefix, name) =
+            text.split_once(':').map_or((&*text, None), |(prefix, name)| (prefix, Some(name.trim())));
         let lower = |name: &str| fold_case(name).into_owned();
-        let place = match (kind.trim().to_ascii_lowercase().as_str(), name.filter(|name| !name.is_empty())) {
+        let kind = match (prefix.trim().to_ascii_lowercase().as_str(), name.filter(|name| !name.is_empty())) {
             ("ip", None) => SourceKind::Ip { v4_prefix: None, v6_prefix: None },
             ("route", None) => SourceKind::Route,
             ("host", None) => SourceKind::Host,
@@ -172,11 +172,11 @@ impl Alternative {
             ("json", _) => return Err("a `json:` source takes a pointer, such as `json:/user`".to_owned()),
             ("jwt", Some(claim)) => SourceKind::Claim(claim.to_owned()),
             ("tls", Some("ja4")) => SourceKind::Ja4,
-            (kind @ ("header" | "cookie" | "query" | "form" | "path" | "jwt"), None) => {
-                return Err(format!("`{kind}` needs a name, as in `{kind}:NAME`"));
+            (prefix @ ("header" | "cookie" | "query" | "form" | "path" | "jwt"), None) => {
+                return Err(format!("`{prefix}` needs a name, as in `{prefix}:NAME`"));
             }
-            (kind, _) => return Err(format!("unknown source `{text}`{}", suggestion(kind, NAMES))),
+            (prefix, _) => return Err(format!("unknown source `{text}`{}", suggestion(prefix, NAMES))),
         };
-        Ok(Self { place, text, spelling: None })
+        Ok(Self { kind, text, spelling: None })
     }
 }

@@ -22,12 +22,11 @@ use serde::Deserialize;
 
 use self::document::SourceDocument;
 pub(crate) use self::json::count_items;
-pub(crate) use self::reader::{MAX_COOKIE_COPIES, Reader};
+pub(crate) use self::reader::{MAX_COOKIE_COPIES, ReadSettings, Reader};
 use self::spelling::Spelling;
 pub use self::value::Value;
 use crate::base::path::{PathReading, fold_case};
-use crate::base::{Checked, Either, Grouping, fault, host_name};
-use crate::policy::Route;
+use crate::base::{Either, Grouping, host_name};
 
 /// Of a cookie, a JSON field, or a value that `as` respells. No client has a use for more.
 const MAX_COPIES: usize = 16;
@@ -51,20 +50,21 @@ const PARAMETER: u8 = b'p';
 )]
 #[serde(try_from = "Either<String, SourceDocument>")]
 pub struct Source {
-    /// The first that the request has is used.
-    choices: Vec<Alternative>,
+    alternatives: Vec<Alternative>,
 }
 
+/// One of the values that a source may take.
 #[derive(Clone, Debug, PartialEq)]
-struct Alternative {
-    place: SourceKind,
+pub struct Alternative {
+    pub kind: SourceKind,
     /// As the policy wrote it.
-    text: String,
+    pub text: String,
     spelling: Option<Spelling>,
 }
 
+/// Where in a request a value is found.
 #[derive(Clone, Debug, PartialEq)]
-enum SourceKind {
+pub enum SourceKind {
     Ip {
         v4_prefix: Option<u8>,
         v6_prefix: Option<u8>,
@@ -98,46 +98,34 @@ enum SourceKind {
 impl Source {
     /// `ip`, as a part of a key.
     pub fn address() -> Self {
-        let place = SourceKind::Ip { v4_prefix: None, v6_prefix: None };
-        Self { choices: vec![Alternative { place, text: "ip".into(), spelling: None }] }.into_key_part()
+        let kind = SourceKind::Ip { v4_prefix: None, v6_prefix: None };
+        Self { alternatives: vec![Alternative { kind, text: "ip".into(), spelling: None }] }.into_key_part()
     }
 
     /// In a key, an address stands for its subscriber unless the policy says otherwise.
     #[must_use]
     pub fn into_key_part(mut self) -> Self {
-        self.choices.iter_mut().for_each(Alternative::group_by_subscriber);
+        self.alternatives.iter_mut().for_each(Alternative::group_by_subscriber);
         self
     }
 
-    /// Whether it can ever be read on `route`.
-    pub fn check(&self, route: Option<&Route>) -> Checked {
-        match self.places().find(|place| {
-            matches!(place, SourceKind::Capture(_)) && route.is_some() && capture(place, route).is_none()
-        }) {
-            Some(SourceKind::Capture(name)) => {
-                Err(fault("", format_args!("the route's `match` has no `{{{name}}}`")))
-            }
-            _ => Ok(()),
+    /// What it takes, in order: the first that the request has is used.
+    pub fn alternatives(&self) -> &[Alternative] {
+        &self.alternatives
+    }
+
+    /// `None` if it has several alternatives.
+    pub fn only_kind(&self) -> Option<&SourceKind> {
+        match self.alternatives.as_slice() {
+            [only] => Some(&only.kind),
+            _ => None,
         }
     }
 
-    pub fn can_be_missing(&self, route: Option<&Route>) -> bool {
-        self.places().all(|place| match place {
-            SourceKind::Ip { .. }
-            | SourceKind::Route
-            | SourceKind::Host
-            | SourceKind::Method
-            | SourceKind::Path { .. }
-            | SourceKind::Text(_)
-            | SourceKind::Suspicion => false,
-            place => capture(place, route) != Some(true),
-        })
-    }
-
     pub fn can_be_made_up(&self) -> bool {
-        !self.places().all(|place| {
+        !self.kinds().all(|kind| {
             matches!(
-                place,
+                kind,
                 SourceKind::Ip { .. }
                     | SourceKind::Route
                     | SourceKind::Method
@@ -149,9 +137,9 @@ impl Source {
     }
 
     pub fn can_name_an_account(&self) -> bool {
-        !self.places().all(|place| {
+        !self.kinds().all(|kind| {
             matches!(
-                place,
+                kind,
                 SourceKind::Ip { .. }
                     | SourceKind::Route
                     | SourceKind::Host
@@ -165,36 +153,41 @@ impl Source {
 
     /// Whether no other client can send the same value.
     pub fn proves_the_client(&self) -> bool {
-        self.places().all(|place| matches!(place, SourceKind::Ip { .. } | SourceKind::Claim(_)))
+        self.kinds().all(|kind| matches!(kind, SourceKind::Ip { .. } | SourceKind::Claim(_)))
     }
 
     /// Whether it stands for one client, and not for something that many share, such as a range or a tenant.
     pub fn is_personal(&self) -> bool {
-        self.choices.iter().all(|choice| choice.place.is_personal())
+        self.alternatives.iter().all(|alternative| alternative.kind.is_personal())
     }
 
     /// Whether its values are few enough to be found from their hashes by trying them all, and name a person.
     pub fn is_contact(&self) -> bool {
-        self.choices.iter().any(Alternative::is_contact)
+        self.alternatives.iter().any(Alternative::is_contact)
     }
 
     /// Whether a request to another route would not have it.
     pub fn belongs_to_a_route(&self) -> bool {
-        self.reads_body() || self.places().any(|place| matches!(place, SourceKind::Capture(_)))
+        self.reads_body() || self.kinds().any(|kind| matches!(kind, SourceKind::Capture(_)))
     }
 
     pub fn reads_body(&self) -> bool {
-        self.places().any(|place| matches!(place, SourceKind::Json(_) | SourceKind::Form(_)))
+        self.kinds().any(|kind| matches!(kind, SourceKind::Json(_) | SourceKind::Form(_)))
     }
 
     pub fn is_phone_with_no_country(&self) -> bool {
-        self.choices.iter().any(|choice| matches!(choice.spelling, Some(Spelling::Phone(None))))
+        self.alternatives
+            .iter()
+            .any(|alternative| matches!(alternative.spelling, Some(Spelling::Phone(None))))
     }
 
     /// `text` as this source would give it, so that a policy's own values compare equal to a request's.
     pub fn spell(&self, text: &str) -> String {
-        let first = self.choices.first();
-        match (first.and_then(|choice| choice.spelling?.apply(text)), first.map(|choice| &choice.place)) {
+        let first = self.alternatives.first();
+        match (
+            first.and_then(|alternative| alternative.spelling?.apply(text)),
+            first.map(|alternative| &alternative.kind),
+        ) {
             (Some(spelled), _) => spelled,
             (_, Some(SourceKind::Method)) => text.to_ascii_uppercase(),
             (_, Some(SourceKind::Path { strict: false })) => {
@@ -205,25 +198,17 @@ impl Source {
                 Ok(address) => Grouping::of(*v4_prefix, *v6_prefix).apply(address.to_canonical()).to_string(),
                 Err(_) => text.to_owned(),
             },
-            (_, Some(place @ SourceKind::Header(name))) if header::holds_credentials(name) => {
-                header::credentials(place.kind(), text.as_bytes()).text().into_owned()
+            (_, Some(kind @ SourceKind::Header(name))) if header::holds_credentials(name) => {
+                header::credentials(kind.key_letter(), text.as_bytes()).text().into_owned()
             }
             _ => text.to_owned(),
         }
     }
 
-    fn places(&self) -> impl Iterator<Item = &SourceKind> {
-        let parts = self.choices.iter().flat_map(|choice| match &choice.place {
-            SourceKind::Joined(parts) => parts,
-            _ => std::slice::from_ref(choice),
-        });
-        parts.map(|part| &part.place)
+    /// The kind of each part of each alternative.
+    pub fn kinds(&self) -> impl Iterator<Item = &SourceKind> {
+        self.alternatives.iter().flat_map(Alternative::parts).map(|part| &part.kind)
     }
-}
-
-fn capture(place: &SourceKind, route: Option<&Route>) -> Option<bool> {
-    let SourceKind::Capture(name) = place else { return None };
-    route?.matcher.as_ref()?.capture(name)
 }
 
 impl SourceKind {
@@ -238,13 +223,13 @@ impl SourceKind {
             | Self::Cookie { name, .. }
             | Self::Claim(name) => names_a_client(name),
             Self::Json(pointer) => pointer.last().is_some_and(|name| names_a_client(name)),
-            Self::Joined(parts) => parts.iter().any(|part| part.place.is_personal()),
+            Self::Joined(parts) => parts.iter().any(|part| part.kind.is_personal()),
             _ => false,
         }
     }
 
     /// Hashed into keys, so these letters never change.
-    fn kind(&self) -> u8 {
+    fn key_letter(&self) -> u8 {
         match self {
             Self::Ip { .. } => ADDRESS,
             Self::Route => b'r',
@@ -273,8 +258,16 @@ fn names_a_client(name: &str) -> bool {
 }
 
 impl Alternative {
+    /// What a `join` joins; for any other, itself alone.
+    pub fn parts(&self) -> &[Self] {
+        match &self.kind {
+            SourceKind::Joined(parts) => parts,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
     fn is_contact(&self) -> bool {
-        match (&self.place, self.spelling) {
+        match (&self.kind, self.spelling) {
             (_, Some(Spelling::Phone(_) | Spelling::Email)) => true,
             (SourceKind::Joined(parts), _) => parts.iter().any(Self::is_contact),
             _ => false,
@@ -282,7 +275,7 @@ impl Alternative {
     }
 
     fn group_by_subscriber(&mut self) {
-        match &mut self.place {
+        match &mut self.kind {
             SourceKind::Ip { v6_prefix, .. } => _ = v6_prefix.get_or_insert(Grouping::CLIENT.v6_prefix),
             SourceKind::Joined(parts) => parts.iter_mut().for_each(Self::group_by_subscriber),
             _ => {}
@@ -292,7 +285,7 @@ impl Alternative {
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let texts: Vec<_> = self.choices.iter().map(|choice| choice.text.as_str()).collect();
+        let texts: Vec<_> = self.alternatives.iter().map(|alternative| alternative.text.as_str()).collect();
         f.write_str(&texts.join(" or "))
     }
 }

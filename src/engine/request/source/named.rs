@@ -11,18 +11,18 @@ impl Source {
     pub fn values_for(&self, names: &[String], routes: &[&str]) -> Vec<Value<'static>> {
         let as_address = |name: &String| name.trim().parse::<IpAddr>().ok().map(|it| it.to_canonical());
         let mut values = Vec::new();
-        for choice in &self.choices {
-            let kind = choice.place.kind();
-            match choice.place {
+        for alternative in &self.alternatives {
+            let letter = alternative.kind.key_letter();
+            match alternative.kind {
                 SourceKind::Ip { v4_prefix, v6_prefix } => {
                     let grouping = Grouping::of(v4_prefix, v6_prefix);
                     let texts =
                         names.iter().filter_map(as_address).map(|it| address_text(grouping.apply(it)));
-                    values.extend(texts.map(|text| Value::new(kind, text)));
+                    values.extend(texts.map(|text| Value::new(letter, text)));
                     continue;
                 }
                 SourceKind::Route => {
-                    values.extend(routes.iter().map(|route| Value::new(kind, route.as_bytes().to_vec())));
+                    values.extend(routes.iter().map(|route| Value::new(letter, route.as_bytes().to_vec())));
                     continue;
                 }
                 SourceKind::Host | SourceKind::Method | SourceKind::Path { .. } | SourceKind::Suspicion => {
@@ -32,14 +32,14 @@ impl Source {
                 _ => {}
             }
             for name in names.iter().filter(|name| as_address(name).is_none()) {
-                for text in as_sent(&choice.place, name) {
-                    let Some(spelling) = choice.spelling else {
-                        values.push(Value::new(kind, text.into_bytes()));
+                for text in as_sent(&alternative.kind, name) {
+                    let Some(spelling) = alternative.spelling else {
+                        values.push(Value::new(letter, text.into_bytes()));
                         continue;
                     };
                     let Some(spelled) = spelling.apply(&text) else { continue };
                     let readings = spelling.other_readings(&text, &spelled).into_iter().chain([spelled]);
-                    values.extend(readings.map(|reading| Value::new(kind, reading.into_bytes())));
+                    values.extend(readings.map(|reading| Value::new(letter, reading.into_bytes())));
                 }
             }
         }
@@ -48,11 +48,11 @@ impl Source {
 }
 
 /// The texts that `place` would hold for `name`. An operator knows a token, and not the scheme before it.
-fn as_sent(place: &SourceKind, name: &str) -> Vec<String> {
-    if !matches!(place, SourceKind::Header(header) if header::holds_credentials(header)) {
+fn as_sent(kind: &SourceKind, name: &str) -> Vec<String> {
+    if !matches!(kind, SourceKind::Header(header) if header::holds_credentials(header)) {
         return vec![name.to_owned()];
     }
-    let value = header::credentials(place.kind(), name.as_bytes());
+    let value = header::credentials(kind.key_letter(), name.as_bytes());
     let mut texts = vec![value.text().into_owned()];
     texts.extend(value.in_other_readings().map(|other| other.text().into_owned()));
     if !name.contains(' ') {

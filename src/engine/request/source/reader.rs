@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use percent_encoding::percent_decode;
 
@@ -12,8 +13,10 @@ use super::spelling::Spelling;
 use super::value::{MAX_SHORT_BYTES, Value, too_long};
 use super::{ADDRESS, Alternative, COOKIE, MAX_COPIES, METHOD, Source, SourceKind, header, suspicion};
 use crate::base::path::{PathReading, fold_case};
-use crate::base::{Budget, Grouping, Key, Mode, Problem, Reason, Request, address_text, host_name, path};
-use crate::policy::{Policy, RouteChoice};
+use crate::base::{
+    Budget, Grouping, Key, KeyHasher, Mode, NO_NAME, Problem, Reason, Request, address_text, host_name, path,
+};
+use crate::request::matcher::Captures;
 
 /// Browsers repeat a cookie once for each domain and path that set it.
 pub const MAX_COOKIE_COPIES: usize = 4;
@@ -23,11 +26,20 @@ const JA4_STATE: [&str; 2] = ["filter_state", "nilgate.ja4"];
 /// Every copy of a value; none if it is missing or empty.
 type Copies<'a> = Result<Rc<[Value<'a>]>, Problem>;
 
+/// What the policy says about reading requests.
+#[derive(Clone, Copy)]
+pub struct ReadSettings<'a> {
+    pub hasher: &'a KeyHasher,
+    pub jwt_payloads: &'a [String],
+    pub max_body: usize,
+}
+
 pub struct Reader<'a> {
-    pub policy: &'a Policy,
     pub request: &'a Request<'a>,
-    /// No route, until the router has chosen.
-    pub choice: RouteChoice,
+    settings: ReadSettings<'a>,
+    /// The name of the request's route, once the router has chosen one.
+    route: Option<Arc<str>>,
+    captures: Captures,
     budget: Budget,
     /// For gates and routes that are not enforced, which must use up nothing that others need.
     shadow_budget: Budget,
@@ -41,11 +53,12 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(policy: &'a Policy, request: &'a Request<'a>) -> Self {
+    pub fn new(settings: ReadSettings<'a>, request: &'a Request<'a>) -> Self {
         Self {
-            policy,
             request,
-            choice: RouteChoice::default(),
+            settings,
+            route: None,
+            captures: Captures::new(),
             budget: Budget::default(),
             shadow_budget: Budget::default(),
             override_in_head: OnceCell::new(),
@@ -57,14 +70,25 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Gives the sources `route` and `path:NAME` their values.
+    pub fn set_route(&mut self, name: Option<Arc<str>>, captures: Captures) {
+        self.route = name;
+        self.captures = captures;
+    }
+
+    /// The start of every client key.
+    pub fn hasher(&self) -> KeyHasher {
+        *self.settings.hasher
+    }
+
     pub fn budget(&self, mode: Mode) -> &Budget {
         if mode == Mode::Enforce { &self.budget } else { &self.shadow_budget }
     }
 
     /// Every copy that the request has; none if the value is missing or empty.
     pub fn copies(&self, source: &Source) -> Copies<'a> {
-        for choice in &source.choices {
-            let copies = self.read(choice)?;
+        for alternative in &source.alternatives {
+            let copies = self.read(alternative)?;
             if !copies.is_empty() {
                 return Ok(copies);
             }
@@ -120,52 +144,54 @@ impl<'a> Reader<'a> {
     }
 
     pub fn address_key(&self) -> Key {
-        self.address(Grouping::CLIENT).subject(self.policy.hasher)
+        self.address(Grouping::CLIENT).subject(self.hasher())
     }
 
-    fn read_place(&self, place: &SourceKind) -> Copies<'a> {
-        self.once(place, None, || {
-            let mut values = self.raw(place)?;
+    fn read_kind(&self, kind: &SourceKind) -> Copies<'a> {
+        self.once(kind, None, || {
+            let mut values = self.raw(kind)?;
             values.retain(|value| !value.bytes.is_empty());
             Ok(values)
         })
     }
 
-    fn read(&self, choice: &Alternative) -> Copies<'a> {
-        match choice.spelling {
-            Some(spelling) => self.once(&choice.place, Some(spelling), || self.spelled(choice, spelling)),
-            None => self.read_place(&choice.place),
+    fn read(&self, alternative: &Alternative) -> Copies<'a> {
+        match alternative.spelling {
+            Some(spelling) => {
+                self.once(&alternative.kind, Some(spelling), || self.spelled(alternative, spelling))
+            }
+            None => self.read_kind(&alternative.kind),
         }
     }
 
     fn once(
         &self,
-        place: &SourceKind,
+        kind: &SourceKind,
         spelling: Option<Spelling>,
         read: impl FnOnce() -> Result<Vec<Value<'a>>, Problem>,
     ) -> Copies<'a> {
         // These are not the client's to make long, and cost less to read than to keep.
-        if matches!(place, SourceKind::Ip { .. } | SourceKind::Route | SourceKind::Text(_)) {
+        if matches!(kind, SourceKind::Ip { .. } | SourceKind::Route | SourceKind::Text(_)) {
             return read().map(Rc::from);
         }
-        for (known_place, known_spelling, copies) in self.known.borrow().iter() {
-            if known_place == place && *known_spelling == spelling {
+        for (known_kind, known_spelling, copies) in self.known.borrow().iter() {
+            if known_kind == kind && *known_spelling == spelling {
                 return copies.clone();
             }
         }
         let copies = read().map(Rc::from);
-        self.known.borrow_mut().push((place.clone(), spelling, copies.clone()));
+        self.known.borrow_mut().push((kind.clone(), spelling, copies.clone()));
         copies
     }
 
-    fn spelled(&self, choice: &Alternative, spelling: Spelling) -> Result<Vec<Value<'a>>, Problem> {
-        let copies = self.read_place(&choice.place)?;
+    fn spelled(&self, alternative: &Alternative, spelling: Spelling) -> Result<Vec<Value<'a>>, Problem> {
+        let copies = self.read_kind(&alternative.kind)?;
         if copies.len() > MAX_COPIES {
-            return Err(too_many_copies(&choice.text));
+            return Err(too_many_copies(&alternative.text));
         }
         let scalars = copies.iter().filter(|copy| !copy.structured);
         if scalars.map(|copy| copy.bytes.len()).sum::<usize>() > MAX_SHORT_BYTES {
-            return Err(too_long(&choice.text));
+            return Err(too_long(&alternative.text));
         }
         let mut values = copies.to_vec();
         for value in values.iter_mut().filter(|value| !value.structured) {
@@ -173,7 +199,7 @@ impl<'a> Reader<'a> {
             let Some(spelled) = spelling.apply(&text) else {
                 return Err(Problem::new(
                     Reason::ValueMalformed,
-                    format!("{} is not {spelling}.", choice.text),
+                    format!("{} is not {spelling}.", alternative.text),
                 ));
             };
             *value = Value {
@@ -189,27 +215,28 @@ impl<'a> Reader<'a> {
         Ok(values)
     }
 
-    fn raw(&self, place: &SourceKind) -> Result<Vec<Value<'a>>, Problem> {
+    fn raw(&self, kind: &SourceKind) -> Result<Vec<Value<'a>>, Problem> {
         let (request, headers) = (self.request, &self.request.headers);
-        let kind = place.kind();
-        let one = |text: String| vec![Value::new(kind, text.into_bytes())];
+        let letter = kind.key_letter();
+        let one = |text: String| vec![Value::new(letter, text.into_bytes())];
         let path = || self.path.get_or_init(|| PathReading::most_divided(request.target()));
-        Ok(match place {
+        Ok(match kind {
             SourceKind::Ip { v4_prefix, v6_prefix } => {
                 vec![self.address(Grouping::of(*v4_prefix, *v6_prefix))]
             }
-            SourceKind::Route => one(self.choice.route.as_ref().map_or("-", |route| &route.name).to_owned()),
+            SourceKind::Route => one(self.route.as_deref().unwrap_or(NO_NAME).to_owned()),
             SourceKind::Host => {
                 one(Some(host_name(request.authority())).filter(|it| !it.is_empty()).unwrap_or("-".into()))
             }
             SourceKind::Method => {
-                let mut methods = vec![Value::new(kind, request.method().to_ascii_uppercase())];
-                methods.extend(self.method_override(true)?.map(|method| Value::new(kind, method.as_bytes())));
+                let mut methods = vec![Value::new(letter, request.method().to_ascii_uppercase())];
+                methods
+                    .extend(self.method_override(true)?.map(|method| Value::new(letter, method.as_bytes())));
                 methods
             }
             SourceKind::Path { strict: false } => one(fold_case(&path().text()).into_owned()),
             SourceKind::Path { strict: true } => one(PathReading::as_nginx(request.target()).text_as_sent()),
-            SourceKind::Header(name) => header::values(headers, name, kind)?,
+            SourceKind::Header(name) => header::values(headers, name, letter)?,
             SourceKind::Cookie { name, ignores_case } => {
                 let fits = |key: &[u8]| {
                     if *ignores_case {
@@ -219,7 +246,7 @@ impl<'a> Reader<'a> {
                     }
                 };
                 let copies = headers.cookies_where(fits).take(MAX_COPIES + 1);
-                let values = Vec::from_iter(copies.map(|value| Value::new(kind, percent_decode(value))));
+                let values = Vec::from_iter(copies.map(|value| Value::new(letter, percent_decode(value))));
                 if values.len() > MAX_COPIES {
                     return Err(too_many_copies(&format!("cookie:{name}")));
                 }
@@ -227,7 +254,7 @@ impl<'a> Reader<'a> {
             }
             SourceKind::Query(name) => self.query()?.values(name).collect(),
             SourceKind::Capture(name) => {
-                let found = self.choice.captures.iter().filter(|(capture, _)| **capture == **name);
+                let found = self.captures.iter().filter(|(capture, _)| **capture == **name);
                 found.map(|(_, value)| Value::parameter(value.as_bytes().to_vec())).collect()
             }
             SourceKind::Segment(index) => Vec::from_iter(
@@ -256,21 +283,21 @@ impl<'a> Reader<'a> {
                         claim,
                     ])
                 };
-                self.policy
+                self.settings
                     .jwt_payloads
                     .iter()
                     .find_map(lookup)
-                    .map(|raw| Value::new(kind, claim_text(raw)))
+                    .map(|raw| Value::new(letter, claim_text(raw)))
                     .into_iter()
                     .collect()
             }
             SourceKind::Ja4 => {
                 let fingerprint = (request.attribute)(&JA4_STATE).filter(|text| text != b"-");
-                fingerprint.map(|text| Value::new(kind, text)).into_iter().collect()
+                fingerprint.map(|text| Value::new(letter, text)).into_iter().collect()
             }
             SourceKind::Suspicion => one(suspicion::score(headers).to_string()),
             SourceKind::Text(text) => one(text.clone()),
-            SourceKind::Joined(parts) => vec![Value::new(kind, self.join(parts)?)],
+            SourceKind::Joined(parts) => vec![Value::new(letter, self.join(parts)?)],
         })
     }
 
@@ -279,7 +306,7 @@ impl<'a> Reader<'a> {
         for part in parts {
             let copies = self.read(part)?;
             if copies.iter().any(|copy| copy.bytes != copies[0].bytes && !copy.is_method()) {
-                return Err(Problem::conflict(&Source { choices: vec![part.clone()] }));
+                return Err(Problem::conflict(&Source { alternatives: vec![part.clone()] }));
             }
             text.extend(copies.first().into_iter().flat_map(|value| value.bytes.iter()));
         }
@@ -292,7 +319,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn fields(&self) -> Result<&Fields<'a>, Problem> {
-        let fields = self.body.get_or_init(|| Fields::read(self.request, self.policy.max_body));
+        let fields = self.body.get_or_init(|| Fields::read(self.request, self.settings.max_body));
         fields.as_ref().map_err(Clone::clone)
     }
 }

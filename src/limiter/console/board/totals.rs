@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use nilgate_engine::features::stats::{LATENCY_BINS, ORIGIN_ERROR, latency_bound_ms};
+use nilgate_engine::base::{LATENCY_BINS, Outcome, latency_bound_ms};
 use nilgate_engine::protocol::Tally;
 
 /// Each request that was ruled on is in one of the first four.
@@ -45,7 +45,9 @@ impl Totals {
     pub fn of<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Self {
         let mut totals = Self::default();
         for tally in tallies {
-            if let Some(total) = totals.total_for(&tally.outcome) {
+            if let Some(total) =
+                Outcome::from_label(&tally.outcome).and_then(|outcome| totals.total_for(outcome))
+            {
                 *total += tally.count;
             }
         }
@@ -74,21 +76,22 @@ impl Totals {
         None
     }
 
-    fn total_for(&mut self, outcome: &str) -> Option<&mut u64> {
+    fn total_for(&mut self, outcome: Outcome) -> Option<&mut u64> {
         Some(match outcome {
-            "passed" => &mut self.passed,
-            "refused" => &mut self.refused,
-            "challenged" => &mut self.challenged,
-            "dropped" => &mut self.dropped,
-            "tagged" => &mut self.tagged,
-            "banned" => &mut self.banned,
-            "cache_only" => &mut self.cache_only,
-            "empty" => &mut self.empty,
-            "shadow_refused" | "shadow_challenged" | "shadow_dropped" => &mut self.shadow,
-            "no_verdict" => &mut self.no_verdict,
-            "wrongly_absent" => &mut self.wrongly_absent,
-            ORIGIN_ERROR => &mut self.errors,
-            bin => &mut self.latencies[LATENCY_BINS.iter().position(|it| *it == bin)?],
+            Outcome::Passed => &mut self.passed,
+            Outcome::Refused => &mut self.refused,
+            Outcome::Challenged => &mut self.challenged,
+            Outcome::Dropped => &mut self.dropped,
+            Outcome::Tagged => &mut self.tagged,
+            Outcome::Banned => &mut self.banned,
+            Outcome::CacheOnly => &mut self.cache_only,
+            Outcome::Empty => &mut self.empty,
+            Outcome::ShadowRefused | Outcome::ShadowChallenged | Outcome::ShadowDropped => &mut self.shadow,
+            Outcome::NoVerdict => &mut self.no_verdict,
+            Outcome::WronglyAbsent => &mut self.wrongly_absent,
+            Outcome::OriginError => &mut self.errors,
+            Outcome::Latency(bin) => self.latencies.get_mut(bin)?,
+            _ => return None,
         })
     }
 }
