@@ -2,26 +2,15 @@
 
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
-mod access;
-mod admin;
-mod audit;
-mod batch;
+mod api;
 mod console;
+mod decide;
 mod exposure;
-mod fleet;
-mod http;
 pub mod index;
-mod keys;
 pub mod log_file;
-mod lua;
-mod metrics;
 pub mod operator;
-mod publishing;
-mod refusal;
-mod server;
-mod store;
+mod redis;
 mod sync;
-mod validate;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -36,15 +25,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use access::Access;
-use audit::AuditLog;
-pub use console::KEY_SECRET_VARIABLE;
-use console::Policies;
-use fleet::Fleet;
-use index::Catalog;
-use metrics::Metrics;
-use refusal::Refusal;
-pub use store::{RedisSettings, Store};
+use self::api::access::Access;
+use self::api::audit::AuditLog;
+use self::api::metrics::Metrics;
+use self::api::refusal::Refusal;
+use self::api::server;
+pub use self::api::validate;
+pub use self::console::KEY_SECRET_VARIABLE;
+use self::console::{Fleet, Policies};
+use self::index::Catalog;
+pub use self::redis::{RedisSettings, Store};
 
 const STRONG_TOKEN_BYTES: usize = 32;
 /// How long the first callouts are held back for Redis, so that a start does not look like an outage.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use rustix::stdio::dup2_stdout;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::lock;
+use crate::lock;
 
 /// This process's logs that are regular files. A pipe or a terminal is not rotated.
 static ROTATED: Mutex<Vec<(PathBuf, Log)>> = Mutex::new(Vec::new());

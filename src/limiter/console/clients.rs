@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::operator::{ActionPlan, CustomerQuery, Inspection, OperatorAction};
 use nilgate_engine::protocol::is_name;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::policies::{self, Opened};
 use super::{aside, snapshot};
-use crate::admin::{act, look_up};
-use crate::refusal::Refusal;
-use crate::validate::Invalid;
+use crate::api::admin::{act, look_up};
+use crate::api::refusal::Refusal;
+use crate::api::validate::Invalid;
+use crate::operator::{ActionPlan, CustomerQuery, Inspection, OperatorAction};
 use crate::{Service, now_ms};
 
 const MAX_OPERATOR_BYTES: usize = 64;

@@ -4,6 +4,7 @@
 
 mod board;
 mod clients;
+mod fleet;
 mod policies;
 mod snapshot;
 mod view;
@@ -20,11 +21,12 @@ use axum::routing::{get, post};
 use serde::Serialize;
 use serde_json::json;
 
+pub use self::fleet::Fleet;
 pub use self::policies::{KEY_SECRET_VARIABLE, Policies};
-use super::access::Takes;
-use super::http::{Shared, authorize, read};
-use super::refusal::Refusal;
-use super::{Service, now_ms};
+use crate::api::access::Takes;
+use crate::api::refusal::Refusal;
+use crate::api::routes::{Shared, authorize, read};
+use crate::{Service, now_ms};
 
 const HEADERS: [(&str, &str); 6] = [
     (

@@ -8,7 +8,7 @@ use nilgate_engine::policy::{MAX_OUTLINE_BYTES, Outline, OutlineError, Policy};
 use serde_json::Value;
 
 use super::aside;
-use crate::fleet::{self, Envoy, Rule, Sighting, Table};
+use super::fleet::{self, Envoy, Rule, Sighting, Table};
 use crate::{Service, lock};
 
 /// For several sites, any variable that starts so.

@@ -1,7 +1,7 @@
 //! Everything that one refresh of the console needs from Redis, not yet parsed.
 
-use crate::fleet::{self, Envoy, Roster, Series, Sighting, Span, Stored, Table};
-use crate::store::Store;
+use super::fleet::{self, Envoy, Roster, Series, Sighting, Span, Stored, Table};
+use crate::redis::Store;
 
 /// How long an Envoy or a limiter that has gone is still listed.
 pub const LISTED_MS: u64 = 300_000;

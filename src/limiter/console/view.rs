@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::board::{Evidence, GateSummary, Statement, Summary, Totals, gates_on, summarize};
 use nilgate_engine::base::Key;
 use nilgate_engine::protocol::{Anomaly, Incident, LimitSize, Tally, is_name};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::aside;
+use super::board::{Evidence, GateSummary, Statement, Summary, Totals, gates_on, summarize};
+use super::fleet::{self, Envoy, Limiter, Sighting, Span, Stored, Table, ranking};
 use super::policies::{self, Opened, SILENCE_MS};
 use super::snapshot::{self, LISTED_MS, Snapshot};
-use crate::fleet::{self, Envoy, Limiter, Sighting, Span, Stored, Table, ranking};
+use crate::api::refusal::Refusal;
 use crate::index::Status;
-use crate::refusal::Refusal;
 use crate::{Service, now_ms};
 
 const RANKED_CLIENTS: usize = 10;

@@ -10,8 +10,9 @@ use tracing::warn;
 
 use super::stream::PAGE_ENTRIES;
 use super::{Catalog, IndexName, MAX_INDEXES, Reading, expiry};
-use crate::lua::index::Operation;
-use crate::{keys, lock, now_ms};
+use crate::redis::keys;
+use crate::redis::lua::index::Operation;
+use crate::{lock, now_ms};
 
 const DISCOVER_EVERY: Duration = Duration::from_secs(1);
 const TEND_EVERY: Duration = Duration::from_millis(100);

@@ -6,8 +6,9 @@ use nilgate_engine::index::{Edition, Export, IndexPlan, Manifest, Part};
 use super::publish::{JOURNAL_IDS, JOURNAL_MS};
 use super::stream::PAGE_ENTRIES;
 use super::{Catalog, IndexName, State, Stream, expiry};
-use crate::lua::index::Operation;
-use crate::{keys, now_ms};
+use crate::now_ms;
+use crate::redis::keys;
+use crate::redis::lua::index::Operation;
 
 /// Parts are sent together up to this size, and Redis serves requests between.
 const BURST_BYTES: usize = 1 << 20;

@@ -8,8 +8,9 @@ use tokio::time::Instant;
 
 use super::misses::read_recall;
 use super::{Catalog, IndexName, MAX_INDEXES, parse};
-use crate::lua::index::{Operation, Reply};
-use crate::{keys, lock, now_ms};
+use crate::redis::keys;
+use crate::redis::lua::index::{Operation, Reply};
+use crate::{lock, now_ms};
 
 /// With how much longer a miss is remembered.
 pub type Answer = (Existence, u64);

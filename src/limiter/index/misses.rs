@@ -10,8 +10,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::look::{Answer, UNKNOWN};
 use super::{Catalog, IndexName, Stream};
-use crate::keys;
-use crate::lua::index::{Operation, Reply};
+use crate::redis::keys;
+use crate::redis::lua::index::{Operation, Reply};
 
 /// While the ledger is away, the oldest beyond this are lost.
 const MAX_UNLEDGERED: u32 = 100_000;

@@ -22,9 +22,9 @@ pub use self::load::Load;
 pub use self::publish::{MAX_PUBLISHED_IDS, Published, read_id, read_watermark};
 pub use self::status::{State, Status};
 pub use self::stream::Stream;
-use super::lua::index::Operation;
-use super::store::Store;
-use super::{keys, lock};
+use crate::lock;
+use crate::redis::lua::index::Operation;
+use crate::redis::{Store, keys};
 
 /// For what no request waits for.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -12,8 +12,9 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::{Catalog, IndexName, Stream, expiry};
-use crate::lua::index::Operation;
-use crate::{keys, now_ms};
+use crate::now_ms;
+use crate::redis::keys;
+use crate::redis::lua::index::Operation;
 
 pub const MAX_PUBLISHED_IDS: usize = 1000;
 /// The journal keeps the latest IDs for the next load, whose source may be older than they are.

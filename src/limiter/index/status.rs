@@ -8,8 +8,8 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::{Catalog, IndexName, PATIENCE, Reading};
-use crate::lua::index::Operation;
 use crate::now_ms;
+use crate::redis::lua::index::Operation;
 
 /// A Bloom filter's bits are spread evenly, so its first bytes speak for it.
 const SAMPLE_BYTES: u32 = 16 << 10;

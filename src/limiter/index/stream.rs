@@ -1,7 +1,7 @@
 //! The Redis Streams that carry IDs. An entry is deleted only once it has been dealt with, so a failure is retried.
 
 use super::Catalog;
-use crate::lua::index::Operation;
+use crate::redis::lua::index::Operation;
 
 pub const PAGE_ENTRIES: usize = 1000;
 

@@ -4,13 +4,14 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
-use super::case::{CustomerQuery, OperatorResult, ensure};
-use super::{CustomerRecord, Probe};
 use nilgate_engine::base::{Action, Span, timestamp};
 use nilgate_engine::policy::LONGEST_BAN;
 use nilgate_engine::protocol::{
     ActRequest, AuditEvent, BRIEF_MS, BanEntry, Batch, Change, OperatorOrder, SPREAD_MS, Settlement,
 };
+
+use super::case::{CustomerQuery, OperatorResult, ensure};
+use super::{CustomerRecord, Probe};
 
 const MAX_REASON_BYTES: usize = 200;
 

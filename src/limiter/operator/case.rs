@@ -2,12 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Customer, CustomerRecord, MAX_NAMES};
 use nilgate_engine::base::Grouping;
 use nilgate_engine::policy::Policy;
 use nilgate_engine::protocol::{
     BRIEF_MS, BanEntry, Batch, FeedEntry, LookupRequest, LookupResponse, MAX_SYNC_ITEMS, OperatorOrder,
 };
+
+use super::{Customer, CustomerRecord, MAX_NAMES};
 
 /// The error is a sentence for the operator.
 pub type OperatorResult<T> = Result<T, String>;

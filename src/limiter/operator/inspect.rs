@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::case::{CustomerQuery, OperatorResult};
-use super::{CustomerRecord, Probe};
 use nilgate_engine::base::{Action, Gate, Key, Mode, Time, timestamp};
 use nilgate_engine::meter::{Algorithm, Counter, Meter};
 use nilgate_engine::protocol::{Batch, Charge, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question};
+
+use super::case::{CustomerQuery, OperatorResult};
+use super::{CustomerRecord, Probe};
 
 const PATIENCE_MS: u32 = 5000;
 

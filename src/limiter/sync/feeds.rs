@@ -9,9 +9,8 @@ use nilgate_engine::protocol::{
 use redis::Value;
 use tokio::time::Instant;
 
-use crate::keys;
-use crate::lua::{self, Call};
-use crate::store::Store;
+use crate::redis::lua::{self, Call};
+use crate::redis::{Store, keys};
 
 /// How long look-ups are told of a count that only an Envoy has. Each refusal on one starts it again.
 const LOST_COUNT_GAP_MS: u64 = 60_000;

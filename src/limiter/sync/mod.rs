@@ -12,11 +12,11 @@ use nilgate_engine::meter::{Meter, Take};
 use nilgate_engine::protocol::{SyncRequest, SyncResponse};
 use tokio::time::Instant;
 
-use super::batch::programs::Programs;
-use super::index::Catalog;
-use super::keys::{self, Cell};
-use super::lua::decide::{Entry, Mode};
-use super::store::Store;
+use crate::decide::programs::Programs;
+use crate::index::Catalog;
+use crate::redis::Store;
+use crate::redis::keys::{self, Cell};
+use crate::redis::lua::decide::{Entry, Mode};
 
 const PATIENCE: Duration = Duration::from_millis(750);
 /// Less than a filter waits, or trouble in the index's own Redis would look like an outage of the limiter.

@@ -9,9 +9,8 @@ use redis::Value;
 use tokio::time::Instant;
 
 use super::feeds::{Entry, FEEDS, Position, text};
-use crate::keys;
-use crate::lua::{self, Call};
-use crate::store::Store;
+use crate::redis::lua::{self, Call};
+use crate::redis::{Store, keys};
 
 /// Entries in one call. Verdicts wait behind it, so it must take Redis no more than some milliseconds.
 const STRETCH: u32 = 4000;

@@ -5,9 +5,9 @@ use nilgate_engine::features::adaptive::Series;
 use nilgate_engine::protocol::{Outlook, SeriesReport};
 use tokio::time::Instant;
 
-use crate::lua::{self, Call};
-use crate::store::Store;
-use crate::{keys, now_ms};
+use crate::now_ms;
+use crate::redis::lua::{self, Call};
+use crate::redis::{Store, keys};
 
 /// The first only learns what the key holds. Workers spread their reports, so few need a third.
 const MAX_ATTEMPTS: usize = 8;

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use nilgate_engine::protocol::{StreakReport, SyncRequest};
 use tokio::time::Instant;
 
-use crate::keys::{self, Cell, Cells};
-use crate::lua::{self, Call};
-use crate::store::{Place, Store};
+use crate::redis::keys::{self, Cell, Cells};
+use crate::redis::lua::{self, Call};
+use crate::redis::{Place, Store};
 
 const COMPLETED: i64 = 1;
 const ENDED: i64 = 2;

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::Totals;
 use nilgate_engine::base::Peer;
+
+use super::Totals;
 
 /// Fewer requests than this in a minute prove nothing.
 const ENOUGH: u64 = 20;

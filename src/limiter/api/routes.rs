@@ -23,11 +23,12 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
 use super::access::{Access, Denial, Takes};
-use super::index::{IndexName, Published};
+use super::admin;
 use super::publishing::Notice;
 use super::refusal::Refusal;
 use super::validate::{self, Invalid};
-use super::{Service, admin, batch, console, now_ms, sync};
+use crate::index::{IndexName, Published};
+use crate::{Service, console, decide, now_ms, sync};
 
 /// A sender that stalls must not keep its place among the callouts in progress.
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -43,7 +44,10 @@ pub fn router(service: Arc<Service>) -> Router {
     Router::new()
         .route(&format!("{IDS_PATH}/{{namespace}}"), publish.clone())
         .route(&format!("{IDS_PATH}/{{namespace}}/{{index}}"), publish)
-        .route(BATCH_PATH, post(async |State(it): Shared, request| respond(&it, decide(&it, request).await)))
+        .route(
+            BATCH_PATH,
+            post(async |State(it): Shared, request| respond(&it, answer_batch(&it, request).await)),
+        )
         .route(SYNC_PATH, post(async |State(it): Shared, request| respond(&it, exchange(&it, request).await)))
         .route(
             LOOKUP_PATH,
@@ -62,12 +66,12 @@ pub fn router(service: Arc<Service>) -> Router {
         .with_state(service)
 }
 
-async fn decide(service: &Service, request: Request) -> Result<Verdicts, Refusal> {
+async fn answer_batch(service: &Service, request: Request) -> Result<Verdicts, Refusal> {
     let arrived = Instant::now();
     let (asked, permit): (Batch, _) = admit(service, &service.token, request).await?;
     validate::batch(&asked).map_err(Refusal::Invalid)?;
     service.usable()?;
-    let answer = batch::decide(&service.store, &service.catalog, asked, arrived, permit).await;
+    let answer = decide::decide(&service.store, &service.catalog, asked, arrived, permit).await;
     service.metrics.decided(&answer.verdicts, arrived.elapsed());
     if answer.verdicts.iter().all(Option::is_none) {
         service.usable()?;

@@ -9,10 +9,11 @@ use nilgate_engine::protocol::{
 use tokio::time::{Instant, sleep};
 
 use super::refusal::Refusal;
-use super::store::Store;
-use super::sync::search::Search;
-use super::sync::{feeds, series};
-use super::{Service, batch, now_ms, validate};
+use super::validate;
+use crate::redis::Store;
+use crate::sync::search::Search;
+use crate::sync::{feeds, series};
+use crate::{Service, decide, now_ms};
 
 /// Enough to read every feed at its cap.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -28,7 +29,7 @@ pub async fn look_up(service: &Service, lookup: LookupRequest) -> Result<LookupR
         found = find_marks(store, &lookup, deadline).await.ok_or(Refusal::NoRedis)?;
     }
     found.outlooks = series::absorb(store, &lookup.batch.namespace, &lookup.reports, deadline).await;
-    found.verdicts = batch::decide(store, catalog, lookup.batch, Instant::now(), permit).await.verdicts;
+    found.verdicts = decide::decide(store, catalog, lookup.batch, Instant::now(), permit).await.verdicts;
     found.now_ms = now_ms();
     Ok(found)
 }
@@ -39,7 +40,7 @@ pub async fn act(service: &Service, act: ActRequest) -> Result<(), Refusal> {
     // First, as an act that fails may yet have been done in part.
     service.audit.write(&AuditEvent { time: timestamp(now_ms()), ..act.event });
     let deadline = Instant::now() + PATIENCE;
-    batch::settle(&service.store, &act.batch, deadline).await.ok_or(Refusal::Unfinished)?;
+    decide::settle(&service.store, &act.batch, deadline).await.ok_or(Refusal::Unfinished)?;
     if !publish(&service.store, &act.batch.namespace, act.publish, deadline).await {
         return Err(Refusal::Unfinished);
     }

@@ -4,8 +4,8 @@ use nilgate_engine::protocol::is_name;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::index::{MAX_PUBLISHED_IDS, read_id, read_watermark};
 use super::validate::Invalid;
+use crate::index::{MAX_PUBLISHED_IDS, read_id, read_watermark};
 
 /// A misspelt field would otherwise publish nothing, and say nothing.
 #[derive(Deserialize)]

@@ -8,8 +8,8 @@ use redis::Value;
 use redis::cluster_routing::Slot;
 
 use super::dial::Address;
+use super::keys;
 use super::node::{Node, Role};
-use crate::keys;
 
 /// Enough names to meet any one of the 16,384 slots.
 const PROBE_NAMES: u32 = 200_000;

@@ -17,8 +17,8 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::read::{Sighting, Stored, fetch, ranking};
 use self::record::Entry;
 pub use self::tables::{Roster, Rule, Series, Span, Table};
-use super::store::Shards;
-use super::{Service, lock, now_ms};
+use crate::redis::Shards;
+use crate::{Service, lock, now_ms};
 
 const PATIENCE: Duration = Duration::from_millis(750);
 /// Less than a filter waits, or slow statistics would look like an outage of the limiter.
@@ -75,7 +75,7 @@ impl Fleet {
 
 impl Service {
     /// `sync` has been validated.
-    pub(super) async fn record(&self, sync: &SyncRequest, from: IpAddr) -> Receipt {
+    pub(crate) async fn record(&self, sync: &SyncRequest, from: IpAddr) -> Receipt {
         let entry = |bulletin| Entry::of(&sync.namespace, bulletin, from, now_ms());
         let call = match &sync.bulletin {
             Some(bulletin) => entry(bulletin).call(),
@@ -103,7 +103,7 @@ impl Service {
     }
 
     /// Lists this limiter and the namespaces that it serves, from the first report that it hears.
-    pub(super) async fn announce(self: Arc<Self>) {
+    pub(crate) async fn announce(self: Arc<Self>) {
         let mut has_served = false;
         loop {
             sleep(ANNOUNCE_PERIOD).await;

@@ -21,7 +21,8 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Service, exposure, http, lock};
+use super::routes;
+use crate::{Service, exposure, lock};
 
 /// How long a connection may take over each request's head, waiting included. It is no round number, so that
 /// a close does not meet a health check or a scrape.
@@ -48,7 +49,7 @@ struct Connection {
 
 /// Serves until `stop` is true, and then until the requests in progress have their answers.
 pub async fn serve(mut listener: TcpListener, service: Arc<Service>, mut stop: watch::Receiver<bool>) {
-    let routes = http::router(service.clone());
+    let routes = routes::router(service.clone());
     let max_connections = max_connections();
     let mut tasks = JoinSet::new();
     let mut open = HashMap::new();
@@ -105,7 +106,7 @@ impl Connection {
         // Each request in progress holds a receiver.
         let in_progress = watch::Sender::new(());
         let answer = service_fn(|mut request: Request<Incoming>| {
-            let is_trusted = http::has_service_token(&service, request.headers());
+            let is_trusted = routes::has_service_token(&service, request.headers());
             deadline.extend(if is_trusted { TRUSTED_TIMEOUT } else { HEAD_TIMEOUT });
             request.extensions_mut().insert(ConnectInfo(peer));
             let receiver = in_progress.subscribe();

@@ -10,11 +10,11 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
-use super::Store;
 use super::errors::{describe, is_out_of_memory};
+use super::lua::Call;
 use super::node::{Node, Role};
-use crate::lua::Call;
-use crate::{keys, lock};
+use super::{Store, keys};
+use crate::lock;
 
 /// The pause before another try, while a slot or a primary is moving, doubles from 1 ms to this.
 const LONGEST_PAUSE_MS: u64 = 16;

@@ -5,7 +5,7 @@ use nilgate_engine::protocol::Change;
 use redis::Value;
 
 use super::{Call, DECIDE};
-use crate::keys::{self, Cell, Cells};
+use crate::redis::keys::{self, Cell, Cells};
 
 /// What is taken, and from which key.
 #[derive(Clone, Copy)]

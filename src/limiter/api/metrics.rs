@@ -13,9 +13,9 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use super::index::{Catalog, State};
-use super::now_ms;
-use super::store::{Shards, Store};
+use crate::index::{Catalog, State};
+use crate::now_ms;
+use crate::redis::{Shards, Store};
 
 /// Tallies with labels beyond this many sets are summed under [`OTHER`].
 const MAX_TALLY_SERIES: usize = 2000;

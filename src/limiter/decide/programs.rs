@@ -7,9 +7,9 @@ use redis::Value;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::lua::Call;
-use crate::lua::decide::{Entry, Finding, Mode, Program};
-use crate::store::{Place, Store};
+use crate::redis::lua::Call;
+use crate::redis::lua::decide::{Entry, Finding, Mode, Program};
+use crate::redis::{Place, Store};
 
 #[derive(Default)]
 pub struct Programs<'a> {

@@ -15,9 +15,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use super::dial::{Address, Target};
 use super::errors::describe;
 use super::health::{Health, Log, Report};
-use super::memory;
 use super::probe::{self, Answer, Prober};
-use crate::{exposure, keys, lock};
+use super::{keys, memory};
+use crate::{exposure, lock};
 
 /// Between probes, and between attempts to connect. There is no back-off: it would only delay recovery.
 const PROBE_EVERY: Duration = Duration::from_millis(100);

@@ -3,7 +3,7 @@
 use nilgate_engine::base::Key;
 use serde::{Deserialize, Serialize};
 
-use crate::keys;
+use crate::redis::keys;
 
 const MINUTE_MS: u64 = 60_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::Table;
-use crate::lua::{self, Call};
-use crate::store::Store;
+use crate::redis::Store;
+use crate::redis::lua::{self, Call};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Redis's JSON is exact below this, and no sum of such numbers overflows.

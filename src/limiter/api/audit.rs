@@ -10,7 +10,7 @@ use nilgate_engine::protocol::AuditEvent;
 use tracing::warn;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
-use super::log_file::LogFile;
+use crate::log_file::LogFile;
 
 /// Lines beyond this are dropped, and counted.
 const MAX_WAITING: usize = 16_384;

@@ -7,8 +7,7 @@ use redis::{FromRedisValue, ToRedisArgs, Value};
 use tokio::time::Instant;
 
 use super::{Call, INDEX};
-use crate::keys;
-use crate::store::Store;
+use crate::redis::{Store, keys};
 
 /// Redis serves nobody else during a call. It is even, so that a pair of operations stays together.
 const MAX_OPERATIONS: usize = 256;

@@ -2,8 +2,8 @@
 
 use nilgate_engine::protocol::{Charge, Verdict};
 
-use crate::lua::decide::Finding;
-use crate::store::Place;
+use crate::redis::Place;
+use crate::redis::lua::decide::Finding;
 
 /// The three slices are parallel.
 pub struct Outcome<'a> {

@@ -12,8 +12,8 @@ use redis::{Pipeline, ServerError, Value};
 use tokio::time::{Instant, timeout};
 
 use super::errors::{describe, is_out_of_memory};
-use crate::keys;
-use crate::lua::PROBE;
+use super::keys;
+use super::lua::PROBE;
 
 /// They miss a shard that holds a tenth of all keys about once in 850 deployments.
 const SURVEY_KEYS: u64 = 64;

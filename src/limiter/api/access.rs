@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use nilgate_engine::base::{Grouping, KeyHasher};
 use subtle::ConstantTimeEq;
 
-use super::lock;
+use crate::lock;
 
 const SESSION_MS: u64 = 12 * 3_600_000;
 const MAX_GUESSES: u32 = 10;

@@ -8,6 +8,8 @@ mod discovery;
 mod dispatch;
 mod errors;
 mod health;
+pub mod keys;
+pub mod lua;
 mod memory;
 mod node;
 mod probe;
@@ -22,12 +24,12 @@ use nilgate_engine::base::Key;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use super::lock;
-pub use dial::RedisSettings;
-use dial::{Address, Dialer};
-use health::Health;
-use node::{Node, Observer, Role};
-use topology::Topology;
+pub use self::dial::RedisSettings;
+use self::dial::{Address, Dialer};
+use self::health::Health;
+use self::node::{Node, Observer, Role};
+use self::topology::Topology;
+use crate::lock;
 
 /// Keys with the same place may meet in one script call. On one server, all keys have the place `None`.
 /// Elsewhere it is their hash tag, as a proxy need not hash as a cluster does.

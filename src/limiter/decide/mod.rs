@@ -14,12 +14,12 @@ use nilgate_engine::protocol::{Batch, Change, Charge, Existence, Question, Verdi
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::index::Catalog;
-use super::keys::{self, Cell};
-use super::lua::decide::{Entry, Finding, Mode};
-use super::store::{Place, Store};
-use outcome::Outcome;
-use programs::Programs;
+use self::outcome::Outcome;
+use self::programs::Programs;
+use crate::index::Catalog;
+use crate::redis::keys::{self, Cell};
+use crate::redis::lua::decide::{Entry, Finding, Mode};
+use crate::redis::{Place, Store};
 
 const MAX_PATIENCE_MS: u32 = 60_000;
 /// A fifth of a question's patience, up to this, is left for the answer's way back.

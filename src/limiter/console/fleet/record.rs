@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Envoy;
 use super::tables::{Roster, Rule, Series, Span, Table};
-use crate::lua::{self, Call};
+use crate::redis::lua::{self, Call};
 
 type Entries = BTreeMap<String, u64>;
 

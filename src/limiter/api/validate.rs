@@ -17,6 +17,8 @@ const MAX_TIME_MS: u64 = (1 << 48) - 1;
 const MAX_CURSOR_BYTES: usize = 256;
 const MAX_EVENT_BYTES: usize = 4096;
 
+/// Why a message is not accepted, as a sentence for its sender.
+#[derive(Debug)]
 pub enum Invalid {
     Malformed(String),
     TooLarge(String),
