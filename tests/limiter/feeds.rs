@@ -170,6 +170,19 @@ async fn of_too_many_bans_on_one_account_the_customers_own_and_those_in_force_ar
 }
 
 #[tokio::test]
+async fn a_lookup_finds_a_ban_by_its_keys_and_not_by_its_note() {
+    let Rig { caller, limiter, .. } = &Rig::start().await;
+    let ban = |subject, note| {
+        let ban = BanEntry { entry: key(9), subjects: vec![subject], note, count: 1, ..BanEntry::default() };
+        OperatorOrder::Ban(ban).into_entry(HOUR_MS)
+    };
+    let own = ban(key(1), String::new());
+    publish(caller, [own.clone(), ban(key(2), format!("like {}", key(1)))]).await;
+    let found = look_up(limiter, &[key(1)]).await;
+    assert_eq!(Vec::from_iter(found.marks.iter().map(FeedEntry::event)), [own.event()]);
+}
+
+#[tokio::test]
 async fn a_reader_gets_each_mark_once_and_in_order() {
     let (Rig { caller, .. }, cursor) = (&Rig::start().await, &mut String::new());
     assert!(catch_up(caller, cursor).await.is_empty());

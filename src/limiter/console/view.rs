@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use nilgate_engine::base::Key;
+use nilgate_engine::base::{Key, NO_NAME};
 use nilgate_engine::protocol::{Anomaly, Incident, LimitSize, Tally, is_name};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -126,7 +126,8 @@ fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<
     }
     incidents.truncate(SHOWN_INCIDENTS);
     let mut outcomes = BTreeMap::<_, ByGate>::new();
-    for Tally { route, gate, outcome, count } in steps.iter().flatten().filter(|it| &*it.gate != "-").cloned()
+    for Tally { route, gate, outcome, count } in
+        steps.iter().flatten().filter(|it| &*it.gate != NO_NAME).cloned()
     {
         *outcomes.entry(route).or_default().entry(gate).or_default().entry(outcome).or_default() += count;
     }

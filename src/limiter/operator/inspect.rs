@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use nilgate_engine::base::{Action, Gate, Key, Mode, Time, timestamp};
+use nilgate_engine::base::{Action, Gate, Key, Mode, NO_NAME, Time, timestamp};
 use nilgate_engine::meter::{Algorithm, Counter, Meter};
 use nilgate_engine::protocol::{Batch, Charge, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question};
 
@@ -32,6 +32,9 @@ pub struct Observation {
     pub shadow: bool,
     pub detail: String,
     pub until: Option<String>,
+    /// The time that `until` shows.
+    #[serde(skip)]
+    until_ms: Option<u64>,
 }
 
 impl CustomerQuery<'_> {
@@ -59,16 +62,16 @@ impl CustomerQuery<'_> {
             findings.extend(self.counts(probes)?);
         }
         // The allow list beats all else.
-        let allowed: Vec<_> =
-            findings.iter().filter(|it| it.kind == "allow").map(|it| it.route.clone()).collect();
-        for finding in &mut findings {
-            finding.blocks &= !allowed.iter().any(|route| route == "-" || *route == finding.route);
+        for (route, gate) in self.customer().listings() {
+            if gate.action == Action::Allow {
+                for finding in &mut findings {
+                    finding.blocks &= route != NO_NAME && route != finding.route;
+                }
+            }
         }
         findings.sort_by_key(|finding| !finding.blocks);
-        let ends: Option<Vec<_>> =
-            findings.iter().filter(|it| it.blocks).map(|it| it.until.clone()).collect();
-        let (blocked, until) =
-            (findings.iter().any(|it| it.blocks), ends.and_then(|ends| ends.into_iter().max()));
+        let blocked = findings.iter().any(|it| it.blocks);
+        let until = end_of_blocks(&findings).map(show_end);
         Ok(Inspection { blocked, until, findings, unchecked })
     }
 
@@ -220,7 +223,22 @@ impl Observation {
             blocks: catches && gate.mode == Mode::Enforce && gate.action != Action::Flag,
             shadow: gate.mode != Mode::Enforce,
             detail: detail + treatment,
-            until: until_ms.map(|until_ms| timestamp(until_ms + 999)),
+            until: until_ms.map(show_end),
+            until_ms,
         }
     }
+}
+
+/// When the last block ends. `None` if there is none, or one has no end.
+fn end_of_blocks(observations: &[Observation]) -> Option<u64> {
+    let mut latest_ms = None;
+    for block in observations.iter().filter(|it| it.blocks) {
+        latest_ms = latest_ms.max(Some(block.until_ms?));
+    }
+    latest_ms
+}
+
+/// An end as it is shown: rounded up to a second.
+fn show_end(until_ms: u64) -> String {
+    timestamp(until_ms + 999)
 }

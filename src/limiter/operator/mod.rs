@@ -29,7 +29,7 @@ pub struct Customer<'a> {
 
 /// One count that may be the customer's.
 pub struct Probe<'a> {
-    /// "-" at the top level.
+    /// [`NO_NAME`] at the top level.
     pub route: &'a str,
     pub limit: &'a Arc<Limit>,
     /// `None` if the names do not fill the limit's key.
@@ -66,7 +66,7 @@ impl<'a> Customer<'a> {
     /// A blank notice for each address, and for each `ban` whose key the names fill.
     pub fn bannable(&self) -> Vec<BanEntry> {
         let (route, gate, operator_tables) =
-            (Arc::<str>::from("-"), Arc::<str>::from(OPERATORS_GATE), self.operator_tables());
+            (Arc::<str>::from(NO_NAME), Arc::<str>::from(OPERATORS_GATE), self.operator_tables());
         let of_address = |address: Key| {
             let (entry, subjects) = (address.within(operator_tables.bans), vec![address]);
             BanEntry { entry, subjects, route: route.clone(), gate: gate.clone(), ..BanEntry::default() }
@@ -175,8 +175,9 @@ impl<'a> Customer<'a> {
         let (policy, can_challenge) = (self.policy, self.policy.signer.can_sign());
         let challenges =
             policy.routes.iter().filter_map(|route| route.challenge.as_ref()).chain([&policy.challenge]);
-        let caps =
-            challenges.filter(move |_| can_challenge).map(|it| (it.route.as_deref().unwrap_or("-"), &it.cap));
+        let caps = challenges
+            .filter(move |_| can_challenge)
+            .map(|it| (it.route.as_deref().unwrap_or(NO_NAME), &it.cap));
         limits.chain(caps).filter(|(_, limit)| limit.gate.mode != Mode::Off)
     }
 
@@ -186,7 +187,7 @@ impl<'a> Customer<'a> {
     }
 
     fn keys(&self, parts: &[Source], on_missing: OnMissing, route: &str) -> Vec<Key> {
-        let every_route = self.policy.routes.iter().map(|route| &*route.name.0).filter(|_| route == "-");
+        let every_route = self.policy.routes.iter().map(|route| &*route.name.0).filter(|_| route == NO_NAME);
         let routes: Vec<_> = [route].into_iter().chain(every_route).collect();
         let mut keys = vec![self.policy.hasher];
         for part in parts {

@@ -1,10 +1,12 @@
-//! Finds the marks that name a customer. Redis sifts the feeds itself, a stretch at a time.
+//! Finds the feed entries that name a customer.
+//!
+//! Redis sifts the feeds by text, a stretch at a time. What it returns is read here, and judged by its keys.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use nilgate_engine::base::Key;
-use nilgate_engine::protocol::{BanEntry, Feed, FeedEntry, FeedEvent, MAX_FOUND_ENTRIES};
+use nilgate_engine::protocol::{BanEntry, Feed, FeedEntry, FeedEvent, MAX_FOUND_ENTRIES, OperatorOrder};
 use redis::Value;
 use tokio::time::Instant;
 
@@ -18,7 +20,7 @@ const STRETCH: u32 = 4000;
 pub struct Search<'a> {
     store: &'a Store,
     namespace: &'a str,
-    subjects: Vec<String>,
+    subjects: &'a [Key],
     deadline: Instant,
     places: Vec<Place>,
     matches: Vec<Match>,
@@ -46,7 +48,7 @@ struct Match {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(store: &'a Store, namespace: &'a str, subjects: &[Key], deadline: Instant) -> Self {
+    pub fn new(store: &'a Store, namespace: &'a str, subjects: &'a [Key], deadline: Instant) -> Self {
         let place = |&(feed, name, cap): &(Feed, &str, u32)| Place {
             feed,
             key: keys::feed(namespace, name),
@@ -59,7 +61,7 @@ impl<'a> Search<'a> {
         Self {
             store,
             namespace,
-            subjects: subjects.iter().map(ToString::to_string).collect(),
+            subjects,
             deadline,
             places: feeds.map(place).collect(),
             matches: Vec::new(),
@@ -102,7 +104,7 @@ impl<'a> Search<'a> {
     async fn read_stretch(&mut self, index: usize) -> Option<u32> {
         let place = &mut self.places[index];
         let mut arguments = vec![place.start.clone(), STRETCH.to_string(), self.subjects.len().to_string()];
-        arguments.extend(self.subjects.iter().cloned());
+        arguments.extend(self.subjects.iter().map(Key::to_string));
         let arguments = arguments.into_iter().map(String::into_bytes).collect();
         let call = Call { script: &lua::SEARCH, keys: vec![place.key.clone()], arguments };
         let reply = self.store.run(&[call], self.deadline).await.pop()??;
@@ -126,12 +128,20 @@ impl<'a> Search<'a> {
     }
 
     fn add(&mut self, position: Position, mark: FeedEntry) {
-        let notice = mark.event().and_then(FeedEvent::into_ban);
+        let event = mark.event();
+        let named = match &event {
+            Some(event) => self.subjects.iter().filter(|subject| names(event, **subject)).count(),
+            // A later release wrote it, and may be the one that asks. Redis found a subject in its text.
+            None => 1,
+        };
+        if named == 0 {
+            return;
+        }
+        let notice = event.and_then(FeedEvent::into_ban);
         if let Some(notice) = &notice {
             let latest_ms = self.latest_ms.entry(notice.entry).or_default();
             *latest_ms = notice.at_ms.max(*latest_ms);
         }
-        let named = self.subjects.iter().filter(|subject| mark.body.contains(*subject)).count();
         self.matches.push(Match { position, mark, named, notice });
     }
 
@@ -150,5 +160,17 @@ impl<'a> Search<'a> {
         self.matches.sort_by_cached_key(|it| Reverse((it.named, is_in_force(it), it.position)));
         self.has_dropped |= self.matches[MAX_FOUND_ENTRIES..].iter().any(is_in_force);
         self.matches.truncate(MAX_FOUND_ENTRIES);
+    }
+}
+
+/// Whether `subject` is one of the keys that `event` is about.
+fn names(event: &FeedEvent, subject: Key) -> bool {
+    match event {
+        FeedEvent::Tag(tag) => tag.client == subject || tag.address == Some(subject),
+        FeedEvent::StreakEnd(end) => end.entry == subject,
+        FeedEvent::Ban(ban) | FeedEvent::Order(OperatorOrder::Ban(ban) | OperatorOrder::Recall(ban)) => {
+            ban.entry == subject || ban.subjects.contains(&subject)
+        }
+        FeedEvent::Order(OperatorOrder::Reset(key) | OperatorOrder::RecallTags(key)) => *key == subject,
     }
 }
