@@ -91,7 +91,8 @@ impl Service {
 
 /// Serves until SIGTERM or SIGINT.
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     if settings.token.is_none() {
         warn!("NILGATE_TOKEN is not set, so /v1/batch and /v1/sync are off: no filter gets a verdict");
     }
@@ -156,8 +157,9 @@ fn check_tokens(settings: &Settings) -> anyhow::Result<()> {
         ("NILGATE_ADMIN_TOKEN", &settings.admin_token),
         ("NILGATE_PUBLISH_TOKEN", &settings.publish_token),
     ];
-    for (at, (name, token)) in tokens.iter().enumerate().filter(|(_, (_, token))| token.is_some()) {
-        if token.as_ref().is_some_and(|token| token.len() < STRONG_TOKEN_BYTES) {
+    for (at, (name, token)) in tokens.iter().enumerate() {
+        let Some(text) = token else { continue };
+        if text.len() < STRONG_TOKEN_BYTES {
             warn!("{name} is shorter than {STRONG_TOKEN_BYTES} bytes, and may be guessed");
         }
         if let Some((other, _)) = tokens[..at].iter().find(|(_, other)| other == token) {

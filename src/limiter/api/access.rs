@@ -60,8 +60,9 @@ impl Access {
             return Ok(());
         }
         guesses.retain(|_, (until_ms, _)| *until_ms > now_ms);
-        let guesser = Some(Grouping::CLIENT.apply(from))
-            .filter(|it| guesses.len() < MAX_REMEMBERED || guesses.contains_key(&Some(*it)));
+        let client = Grouping::CLIENT.apply(from);
+        let has_own_count = guesses.len() < MAX_REMEMBERED || guesses.contains_key(&Some(client));
+        let guesser = if has_own_count { Some(client) } else { None };
         // Even the right token is refused now, or the answer would still tell right from wrong.
         if let Some((until_ms, MAX_GUESSES..)) = guesses.get(&guesser) {
             return Err(Denial::Locked((until_ms - now_ms).div_ceil(1000)));
@@ -69,10 +70,12 @@ impl Access {
         if offered.ct_eq(self.token.as_bytes()).into() {
             return Ok(());
         }
-        let Some(until_ms) = self.end_of(offered).filter(|until_ms| takes_sessions && *until_ms > now_ms)
-        else {
-            guesses.entry(guesser).or_insert((now_ms + GUESS_WINDOW_MS, 0)).1 += 1;
-            return Err(Denial::Wrong);
+        let until_ms = match self.end_of(offered) {
+            Some(until_ms) if takes_sessions && until_ms > now_ms => until_ms,
+            _ => {
+                guesses.entry(guesser).or_insert((now_ms + GUESS_WINDOW_MS, 0)).1 += 1;
+                return Err(Denial::Wrong);
+            }
         };
         sessions.retain(|_, until_ms| *until_ms > now_ms);
         if sessions.len() < MAX_REMEMBERED {
@@ -87,7 +90,8 @@ impl Access {
 
     fn end_of(&self, session: &[u8]) -> Option<u64> {
         let until_ms = str::from_utf8(session).ok()?.split_once('.')?.0.parse().ok()?;
-        bool::from(self.sign(until_ms).as_bytes().ct_eq(session)).then_some(until_ms)
+        let is_genuine = bool::from(self.sign(until_ms).as_bytes().ct_eq(session));
+        if is_genuine { Some(until_ms) } else { None }
     }
 }
 

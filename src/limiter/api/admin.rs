@@ -36,11 +36,14 @@ pub async fn look_up(service: &Service, lookup: LookupRequest) -> Result<LookupR
 
 pub async fn act(service: &Service, act: ActRequest) -> Result<(), Refusal> {
     validate::act(&act).map_err(Refusal::Invalid)?;
-    let _place = service.usable().and(service.take_place())?;
+    service.usable()?;
+    let _permit = service.take_place()?;
     // First, as an act that fails may yet have been done in part.
     service.audit.write(&AuditEvent { time: timestamp(now_ms()), ..act.event });
     let deadline = Instant::now() + PATIENCE;
-    decide::settle(&service.store, &act.batch, deadline).await.ok_or(Refusal::Unfinished)?;
+    if !decide::settle(&service.store, &act.batch, deadline).await {
+        return Err(Refusal::Unfinished);
+    }
     if !publish(&service.store, &act.batch.namespace, act.publish, deadline).await {
         return Err(Refusal::Unfinished);
     }

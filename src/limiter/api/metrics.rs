@@ -52,11 +52,15 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Self {
-        let (parts, batch_seconds) =
-            (Parts::default(), Histogram::new(exponential_buckets(0.000_125, 2.0, 14)));
+        let parts = Parts::default();
+        let batch_seconds = Histogram::new(exponential_buckets(0.000_125, 2.0, 14));
         // `rate` misses a counter's first increase unless it has seen the counter at zero.
-        CALLOUT_OUTCOMES.iter().for_each(|it| drop(parts.callouts.get_or_create(&[("outcome", it)])));
-        ANSWERS.iter().for_each(|it| drop(parts.questions.get_or_create(&[("answer", it)])));
+        for outcome in CALLOUT_OUTCOMES {
+            drop(parts.callouts.get_or_create(&[("outcome", outcome)]));
+        }
+        for answer in ANSWERS {
+            drop(parts.questions.get_or_create(&[("answer", answer)]));
+        }
         let mut registry = Registry::with_prefix("nilgate");
         registry.register("decisions", "Decisions that filters reported", parts.decisions.clone());
         let index = registry.sub_registry_with_prefix("index");
@@ -149,8 +153,8 @@ impl Metrics {
         // With no Redis the statuses stay as they last were, and yet nothing can answer.
         let is_reachable = catalog.store.is_usable();
         for (index, status) in catalog.statuses() {
-            let (labels, parts) =
-                ([("namespace", label(&index.namespace)), ("index", label(&index.name))], status.parts);
+            let labels = [("namespace", label(&index.namespace)), ("index", label(&index.name))];
+            let parts = status.parts;
             let is_trusted = matches!(status.state, State::Partial | State::Whole);
             let whole = if is_reachable && is_trusted { parts.whole } else { 0 };
             let all = (parts.whole + parts.lost + parts.unreachable).max(1);

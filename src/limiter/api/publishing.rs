@@ -30,8 +30,8 @@ impl Notice {
                 "the path must name a namespace and an index of the policy".into(),
             ));
         }
-        let ids = self.ids.iter().map(read_id).collect::<Result<_, _>>();
-        ids.and_then(|ids| Ok((ids, self.watermark.map(read_watermark).transpose()?)))
-            .map_err(Invalid::Malformed)
+        let ids = self.ids.iter().map(read_id).collect::<Result<_, _>>().map_err(Invalid::Malformed)?;
+        let watermark_ms = self.watermark.map(read_watermark).transpose().map_err(Invalid::Malformed)?;
+        Ok((ids, watermark_ms))
     }
 }

@@ -85,7 +85,9 @@ async fn exchange(service: &Service, request: Request) -> Result<SyncResponse, R
     validate::sync(&report).map_err(Refusal::Invalid)?;
     service.usable()?;
     service.metrics.tally(&report.namespace, &report.tallies);
-    report.events.iter().for_each(|event| service.audit.write(event));
+    for event in &report.events {
+        service.audit.write(event);
+    }
     let (synced, receipt) = tokio::join!(
         sync::exchange(&service.store, &service.catalog, &report),
         service.record(&report, from)
@@ -185,7 +187,10 @@ pub async fn read<T: DeserializeOwned>(
     let read = timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await.map_err(|_| Refusal::Stalled)?;
     // The other way for a read to fail is that the sender left, and then nobody sees the answer.
     let message = serde_json::from_slice(&read.map_err(|_| too_large())?);
-    Ok((message.map_err(|error| Refusal::Invalid(Invalid::Malformed(error.to_string())))?, permit))
+    match message {
+        Ok(message) => Ok((message, permit)),
+        Err(error) => Err(Refusal::Invalid(Invalid::Malformed(error.to_string()))),
+    }
 }
 
 fn offers(headers: &HeaderMap, token: &str) -> bool {
@@ -195,7 +200,7 @@ fn offers(headers: &HeaderMap, token: &str) -> bool {
 fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
     const SCHEME: &[u8] = b"bearer ";
     let (scheme, token) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(SCHEME.len())?;
-    scheme.eq_ignore_ascii_case(SCHEME).then_some(token)
+    if scheme.eq_ignore_ascii_case(SCHEME) { Some(token) } else { None }
 }
 
 fn peer(request: &Request) -> IpAddr {

@@ -26,19 +26,6 @@ pub enum Invalid {
 
 type Checked = Result<(), Invalid>;
 
-fn looks(batch: &Batch) -> Checked {
-    let looks = &batch.looks;
-    at_most("looks", looks.len(), MAX_BATCH_CHARGES)?;
-    for look in looks {
-        name("namespace", &batch.namespace)?;
-        between("a look's question, from 1,", u64::from(look.question) + 1, 1, batch.questions.len() as u64)?;
-        if let QueryTarget::Index { name: index, id: text, .. } = &look.about {
-            name("an index's name", index).and(id(text))?;
-        }
-    }
-    Ok(())
-}
-
 pub fn batch(batch: &Batch) -> Checked {
     looks(batch)?;
     let charges: usize = batch.questions.iter().map(|question| question.charges.len()).sum();
@@ -52,19 +39,18 @@ pub fn batch(batch: &Batch) -> Checked {
         name("a counter's name", &counter.name)?;
         meter(&counter.meter)?;
     }
-    let known = |counter: u16| match usize::from(counter) < batch.counters.len() {
-        true => Ok(()),
-        false => Err(Invalid::Malformed(format!("there is no counter {counter}"))),
-    };
+
     for settlement in &batch.settlements {
-        known(settlement.counter)?;
+        known_counter(batch, settlement.counter)?;
         if let Change::Refund(at_ms) = settlement.change {
             between("a refund's time", at_ms, 0, MAX_TIME_MS)?;
         }
     }
     for question in &batch.questions {
         at_most("charges in a question", question.charges.len(), MAX_QUESTION_CHARGES)?;
-        question.charges.iter().try_for_each(|charge| known(charge.counter))?;
+        for charge in &question.charges {
+            known_counter(batch, charge.counter)?;
+        }
         spends_once(batch, &question.charges)?;
     }
     Ok(())
@@ -76,11 +62,19 @@ fn spends_once(batch: &Batch, charges: &[Charge]) -> Checked {
         let counter = &batch.counters[usize::from(charge.counter)];
         (charge.key, counter.meter.algorithm, &counter.name)
     });
-    match spent.clone().enumerate().any(|(index, it)| spent.clone().take(index).any(|earlier| earlier == it))
-    {
-        true => Err(Invalid::Malformed("a question spends twice from one counter and key".into())),
-        false => Ok(()),
+    for (index, charge) in spent.clone().enumerate() {
+        if spent.clone().take(index).any(|earlier| earlier == charge) {
+            return Err(Invalid::Malformed("a question spends twice from one counter and key".into()));
+        }
     }
+    Ok(())
+}
+
+fn known_counter(batch: &Batch, counter: u16) -> Checked {
+    if usize::from(counter) >= batch.counters.len() {
+        return Err(Invalid::Malformed(format!("there is no counter {counter}")));
+    }
+    Ok(())
 }
 
 pub fn sync(sync: &SyncRequest) -> Checked {
@@ -96,7 +90,9 @@ pub fn sync(sync: &SyncRequest) -> Checked {
         between("a streak's within_ms", streak.within_ms, 1, MAX_WINDOW_MS)?;
         between("reset_us", streak.reset_us, 0, MAX_TIME_US)?;
         at_most("misses in a report", streak.misses.len(), MAX_REPORTED_MISSES)?;
-        streak.misses.iter().try_for_each(|miss| between("at_us", miss.at_us, 0, MAX_TIME_US))?;
+        for miss in &streak.misses {
+            between("at_us", miss.at_us, 0, MAX_TIME_US)?;
+        }
     }
     for strike in &sync.strikes {
         name("a strike's name", &strike.name)?;
@@ -105,27 +101,35 @@ pub fn sync(sync: &SyncRequest) -> Checked {
     }
     at_most("misses", sync.missing.len(), MAX_SYNC_ITEMS)?;
     for missing in &sync.missing {
-        name("a miss's route", &missing.route).and(missing.id.as_deref().map_or(Ok(()), id))?;
+        name("a miss's route", &missing.route)?;
+        if let Some(text) = &missing.id {
+            id(text)?;
+        }
         between("a miss's ttl_ms", missing.ttl_ms, 1, MAX_REMEMBER_MS)?;
     }
     at_most("things found", sync.found.len(), MAX_SYNC_ITEMS)?;
     at_most("writers", sync.writers.len(), MAX_SYNC_ITEMS)?;
-    sync.writers
-        .iter()
-        .try_for_each(|writer| between("a writer's ttl_ms", writer.ttl_ms, 1, MAX_WINDOW_MS))?;
+    for writer in &sync.writers {
+        between("a writer's ttl_ms", writer.ttl_ms, 1, MAX_WINDOW_MS)?;
+    }
     at_most("IDs", sync.ids.len(), MAX_SYNC_ITEMS)?;
     for publication in &sync.ids {
-        publication
-            .index
-            .iter()
-            .try_for_each(|index| name("an index's name", index))
-            .and(id(&publication.id))?;
+        if let Some(index) = &publication.index {
+            name("an index's name", index)?;
+        }
+        id(&publication.id)?;
     }
-    sync.bulletin.iter().try_for_each(bulletin)?;
-    sync.events.iter().try_for_each(event)?;
+    if let Some(report) = &sync.bulletin {
+        bulletin(report)?;
+    }
+    for it in &sync.events {
+        event(it)?;
+    }
     reports(&sync.reports)?;
     at_most("feeds held", sync.held.len(), MAX_SYNC_ITEMS)?;
-    sync.held.iter().try_for_each(|held| between("a held feed's ttl_ms", held.ttl_ms, 0, MAX_WINDOW_MS))?;
+    for held in &sync.held {
+        between("a held feed's ttl_ms", held.ttl_ms, 0, MAX_WINDOW_MS)?;
+    }
     marks(&sync.publish, MAX_SYNC_ITEMS)
 }
 
@@ -140,13 +144,30 @@ pub fn lookup(lookup: &LookupRequest) -> Checked {
         return Err(Invalid::Malformed("a lookup may change nothing".into()));
     }
     marks(&lookup.recalls, MAX_SYNC_ITEMS)?;
-    batch(&lookup.batch).and(reports(&lookup.reports))
+    batch(&lookup.batch)?;
+    reports(&lookup.reports)
 }
 
 pub fn act(act: &ActRequest) -> Checked {
     name("namespace", &act.batch.namespace)?;
     name("the event", &act.event.event)?;
-    batch(&act.batch).and(marks(&act.publish, MAX_ACT_ENTRIES)).and(event(&act.event))
+    batch(&act.batch)?;
+    marks(&act.publish, MAX_ACT_ENTRIES)?;
+    event(&act.event)
+}
+
+fn looks(batch: &Batch) -> Checked {
+    let looks = &batch.looks;
+    at_most("looks", looks.len(), MAX_BATCH_CHARGES)?;
+    for look in looks {
+        name("namespace", &batch.namespace)?;
+        between("a look's question, from 1,", u64::from(look.question) + 1, 1, batch.questions.len() as u64)?;
+        if let QueryTarget::Index { name: index, id: text, .. } = &look.about {
+            name("an index's name", index)?;
+            id(text)?;
+        }
+    }
+    Ok(())
 }
 
 fn bulletin(bulletin: &StatsReport) -> Checked {
@@ -204,23 +225,30 @@ fn meter(meter: &Meter) -> Checked {
 }
 
 fn name(what: &str, text: &str) -> Checked {
-    let cause = || format!("{what} must be 1 to {MAX_NAME_BYTES} letters, digits or any of -_./~@");
-    is_name(text).then_some(()).ok_or_else(|| Invalid::Malformed(cause()))
+    if !is_name(text) {
+        let cause = format!("{what} must be 1 to {MAX_NAME_BYTES} letters, digits or any of -_./~@");
+        return Err(Invalid::Malformed(cause));
+    }
+    Ok(())
 }
 
 fn id(text: &str) -> Checked {
-    is_plausible(text)
-        .then_some(())
-        .ok_or_else(|| Invalid::Malformed("an ID is 1 to 36 letters, digits or dashes".into()))
+    if !is_plausible(text) {
+        return Err(Invalid::Malformed("an ID is 1 to 36 letters, digits or dashes".into()));
+    }
+    Ok(())
 }
 
 fn between(what: &str, value: u64, least: u64, most: u64) -> Checked {
-    let cause = || format!("{what} is {value}, and must be from {least} to {most}");
-    (least..=most).contains(&value).then_some(()).ok_or_else(|| Invalid::Malformed(cause()))
+    if !(least..=most).contains(&value) {
+        return Err(Invalid::Malformed(format!("{what} is {value}, and must be from {least} to {most}")));
+    }
+    Ok(())
 }
 
 fn at_most(what: &str, count: usize, most: usize) -> Checked {
-    (count <= most)
-        .then_some(())
-        .ok_or_else(|| Invalid::TooLarge(format!("{count} {what}; the most is {most}")))
+    if count > most {
+        return Err(Invalid::TooLarge(format!("{count} {what}; the most is {most}")));
+    }
+    Ok(())
 }

@@ -55,7 +55,9 @@ pub async fn handle(service: Arc<Service>, errand: Errand) -> Result<Dossier, Re
 
 impl Errand {
     fn run(&self, service: &Service, opened: &Opened, runtime: &Handle) -> Result<Dossier, String> {
-        opened.keyless.clone().map_or(Ok(()), Err)?;
+        if let Some(cause) = &opened.keyless {
+            return Err(cause.clone());
+        }
         let ask = |lookup| runtime.block_on(look_up(service, lookup)).map_err(|refusal| refusal.to_string());
         let case = CustomerQuery::open(&opened.policy, &self.names, &ask, now_ms())?;
         let carry_out = |deed| {
@@ -63,8 +65,11 @@ impl Errand {
             let ActionPlan { act: order, outcome } = case.plan(deed, operator.trim_start(), &self.reason)?;
             runtime.block_on(act(service, order)).map(|()| outcome).map_err(|refusal| refusal.to_string())
         };
-        let (outcome, mut answer) = (self.deed.map(carry_out).transpose()?, case.inspect()?);
-        answer.unchecked.extend(opened.lacks_lists.then(|| "allow and deny (too long to announce)".into()));
+        let outcome = self.deed.map(carry_out).transpose()?;
+        let mut answer = case.inspect()?;
+        if opened.lacks_lists {
+            answer.unchecked.push("allow and deny (too long to announce)".into());
+        }
         let needs_reset =
             matches!(self.deed, Some(OperatorAction::Unban)) && answer.blocked && case.needs_reset()?;
         Ok(Dossier { names: case.names, outcome, needs_reset, answer })

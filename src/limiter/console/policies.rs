@@ -44,9 +44,10 @@ impl Policies {
         let routes = document["routes"].as_array().into_iter().flatten();
         let matches =
             routes.filter_map(|it| Some((it["name"].as_str()?.into(), it["match"].clone()))).collect();
-        let (lacks_lists, keyless) = (outline.lacks_lists, keys.err().map(explain));
-        let (opened, mut cache) =
-            (Arc::new(Opened { digest, policy, matches, lacks_lists, keyless }), lock(&self.cache));
+        let lacks_lists = outline.lacks_lists;
+        let keyless = keys.err().map(explain);
+        let opened = Arc::new(Opened { digest, policy, matches, lacks_lists, keyless });
+        let mut cache = lock(&self.cache);
         if cache.len() >= MAX_CACHED {
             cache.clear();
         }

@@ -35,7 +35,11 @@ impl Snapshot {
             [Roster::Incidents, Roster::Sizes, Roster::Anomalies].map(|it| Table::roster(namespace, it));
         let all: Vec<_> = whole.into_iter().chain(recent).flatten().chain(rosters).collect();
         let mut stored = fleet::fetch(store, all).await?.into_iter();
-        let mut next = |count| Vec::from_iter(Vec::from_iter(stored.by_ref().take(count)).into_iter().rev());
+        let mut next = |count| {
+            let mut steps = Vec::from_iter(stored.by_ref().take(count));
+            steps.reverse();
+            steps
+        };
         Some(Self {
             counts: next(steps),
             heavy: next(steps),

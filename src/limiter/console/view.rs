@@ -83,7 +83,8 @@ struct RouteView {
 }
 
 pub async fn view(service: Arc<Service>, query: Query) -> Result<View, Refusal> {
-    let (store, now_ms) = (&service.store, now_ms());
+    let store = &service.store;
+    let now_ms = now_ms();
     let lists = fleet::fetch(store, [Table::namespaces(), Table::limiters()]).await;
     let [sites, others] = lists.and_then(|lists| <[Stored; 2]>::try_from(lists).ok()).unwrap_or_default();
     let sites: Vec<String> = sites.latest(0, String::clone).into_iter().map(|it| it.thing).collect();
@@ -117,7 +118,8 @@ pub async fn view(service: Arc<Service>, query: Query) -> Result<View, Refusal> 
 }
 
 fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<&Opened>) -> View {
-    let (now_ms, step_ms) = (fleet.now_ms, query.span.step_ms());
+    let now_ms = fleet.now_ms;
+    let step_ms = query.span.step_ms();
     let mut steps: Vec<_> = snapshot.counts.iter().map(Stored::tallies).collect();
     let mut incidents = snapshot.incidents.sightings::<Incident>(0);
     if let Some(route) = query.route.as_deref() {
@@ -147,10 +149,10 @@ fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<
         points: steps.iter().map(summarize).collect(),
         outcomes,
         routes: routes(&steps, opened),
-        gates: opened
-            .zip(query.route.as_deref())
-            .map(|(it, route)| gates_on(&it.policy, route))
-            .unwrap_or_default(),
+        gates: match (opened, &query.route) {
+            (Some(opened), Some(route)) => gates_on(&opened.policy, route),
+            _ => Vec::new(),
+        },
         sizes: snapshot
             .sizes
             .latest(now_ms.saturating_sub(LISTED_MS), |it: &LimitSize| (it.route.clone(), it.gate.clone())),
@@ -179,8 +181,10 @@ fn routes(steps: &[Vec<Tally>], opened: Option<&Opened>) -> BTreeMap<Arc<str>, R
 fn evidence(snapshot: &Snapshot, opened: Option<&Opened>) -> Evidence {
     let tallies = Vec::from_iter(snapshot.recent_counts.iter().flat_map(Stored::tallies));
     let mut gates = BTreeMap::new();
-    for (opened, Tally { route, .. }) in opened.into_iter().cycle().zip(&tallies) {
-        gates.entry(route).or_insert_with(|| gates_on(&opened.policy, route));
+    if let Some(opened) = opened {
+        for Tally { route, .. } in &tallies {
+            gates.entry(route).or_insert_with(|| gates_on(&opened.policy, route));
+        }
     }
     let stops_by = |is_meant: fn(&GateSummary) -> bool| {
         let gate_of = |tally: &Tally| gates.get(&tally.route)?.iter().find(|gate| gate.name == tally.gate);

@@ -46,7 +46,9 @@ pub async fn decide(
     arrived: Instant,
     permit: OwnedSemaphorePermit,
 ) -> Verdicts {
-    let (store, count, (answer, answered)) = (store.clone(), batch.questions.len(), oneshot::channel());
+    let store = store.clone();
+    let count = batch.questions.len();
+    let (answer, answered) = oneshot::channel();
     let catalog = catalog.clone();
     tokio::spawn(async move {
         let looks = std::mem::take(&mut batch.looks);
@@ -97,14 +99,15 @@ async fn await_shards(store: &Store) {
     }
 }
 
-/// Applies only the settlements. `None` if some may not have been.
-pub async fn settle(store: &Store, batch: &Batch, deadline: Instant) -> Option<()> {
+/// Applies only the settlements. Returns whether Redis confirmed them all.
+pub async fn settle(store: &Store, batch: &Batch, deadline: Instant) -> bool {
     let calls = settlements(store, batch).calls(&batch.namespace);
-    store.run(&calls, deadline).await.iter().all(Option::is_some).then_some(())
+    store.run(&calls, deadline).await.iter().all(Option::is_some)
 }
 
 fn settlements<'a>(store: &Store, batch: &'a Batch) -> Programs<'a> {
-    let (place, mut programs) = (store.placer(), Programs::default());
+    let place = store.placer();
+    let mut programs = Programs::default();
     for it in &batch.settlements {
         programs.settle(place(it.key), entry(batch, it.counter, it.key, it.cost, it.item), it.change);
     }
@@ -124,7 +127,8 @@ fn patience(batch: &Batch, cluster: bool) -> Duration {
 
 impl<'a> Plan<'a> {
     fn new(store: &Store, batch: &'a Batch, arrived: Instant) -> Self {
-        let (place, waited) = (store.placer(), arrived.elapsed());
+        let place = store.placer();
+        let waited = arrived.elapsed();
         let mut plan =
             Self { batch, programs: settlements(store, batch), places: Vec::new(), spans: Vec::new() };
         for question in &batch.questions {
@@ -148,18 +152,23 @@ impl<'a> Plan<'a> {
 
     /// The verdicts, and the refunds of what was spent but is not due.
     fn judge(&self, findings: &[Option<Finding>]) -> (Verdicts, Programs<'a>) {
-        let (batch, mut refunds) = (self.batch, Programs::default());
-        let verdicts = self.questions().map(|(question, span)| {
-            let span = span?;
+        let mut verdicts = Vec::with_capacity(self.spans.len());
+        let mut refunds = Programs::default();
+        for (question, span) in self.questions() {
+            let Some(span) = span else {
+                verdicts.push(None);
+                continue;
+            };
             let outcome = Outcome::new(&question.charges, &self.places[span.clone()], &findings[span]);
             for (charge, place, at_ms) in outcome.overcharged() {
-                refunds.settle(place, charged(batch, charge, true), Change::Refund(at_ms));
+                refunds.settle(place, charged(self.batch, charge, true), Change::Refund(at_ms));
             }
-            outcome
-                .verdict(question.charges.iter().any(|charge| charged(batch, charge, false).meter.refundable))
-        });
+            let is_refundable =
+                question.charges.iter().any(|charge| charged(self.batch, charge, false).meter.refundable);
+            verdicts.push(outcome.verdict(is_refundable));
+        }
         let is_full = findings.iter().flatten().any(|finding| finding.unwritten);
-        (Verdicts { verdicts: verdicts.collect(), is_full }, refunds)
+        (Verdicts { verdicts, is_full }, refunds)
     }
 
     /// Hands back the refundable charges that Redis reported too late, as no filter will hear of them.

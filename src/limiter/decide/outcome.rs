@@ -52,9 +52,11 @@ impl<'a> Outcome<'a> {
     /// The charges that a place spent, not knowing what happened elsewhere; each with Redis's time.
     pub fn overcharged(&self) -> impl Iterator<Item = (&'a Charge, Place, u64)> {
         self.charges.iter().zip(self.places).zip(self.findings).filter_map(|((charge, place), finding)| {
-            let finding = finding.filter(|finding| !finding.unwritten && !charge.peek)?;
-            let due = self.whole && !self.is_blocked(charge.group, None);
-            (!due && !self.is_blocked(charge.group, Some(*place))).then_some((charge, *place, finding.at_ms))
+            let finding = (*finding)?;
+            let was_spent =
+                !finding.unwritten && !charge.peek && !self.is_blocked(charge.group, Some(*place));
+            let is_due = self.whole && !self.is_blocked(charge.group, None);
+            if was_spent && !is_due { Some((charge, *place, finding.at_ms)) } else { None }
         })
     }
 

@@ -26,8 +26,8 @@ impl Catalog {
             // The list may have been lost, but filters still name their indexes.
             let asked: Vec<_> = lock(&self.manifests)
                 .iter()
-                .filter(|(_, it)| it.1.is_loaded)
-                .map(|it| it.0.clone())
+                .filter(|(_, (_, manifest))| manifest.is_loaded)
+                .map(|(index, _)| index.clone())
                 .collect();
             for index in self.listed().await.unwrap_or_default().into_iter().chain(asked) {
                 if keepers.len() < MAX_INDEXES && keepers.insert(index.clone()) {
@@ -58,7 +58,8 @@ impl Catalog {
 
     /// An index that is gone stays in the statuses, as not loaded, so that its loss can raise an alert.
     async fn tend(self: Arc<Self>, index: IndexName) {
-        let (mut reviewed, mut has_failed) = (None::<(Instant, _)>, false);
+        let mut reviewed: Option<(Instant, _)> = None;
+        let mut has_failed = false;
         loop {
             let round = async {
                 let reading = self.manifest(&index).await?;
@@ -78,7 +79,8 @@ impl Catalog {
             match round.await {
                 Ok(PAGE_ENTRIES) => continue,
                 Ok(_) => has_failed = false,
-                Err(error) if !std::mem::replace(&mut has_failed, true) => {
+                Err(error) if !has_failed => {
+                    has_failed = true;
                     warn!("cannot look after the index `{}`, and will keep trying: {error:#}", index.name);
                 }
                 Err(_) => {}
@@ -88,7 +90,8 @@ impl Catalog {
     }
 
     async fn roll_over(&self, index: &IndexName, reading: &Reading) -> anyhow::Result<()> {
-        let (manifest, now_ms) = (&reading.manifest, now_ms());
+        let manifest = &reading.manifest;
+        let now_ms = now_ms();
         let mut operations = Vec::new();
         for plan in manifest.editions(now_ms).map(|edition| &edition.plan) {
             operations.extend(plan.parts(plan.rollover(now_ms)).map(|part| {

@@ -84,7 +84,8 @@ impl<'a> Load<'a> {
 
     /// `bytes` has room for the header, and ends there if the part has no ID.
     pub async fn put(&mut self, part: Part, bytes: &[u8]) -> anyhow::Result<()> {
-        let (plan, export) = (self.plan(), &self.export);
+        let plan = self.plan();
+        let export = &self.export;
         let key = self.index.part_key(plan, part);
         let scratch = keys::scratch(&key);
         let arguments =
@@ -108,9 +109,11 @@ impl<'a> Load<'a> {
         while self.catalog.empty_inbox(self.index).await? == PAGE_ENTRIES {}
         let finish = |manifest: &mut Manifest, lineage: &str| {
             let replaced = manifest.live.clone();
-            manifest
-                .finish(lineage, self.number, ids, &self.export, now_ms())
-                .then(|| (manifest.clone(), replaced))
+            if manifest.finish(lineage, self.number, ids, &self.export, now_ms()) {
+                Some((manifest.clone(), replaced))
+            } else {
+                None
+            }
         };
         let (manifest, replaced) = (self.catalog.amend(self.index, finish).await?).context(
             "another load began, or Redis lost data, during this one; export the IDs again, and load them",
@@ -165,9 +168,10 @@ impl Catalog {
         edition: Option<&Edition>,
         manifest: &Manifest,
     ) -> anyhow::Result<()> {
-        let is_unused =
-            |old: &&Edition| manifest.live.iter().chain(&manifest.next).all(|it| it.plan.tag != old.plan.tag);
-        let Some(old) = edition.filter(is_unused) else { return Ok(()) };
+        let Some(old) = edition else { return Ok(()) };
+        if manifest.live.iter().chain(&manifest.next).any(|it| it.plan.tag == old.plan.tag) {
+            return Ok(());
+        }
         let parts: Vec<_> = old.plan.parts(old.periods_with_rollover(now_ms())).collect();
         for parts in parts.chunks(BURST_OPERATIONS) {
             let unlink = |part: &Part| Operation::bare("UNLINK", index.part_key(&old.plan, *part));

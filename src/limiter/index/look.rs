@@ -39,10 +39,10 @@ impl Catalog {
         if looks.is_empty() {
             return Vec::new();
         }
-        let mut answers = match self.try_looks(namespace, looks, deadline).await {
-            (_, true) => self.try_looks(namespace, looks, deadline).await.0,
-            (answers, false) => answers,
-        };
+        let (mut answers, has_changed) = self.try_looks(namespace, looks, deadline).await;
+        if has_changed {
+            (answers, _) = self.try_looks(namespace, looks, deadline).await;
+        }
         self.spare_writers(namespace, looks, &mut answers, deadline).await;
         answers
     }
@@ -54,7 +54,9 @@ impl Catalog {
         looks: &[ExistenceQuery],
         deadline: Instant,
     ) -> (Vec<Answer>, bool) {
-        let (mut assumed, mut operations, now_ms) = (Vec::<Assumed>::new(), Vec::new(), now_ms());
+        let mut assumed = Vec::<Assumed>::new();
+        let mut operations = Vec::new();
+        let now_ms = now_ms();
         let ask = |look: &ExistenceQuery| match &look.about {
             QueryTarget::Miss { key, variants: [one, other], is_known, .. } => {
                 operations.push(Operation::new(
@@ -80,7 +82,8 @@ impl Catalog {
                 Asked::Part { assumed: at, spot, can_be_absent }
             }
         };
-        let (asked, count): (Vec<_>, _) = (looks.iter().map(ask).collect(), operations.len());
+        let asked: Vec<_> = looks.iter().map(ask).collect();
+        let count = operations.len();
         operations.extend(assumed.iter().map(|it| Operation::bare("manifest", it.index.own_key("manifest"))));
 
         let mut replies = self.store.perform(operations, deadline).await;
@@ -100,10 +103,17 @@ impl Catalog {
             Asked::Nothing => None,
             Asked::Memory { is_known } => Some(read_recall(replies.next()?, is_known)),
             Asked::Part { assumed: at, spot, can_be_absent } => {
-                let block = replies.next()?.read::<Option<Vec<u8>>>().ok()?.filter(|_| confirmed[at])?;
-                match assumed[at].manifest.live.as_ref()?.plan.shape.holds(&block, spot.seed) {
-                    true => Some((Existence::Present, 0)),
-                    false => can_be_absent.then_some((Existence::Absent, 0)),
+                let block = replies.next()?.read::<Option<Vec<u8>>>().ok()??;
+                if !confirmed[at] {
+                    return None;
+                }
+                let live = assumed[at].manifest.live.as_ref()?;
+                if live.plan.shape.holds(&block, spot.seed) {
+                    Some((Existence::Present, 0))
+                } else if can_be_absent {
+                    Some((Existence::Absent, 0))
+                } else {
+                    None
                 }
             }
         };
@@ -116,7 +126,8 @@ impl Catalog {
     }
 
     fn learn(&self, index: &IndexName, text: Vec<u8>) {
-        let (manifest, mut manifests) = (Arc::new(parse(&text)), lock(&self.manifests));
+        let manifest = Arc::new(parse(&text));
+        let mut manifests = lock(&self.manifests);
         if manifests.len() >= MAX_INDEXES {
             manifests.clear();
         }

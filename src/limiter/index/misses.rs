@@ -77,10 +77,10 @@ impl Catalog {
         for MissReport { key, variant, ttl_ms, route, id } in &sync.missing {
             let arguments = (&variant.0[..], ttl_ms, MAX_MISS_VARIANTS);
             operations.push(Operation::new("remember", keys::misses(&sync.namespace, *key), arguments));
-            operations.extend(id.as_deref().map(|id| {
+            if let Some(id) = id.as_deref() {
                 let arguments = ("NOMKSTREAM", "MAXLEN", "~", MAX_UNLEDGERED, "*", "id", id);
-                Operation::new("XADD", keys::ledger(&sync.namespace, route), arguments)
-            }));
+                operations.push(Operation::new("XADD", keys::ledger(&sync.namespace, route), arguments));
+            }
         }
         for key in &sync.found {
             operations.push(Operation::new("forget", keys::misses(&sync.namespace, *key), TOMBSTONE_MS));
@@ -97,8 +97,11 @@ impl Catalog {
             by_index.entry(publication.index.as_ref()).or_default().push(publication.id.to_string());
         }
         for (name, ids) in by_index {
-            match name.cloned().map(|name| IndexName { namespace: sync.namespace.clone(), name }) {
-                Some(index) => drop(self.publish(&index, &ids, None).await?),
+            match name {
+                Some(name) => {
+                    let index = IndexName { namespace: sync.namespace.clone(), name: name.clone() };
+                    self.publish(&index, &ids, None).await?;
+                }
                 None => self.end_misses(&sync.namespace, &ids).await?,
             }
         }

@@ -51,7 +51,8 @@ impl Catalog {
             let arguments = (JOURNAL_IDS, JOURNAL_MS, ids.join(" "));
             self.one::<()>(Operation::new("journal", self.journal(index).key, arguments)).await?;
         }
-        let (reading, now_ms) = (self.manifest(index).await?, now_ms());
+        let reading = self.manifest(index).await?;
+        let now_ms = now_ms();
         let mut published = Published {
             loaded: reading.manifest.trusted(&reading.lineage).is_some(),
             ..Published::default()
@@ -120,11 +121,17 @@ impl Catalog {
         if entries.is_empty() {
             return Ok(0);
         }
-        let (mut ids, mut watermark_ms, mut faults) = (Vec::new(), None, Vec::new());
+        let mut ids = Vec::new();
+        let mut watermark_ms = None;
+        let mut faults = Vec::new();
         for entry in &entries {
             let known = ids.len();
-            let named = entry.values("id").map(|id| read_id(&id.into()).map(|id| ids.push(id)));
-            faults.extend(named.filter_map(Result::err));
+            for id in entry.values("id") {
+                match read_id(&id.into()) {
+                    Ok(id) => ids.push(id),
+                    Err(fault) => faults.push(fault),
+                }
+            }
             // It may be a misspelt `id`, for which the watermark must not vouch.
             if let Some(name) = entry.names().find(|name| name != "id" && name != "watermark") {
                 faults.push(format!("{name:.40} is no field; give `id` or `watermark`"));
@@ -141,7 +148,9 @@ impl Catalog {
             let skipped = self.publish(index, ids, None).await?.skipped;
             faults.extend(skipped.iter().map(|(id, cause)| format!("{id} is {cause}")));
         }
-        faults.extend(self.publish(index, &[], watermark_ms).await?.warning);
+        if let Some(warning) = self.publish(index, &[], watermark_ms).await?.warning {
+            faults.push(warning);
+        }
         self.inbox(index).delete(&entries).await?;
         if let Some(first) = faults.first() {
             warn!("skipped {} in {}; the first: {first}", faults.len(), index.inbox());
@@ -156,15 +165,18 @@ impl Catalog {
         plan: &IndexPlan,
         ids: &[String],
     ) -> anyhow::Result<BTreeMap<String, Unplaced>> {
-        let (mut by_part, mut skipped, now_ms) =
-            (BTreeMap::<Part, Vec<u8>>::new(), BTreeMap::new(), now_ms());
+        let mut by_part = BTreeMap::<Part, Vec<u8>>::new();
+        let mut skipped = BTreeMap::new();
+        let now_ms = now_ms();
         for id in ids {
             let placed = plan.spots(id, now_ms, |spot, _| {
                 let first = (HEADER_BYTES + plan.shape.block(spot.seed).start) * 8;
                 let offsets = plan.shape.bits(spot.seed).flat_map(|bit| (first + bit).to_be_bytes());
                 by_part.entry(spot.part).or_default().extend(offsets);
             });
-            skipped.extend(placed.err().map(|cause| (id.clone(), cause)));
+            if let Err(cause) = placed {
+                skipped.insert(id.clone(), cause);
+            }
         }
         let add = |(part, bits)| {
             let arguments = (HEADER_BYTES + plan.shape.part_bytes(), expiry(plan, part), bits);
@@ -177,15 +189,22 @@ impl Catalog {
 
 /// A string, or a whole number.
 pub fn read_id(given: &Value) -> Result<String, String> {
-    let text =
-        given.as_str().map(|text| text.trim().to_owned()).or_else(|| Some(given.as_u64()?.to_string()));
-    text.filter(|text| is_plausible(text)).ok_or_else(|| format!("{:.60} is not an ID", given.to_string()))
+    let text = match given {
+        Value::String(text) => Some(text.trim().to_owned()),
+        _ => given.as_u64().map(|number| number.to_string()),
+    };
+    match text {
+        Some(text) if is_plausible(&text) => Ok(text),
+        _ => Err(format!("{:.60} is not an ID", given.to_string())),
+    }
 }
 
 /// A time as a policy gives one.
 pub fn read_watermark(given: Value) -> Result<u64, String> {
     let number = given.as_str().and_then(|text| text.trim().parse::<i64>().ok());
     let unix_ms = Moment::try_from(number.map_or(given, Value::from))?.unix_ms;
-    let cause = || format!("{unix_ms} is too early for a watermark: give milliseconds, not seconds");
-    (unix_ms >= LEAST_UNIX_MS).then_some(unix_ms as u64).ok_or_else(cause)
+    if unix_ms < LEAST_UNIX_MS {
+        return Err(format!("{unix_ms} is too early for a watermark: give milliseconds, not seconds"));
+    }
+    Ok(unix_ms as u64)
 }

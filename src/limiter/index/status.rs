@@ -73,7 +73,7 @@ impl Catalog {
             watermark_ms: manifest.watermark_ms.max(manifest.published.as_ref().map_or(0, |it| it.end)),
             gap_ms: manifest.gap(),
             loaded_ms: manifest.loaded_ms,
-            loading_ms: manifest.next.as_ref().map(|_| manifest.loading_ms),
+            loading_ms: if manifest.next.is_some() { Some(manifest.loading_ms) } else { None },
             waiting: self.inbox(index).length().await?,
             ..Status::default()
         };
@@ -96,13 +96,15 @@ impl Catalog {
     }
 
     async fn survey(&self, index: &IndexName, live: &Edition, seal: &str, status: &mut Status) {
-        let (plan, shape) = (&live.plan, &live.plan.shape);
+        let plan = &live.plan;
+        let shape = &live.plan.shape;
         let (kind, sampled) = match shape {
             Shape::Bitmap { .. } => ("bitmap", shape.part_bytes()),
             Shape::Bloom { .. } => ("bloom", shape.part_bytes().min(SAMPLE_BYTES)),
         };
         let parts: Vec<_> = plan.parts(live.periods(now_ms())).collect();
-        let (mut by_period, mut most_set) = (BTreeMap::<u32, f64>::new(), None);
+        let mut by_period = BTreeMap::<u32, f64>::new();
+        let mut most_set = None;
         for parts in parts.chunks(PARTS_AT_ONCE) {
             let survey = |part: &Part| {
                 Operation::new("survey", index.part_key(plan, *part), (seal, HEADER_BYTES + sampled - 1))
@@ -114,7 +116,11 @@ impl Catalog {
                     status.parts.unreachable += 1;
                     continue;
                 };
-                *if is_whole { &mut status.parts.whole } else { &mut status.parts.lost } += 1;
+                if is_whole {
+                    status.parts.whole += 1;
+                } else {
+                    status.parts.lost += 1;
+                }
                 status.bytes += bytes;
                 *by_period.entry(part.period).or_default() +=
                     shape.count(f64::from(set) / f64::from(sampled * 8));

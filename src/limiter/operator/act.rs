@@ -55,7 +55,7 @@ impl CustomerQuery<'_> {
             address: self.names.iter().find_map(|name| name.parse::<IpAddr>().ok()),
             subjects: self.customer().subjects(),
             operator: Some(operator.into()),
-            detail: (!reason.is_empty()).then(|| reason.into()),
+            detail: if reason.is_empty() { None } else { Some(reason.into()) },
             ..event
         };
         let publish = orders.into_iter().map(|(order, ttl_ms)| order.into_entry(ttl_ms)).collect();
@@ -79,7 +79,8 @@ impl CustomerQuery<'_> {
         let now_ms = record.now_ms;
         let ban = |notice: BanEntry| {
             let (at_ms, ttl_ms) = record.successor(notice.entry, lasts.ms, now_ms);
-            let (memory_ms, note) = (ttl_ms - lasts.ms, reason.to_owned());
+            let memory_ms = ttl_ms - lasts.ms;
+            let note = reason.to_owned();
             (OperatorOrder::Ban(BanEntry { at_ms, count: 1, memory_ms, note, ..notice }), ttl_ms)
         };
         let is_allowed = customer.listings().iter().any(|(_, gate)| gate.action == Action::Allow);
@@ -123,7 +124,8 @@ impl CustomerQuery<'_> {
     }
 
     fn reset(&self) -> OperatorResult<Draft> {
-        let (mut batch, mut orders) = (self.batch(), Vec::new());
+        let mut batch = self.batch();
+        let mut orders = Vec::new();
         let probes = self.customer().probes().into_iter().filter(Probe::can_be_reset);
         for (key, limit) in probes.filter_map(|probe| Some((probe.key?, probe.limit))) {
             let counter = u16::try_from(batch.counters.len()).map_err(|_| "too many counts to reset")?;

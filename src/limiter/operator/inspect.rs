@@ -39,7 +39,8 @@ pub struct Observation {
 
 impl CustomerQuery<'_> {
     pub fn inspect(&self) -> OperatorResult<Inspection> {
-        let (mut findings, mut unchecked) = (self.listings(), Vec::new());
+        let mut findings = self.listings();
+        let mut unchecked = Vec::new();
         let record = self.record()?;
         findings.extend(self.penalties(&record));
         if record.is_partial {
@@ -51,7 +52,8 @@ impl CustomerQuery<'_> {
                 Some(key) => probes.push((probe, key)),
                 None => {
                     let parts: Vec<_> = probe.limit.key.iter().map(ToString::to_string).collect();
-                    let (route, gate) = (probe.route, &probe.limit.gate.name);
+                    let route = probe.route;
+                    let gate = &probe.limit.gate.name;
                     unchecked.push(format!("{route}/{gate} (by {})", parts.join(" and ")));
                 }
             }
@@ -97,34 +99,33 @@ impl CustomerQuery<'_> {
 
     fn penalties(&self, record: &CustomerRecord) -> Vec<Observation> {
         let customer = self.customer();
-        let bans =
-            record.bans().filter(|(notice, _)| customer.may_bear(notice)).filter_map(|(notice, left_ms)| {
-                let mut detail = match (notice.note.as_str(), notice.count) {
-                    ("", _) if &*notice.gate == OPERATORS_GATE => "banned by an operator".to_owned(),
-                    ("", 1) => "banned".to_owned(),
-                    ("", count) => format!("banned {count} times running"),
-                    (note, _) => format!("banned by an operator: {note}"),
-                };
-                if customer.is_elsewhere(notice) {
-                    detail += ", at one address that may be a stranger's";
-                }
-                Some(Observation::new(
-                    "ban",
-                    &notice.route,
-                    &customer.gate_of(notice)?,
-                    detail,
-                    true,
-                    Some(record.now_ms + left_ms),
-                ))
-            });
-        let tags = record.tags(customer.operator_tables()).filter_map(|(tag, left_ms)| {
-            let gate =
-                tag.gate(self.policy, self.policy.route(&tag.route).map(|route| &**route), Time::from_ms(0))?;
+        let mut findings = Vec::new();
+        for (notice, left_ms) in record.bans() {
+            if !customer.may_bear(notice) {
+                continue;
+            }
+            let Some(gate) = customer.gate_of(notice) else { continue };
+            let mut detail = match (notice.note.as_str(), notice.count) {
+                ("", _) if &*notice.gate == OPERATORS_GATE => "banned by an operator".to_owned(),
+                ("", 1) => "banned".to_owned(),
+                ("", count) => format!("banned {count} times running"),
+                (note, _) => format!("banned by an operator: {note}"),
+            };
+            if customer.is_elsewhere(notice) {
+                detail += ", at one address that may be a stranger's";
+            }
+            let until_ms = Some(record.now_ms + left_ms);
+            findings.push(Observation::new("ban", &notice.route, &gate, detail, true, until_ms));
+        }
+        for (tag, left_ms) in record.tags(customer.operator_tables()) {
+            let route = self.policy.route(&tag.route).map(|route| &**route);
+            let Some(gate) = tag.gate(self.policy, route, Time::from_ms(0)) else { continue };
             let whom = if tag.everyone { "every client" } else { "a client" };
             let detail = format!("{whom} at the address is tagged after empty results");
-            Some(Observation::new("tag", &tag.route, &gate, detail, true, Some(record.now_ms + left_ms)))
-        });
-        bans.chain(tags).collect()
+            let until_ms = Some(record.now_ms + left_ms);
+            findings.push(Observation::new("tag", &tag.route, &gate, detail, true, until_ms));
+        }
+        findings
     }
 
     fn counts(&self, probes: &[(Probe<'_>, Key)]) -> OperatorResult<Vec<Observation>> {
@@ -148,7 +149,8 @@ impl CustomerQuery<'_> {
         for (((probe, _), meter), verdict) in probes.iter().zip(meters).zip(verdicts) {
             let verdict =
                 verdict.ok_or_else(|| format!("Redis gave no answer for `{}`", probe.limit.gate.name))?;
-            let (wait_ms, most) = (verdict.wait_ms(0), meter.capacity());
+            let wait_ms = verdict.wait_ms(0);
+            let most = meter.capacity();
             let mut detail = match verdict.left.first().copied().flatten() {
                 _ if wait_ms > 0 && meter.algorithm == Algorithm::Distinct => {
                     format!("has its {most} different values")
@@ -166,7 +168,7 @@ impl CustomerQuery<'_> {
             if probe.limit.follows_load() {
                 detail += "; under load the limit is lower";
             }
-            let until_ms = (wait_ms > 0).then_some(self.now_ms + wait_ms);
+            let until_ms = if wait_ms > 0 { Some(self.now_ms + wait_ms) } else { None };
             findings.push(Observation::new(
                 "limit",
                 probe.route,
@@ -184,10 +186,8 @@ impl CustomerQuery<'_> {
         let limits = || probes.iter().map(|(probe, _)| probe.limit);
         let reports =
             limits().filter_map(|it| Some(it.adaptive.as_ref()?.empty_report(it.meter()))).collect();
-        let mut outlooks =
-            (self.ask)(LookupRequest { batch: self.batch(), reports, ..LookupRequest::default() })?
-                .outlooks
-                .into_iter();
+        let lookup = LookupRequest { batch: self.batch(), reports, ..LookupRequest::default() };
+        let mut outlooks = (self.ask)(lookup)?.outlooks.into_iter();
         let meters = limits().map(|limit| {
             let meter = limit.adaptive.as_ref().map_or(*limit.meter(), |adaptive| {
                 let outlook = outlooks.next().flatten().unwrap_or_default();

@@ -57,7 +57,9 @@ impl<'a> Customer<'a> {
         let mut probes = Vec::new();
         for (route, limit) in self.limits() {
             let keys = self.keys(&limit.key, limit.on_missing, route);
-            probes.extend(keys.is_empty().then_some(Probe { route, limit, key: None }));
+            if keys.is_empty() {
+                probes.push(Probe { route, limit, key: None });
+            }
             probes.extend(keys.into_iter().map(|key| Probe { route, limit, key: Some(key) }));
         }
         probes
@@ -65,11 +67,16 @@ impl<'a> Customer<'a> {
 
     /// A blank notice for each address, and for each `ban` whose key the names fill.
     pub fn bannable(&self) -> Vec<BanEntry> {
-        let (route, gate, operator_tables) =
-            (Arc::<str>::from(NO_NAME), Arc::<str>::from(OPERATORS_GATE), self.operator_tables());
         let of_address = |address: Key| {
-            let (entry, subjects) = (address.within(operator_tables.bans), vec![address]);
-            BanEntry { entry, subjects, route: route.clone(), gate: gate.clone(), ..BanEntry::default() }
+            let entry = address.within(self.operator_tables().bans);
+            let subjects = vec![address];
+            BanEntry {
+                entry,
+                subjects,
+                route: NO_NAME.into(),
+                gate: OPERATORS_GATE.into(),
+                ..BanEntry::default()
+            }
         };
         let mut notices: Vec<_> = self.addresses().into_iter().map(of_address).collect();
         for ban in self.ban_rules() {
@@ -158,8 +165,9 @@ impl<'a> Customer<'a> {
 
     fn ban_rule_of(&self, notice: &BanEntry) -> Option<&'a BanRule> {
         self.ban_rules().find(|ban| {
-            (&ban.route, &ban.gate.name, ban.gate.mode == Mode::Shadow)
-                == (&notice.route, &notice.gate, notice.shadow)
+            ban.route == notice.route
+                && ban.gate.name == notice.gate
+                && (ban.gate.mode == Mode::Shadow) == notice.shadow
         })
     }
 
@@ -172,12 +180,13 @@ impl<'a> Customer<'a> {
             PlannedGate::Limit(limit) => Some((route, limit)),
             _ => None,
         });
-        let (policy, can_challenge) = (self.policy, self.policy.signer.can_sign());
-        let challenges =
-            policy.routes.iter().filter_map(|route| route.challenge.as_ref()).chain([&policy.challenge]);
-        let caps = challenges
-            .filter(move |_| can_challenge)
-            .map(|it| (it.route.as_deref().unwrap_or(NO_NAME), &it.cap));
+        let mut caps = Vec::new();
+        if self.policy.signer.can_sign() {
+            let of_routes = self.policy.routes.iter().filter_map(|route| route.challenge.as_ref());
+            for challenge in of_routes.chain([&self.policy.challenge]) {
+                caps.push((challenge.route.as_deref().unwrap_or(NO_NAME), &challenge.cap));
+            }
+        }
         limits.chain(caps).filter(|(_, limit)| limit.gate.mode != Mode::Off)
     }
 
@@ -187,8 +196,10 @@ impl<'a> Customer<'a> {
     }
 
     fn keys(&self, parts: &[Source], on_missing: OnMissing, route: &str) -> Vec<Key> {
-        let every_route = self.policy.routes.iter().map(|route| &*route.name.0).filter(|_| route == NO_NAME);
-        let routes: Vec<_> = [route].into_iter().chain(every_route).collect();
+        let mut routes = vec![route];
+        if route == NO_NAME {
+            routes.extend(self.policy.routes.iter().map(|route| &*route.name.0));
+        }
         let mut keys = vec![self.policy.hasher];
         for part in parts {
             let mut values: Vec<Value<'_>> = part.values_for(self.names, &routes);

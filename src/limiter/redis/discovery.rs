@@ -32,7 +32,8 @@ const PASSING_ERRORS: [&str; 5] = ["BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN
 type Found<T> = Result<T, String>;
 
 pub async fn follow(store: Arc<Store>, seeds: Vec<Arc<Node>>, sentinel: Option<String>) {
-    let (mut known, mut causes) = (None, HashSet::new());
+    let mut known = None;
+    let mut causes = HashSet::new();
     for round in 0.. {
         let found = match &sentinel {
             Some(name) => ask_sentinels(&seeds, name).await,

@@ -53,7 +53,8 @@ impl Store {
         deadline: Instant,
         late: Vec<oneshot::Sender<Value>>,
     ) -> Vec<Option<Value>> {
-        let (mut replies, mut late) = (vec![None; calls.len()], late.into_iter());
+        let mut replies = vec![None; calls.len()];
+        let mut late = late.into_iter();
         let first = |(call, reply)| Attempt {
             call,
             reply,

@@ -45,7 +45,7 @@ impl Layout {
         };
         let mut ranges: Vec<_> = slots.iter().filter_map(range).collect();
         ranges.sort_by_key(|(slots, _)| *slots.start());
-        (!ranges.is_empty()).then_some(Self::Cluster(ranges))
+        if ranges.is_empty() { None } else { Some(Self::Cluster(ranges)) }
     }
 
     pub fn primaries(&self) -> Vec<&Address> {

@@ -90,7 +90,8 @@ pub async fn exchange(store: &Store, sync: &SyncRequest, deadline: Instant) -> O
 
 fn call(sync: &SyncRequest) -> Call {
     // One entry beyond the page tells whether more wait.
-    let mut arguments = vec![sync.cursor.as_ref().map_or(0, |_| PAGE_MARKS + 1).to_string()];
+    let page_size = if sync.cursor.is_some() { PAGE_MARKS + 1 } else { 0 };
+    let mut arguments = vec![page_size.to_string()];
     let mut cursors = sync.cursor.as_deref().unwrap_or_default().split(SEPARATOR);
     let mut keys = Vec::new();
     for (feed, name, cap) in FEEDS {

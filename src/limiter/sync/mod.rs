@@ -39,7 +39,8 @@ pub async fn exchange(store: &Store, catalog: &Catalog, sync: &SyncRequest) -> S
 
 /// A strike is out when it does not fit a sliding window of one less than `after`.
 async fn strike(store: &Store, sync: &SyncRequest, deadline: Instant) -> Vec<u16> {
-    let (place, mut programs) = (store.placer(), Programs::default());
+    let place = store.placer();
+    let mut programs = Programs::default();
     for strike in &sync.strikes {
         let entry = Entry {
             cell: Cell { kind: keys::STRIKE, name: &strike.name, key: strike.key },
@@ -49,9 +50,11 @@ async fn strike(store: &Store, sync: &SyncRequest, deadline: Instant) -> Vec<u16
         programs.ask(false, once((place(strike.key), entry, 0, Mode::Force)));
     }
     let findings = programs.run(store, &sync.namespace, deadline).await;
-    (0..)
-        .zip(findings)
-        .filter(|(_, finding)| finding.is_some_and(|it| it.wait_ms > 0))
-        .map(|it| it.0)
-        .collect()
+    let mut struck_out = Vec::new();
+    for (index, finding) in (0..).zip(findings) {
+        if finding.is_some_and(|it| it.wait_ms > 0) {
+            struck_out.push(index);
+        }
+    }
+    struck_out
 }

@@ -31,7 +31,7 @@ async fn absorb_one(
     for _ in 0..MAX_ATTEMPTS {
         let mut series = Series::from_bytes(&expected);
         let outlook = series.absorb(report, now_ms());
-        let changed = report.sample.as_ref().map(|_| series.to_bytes()).unwrap_or_default();
+        let changed = if report.sample.is_some() { series.to_bytes() } else { Vec::new() };
         let call = Call {
             script: &lua::SWAP,
             keys: vec![keys::series(namespace, &report.name)],

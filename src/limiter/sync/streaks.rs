@@ -22,7 +22,8 @@ struct Program<'a> {
 
 /// The reports that completed a streak, and those that ended one.
 pub async fn merge(store: &Store, sync: &SyncRequest, deadline: Instant) -> (Vec<u16>, Vec<u16>) {
-    let (place, mut programs) = (store.placer(), HashMap::<Place, Program>::new());
+    let place = store.placer();
+    let mut programs = HashMap::<Place, Program>::new();
     for (index, report) in (0..).zip(&sync.streaks) {
         programs.entry(place(report.key)).or_default().add(index, report);
     }

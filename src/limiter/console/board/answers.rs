@@ -72,7 +72,8 @@ impl Evidence {
     }
 
     fn attack(&self) -> Reply {
-        let (totals, all) = (&self.totals, self.totals.requests());
+        let totals = &self.totals;
+        let all = self.totals.requests();
         let suspect = (totals.stopped() + totals.cache_only + totals.empty + totals.shadow).min(all);
         let detail = match all {
             0 => "No requests in the last minute.".into(),
@@ -91,7 +92,8 @@ impl Evidence {
 
     fn defence(&self) -> Reply {
         let Totals { passed, empty, shadow, no_verdict, timed, errors, cache_only, .. } = self.totals;
-        let (held, all) = (self.totals.stopped() + cache_only, self.totals.requests());
+        let held = self.totals.stopped() + cache_only;
+        let all = self.totals.requests();
         if is_notable(errors, timed, MANY_ERRORS) {
             let detail = format!("{} of the origin's answers are errors.", percent(errors, timed));
             (Level::Bad, "The origin is failing", detail)
@@ -118,7 +120,8 @@ impl Evidence {
     }
 
     fn harm(&self) -> Reply {
-        let (stopped, few) = (self.totals.stopped(), self.most_refused.iter().sum::<u64>());
+        let stopped = self.totals.stopped();
+        let few = self.most_refused.iter().sum::<u64>();
         let addresses = match self.most_refused.len() {
             1 => "one address".into(),
             count => format!("{count} addresses"),
@@ -139,7 +142,9 @@ impl Evidence {
             (Level::Watch, "It would", "A gate in shadow would refuse IDs that the origin has.".into())
         } else if stopped == 0 {
             (Level::Good, "No sign of it", "Nobody was refused in the last minute.".into())
-        } else if let Some(address) = private.filter(|_| stopped >= ENOUGH) {
+        } else if let Some(address) = private
+            && stopped >= ENOUGH
+        {
             let share = percent(self.most_refused.first().copied().unwrap_or_default(), stopped);
             let advice = "If that is a proxy, its clients all count as one: set --trusted-proxies.";
             let detail = format!("Of the refusals, {share} went to the private address {address}. {advice}");

@@ -66,7 +66,8 @@ impl Totals {
     pub fn latency_ms(&self, share: f64) -> Option<f64> {
         let mut rank = share * self.timed as f64;
         for (bin, count) in self.latencies.iter().enumerate().filter(|(_, count)| **count > 0) {
-            let (count, most) = (*count as f64, latency_bound_ms(bin) as f64);
+            let count = *count as f64;
+            let most = latency_bound_ms(bin) as f64;
             if rank <= count {
                 let least = if bin == 0 { 0.0 } else { most / 2.0 };
                 return Some(least + (most - least) * rank / count);

@@ -58,10 +58,10 @@ pub struct Receipt {
 
 impl Fleet {
     pub fn new(listen: SocketAddr) -> Self {
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
-        let host = host.filter(|_| listen.ip().is_unspecified());
-        let name =
-            host.map_or_else(|| listen.to_string(), |host| format!("{}:{}", host.trim(), listen.port()));
+        let name = match std::fs::read_to_string("/proc/sys/kernel/hostname") {
+            Ok(host) if listen.ip().is_unspecified() => format!("{}:{}", host.trim(), listen.port()),
+            _ => listen.to_string(),
+        };
         Self { name, heard: Mutex::default() }
     }
 
@@ -107,11 +107,14 @@ impl Service {
         let mut has_served = false;
         loop {
             sleep(ANNOUNCE_PERIOD).await;
-            let (heard, mut entry, now_ms) =
-                (std::mem::take(&mut *lock(&self.fleet.heard)), Entry::default(), now_ms());
+            let heard = std::mem::take(&mut *lock(&self.fleet.heard));
+            let mut entry = Entry::default();
+            let now_ms = now_ms();
             has_served |= !heard.is_empty();
             entry.sight(Table::namespaces(), heard.into_iter().map(|namespace| (namespace, now_ms)));
-            entry.sight(Table::limiters(), has_served.then(|| (self.describe(), now_ms)));
+            if has_served {
+                entry.sight(Table::limiters(), [(self.describe(), now_ms)]);
+            }
             self.store.run(entry.call().as_slice(), Instant::now() + PATIENCE).await;
         }
     }

@@ -45,7 +45,8 @@ pub fn ranking(series: &[&[Stored]], most: usize) -> Vec<(IpAddr, u64)> {
         let mut sums = BTreeMap::<IpAddr, u64>::new();
         for (label, count) in steps.iter().flat_map(Stored::entries) {
             let Ok(address) = label.parse() else { continue };
-            let (sum, best) = (sums.entry(address).or_default(), highest.entry(address).or_default());
+            let sum = sums.entry(address).or_default();
+            let best = highest.entry(address).or_default();
             *sum += count;
             *best = (*sum).max(*best);
         }

@@ -37,7 +37,10 @@ impl Entry {
             (Series::Heavy, clients(&bulletin.heavy)),
             (Series::Refused, clients(&bulletin.refused)),
         ] {
-            for span in Span::ALL.into_iter().filter(|_| !entries.is_empty()) {
+            if entries.is_empty() {
+                continue;
+            }
+            for span in Span::ALL {
                 entry.add(Table::series(namespace, series, span, now_ms / span.step_ms()), json!(entries));
             }
         }
@@ -69,9 +72,12 @@ impl Entry {
 
     /// `None` if there is nothing to store.
     pub fn call(self) -> Option<Call> {
+        if self.0.is_empty() {
+            return None;
+        }
         let arguments = vec![text(&self.0).into_bytes()];
         let keys: Vec<_> = self.0.into_iter().map(|step| step.table.key).collect();
-        (!keys.is_empty()).then(|| Call { script: &lua::STATS, keys, arguments })
+        Some(Call { script: &lua::STATS, keys, arguments })
     }
 
     fn add(&mut self, table: Table, value: Value) {

@@ -100,7 +100,10 @@ impl<'a> Program<'a> {
             let finding = findings.get_mut(charge as usize)?;
             match kind {
                 0 => finding.wait_ms = value,
-                1 => (finding.wait_ms, finding.provisional) = (value, true),
+                1 => {
+                    finding.wait_ms = value;
+                    finding.provisional = true;
+                }
                 2 => finding.delay_ms = value,
                 3 => finding.unwritten = true,
                 _ => finding.left = Some(value as u32),
@@ -114,8 +117,11 @@ impl<'a> Program<'a> {
             self.meters.push(meter);
             self.meters.len() - 1
         });
-        let ([a, b], [c, d]) = (self.cells.number(cell).to_be_bytes(), (index as u16 + 1).to_be_bytes());
-        let ([e, f, g, h], [i, j, k, l]) = (take.cost.to_be_bytes(), take.item.to_be_bytes());
-        [a, b, c, d, e, f, g, h, i, j, k, l]
+        let mut bytes = [0; 12];
+        bytes[..2].copy_from_slice(&self.cells.number(cell).to_be_bytes());
+        bytes[2..4].copy_from_slice(&(index as u16 + 1).to_be_bytes());
+        bytes[4..8].copy_from_slice(&take.cost.to_be_bytes());
+        bytes[8..].copy_from_slice(&take.item.to_be_bytes());
+        bytes
     }
 }

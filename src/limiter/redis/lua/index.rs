@@ -50,7 +50,8 @@ impl Store {
     pub async fn perform(&self, operations: Vec<Operation>, deadline: Instant) -> Vec<Reply> {
         let is_one_server = self.is_one_server();
         let mut replies = vec![Reply(None); operations.len()];
-        let (mut calls, mut numbers) = (Vec::<Call>::new(), Vec::<Vec<usize>>::new());
+        let mut calls = Vec::<Call>::new();
+        let mut numbers = Vec::<Vec<usize>>::new();
         let mut open = HashMap::<String, usize>::new();
         for (number, Operation { key, words }) in operations.into_iter().enumerate() {
             let place = if is_one_server { "" } else { keys::hash_tag(&key).unwrap_or(&key) };
