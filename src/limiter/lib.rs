@@ -2,26 +2,16 @@
 
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
-mod access;
-mod admin;
-mod audit;
-mod batch;
+mod api;
 mod console;
+mod decide;
 mod exposure;
-mod fleet;
-mod http;
 pub mod index;
-mod keys;
 pub mod log_file;
-mod lua;
-mod metrics;
 pub mod operator;
-mod publishing;
-mod refusal;
-mod server;
-mod store;
+mod redis;
+pub mod simulation;
 mod sync;
-mod validate;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -36,15 +26,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use access::Access;
-use audit::AuditLog;
-pub use console::KEY_SECRET_VARIABLE;
-use console::Policies;
-use fleet::Fleet;
-use index::Catalog;
-use metrics::Metrics;
-use refusal::Refusal;
-pub use store::{RedisSettings, Store};
+use self::api::access::Access;
+use self::api::audit::AuditLog;
+use self::api::metrics::Metrics;
+use self::api::refusal::Refusal;
+use self::api::server;
+pub use self::api::validate;
+pub use self::console::KEY_SECRET_VARIABLE;
+use self::console::{Fleet, Policies};
+use self::index::Catalog;
+pub use self::redis::{RedisSettings, Store};
 
 const STRONG_TOKEN_BYTES: usize = 32;
 /// How long the first callouts are held back for Redis, so that a start does not look like an outage.
@@ -101,7 +92,8 @@ impl Service {
 
 /// Serves until SIGTERM or SIGINT.
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     if settings.token.is_none() {
         warn!("NILGATE_TOKEN is not set, so /v1/batch and /v1/sync are off: no filter gets a verdict");
     }
@@ -166,8 +158,9 @@ fn check_tokens(settings: &Settings) -> anyhow::Result<()> {
         ("NILGATE_ADMIN_TOKEN", &settings.admin_token),
         ("NILGATE_PUBLISH_TOKEN", &settings.publish_token),
     ];
-    for (at, (name, token)) in tokens.iter().enumerate().filter(|(_, (_, token))| token.is_some()) {
-        if token.as_ref().is_some_and(|token| token.len() < STRONG_TOKEN_BYTES) {
+    for (at, (name, token)) in tokens.iter().enumerate() {
+        let Some(text) = token else { continue };
+        if text.len() < STRONG_TOKEN_BYTES {
             warn!("{name} is shorter than {STRONG_TOKEN_BYTES} bytes, and may be guessed");
         }
         if let Some((other, _)) = tokens[..at].iter().find(|(_, other)| other == token) {

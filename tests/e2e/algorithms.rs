@@ -118,24 +118,3 @@ async fn slots_come_back_however_a_request_ends(backend: Backend) {
     assert!(join_all(held).await.into_iter().all(|status| status.unwrap() == 200));
     eventually("a slot is free", async || site.get("/").status().await == 200).await;
 }
-
-#[tokio::test]
-async fn a_slot_outlasts_its_lease_but_not_its_envoy() {
-    const LEASE: Duration = Duration::from_secs(2);
-    let mut site = Site::start(Backend::Redis, slots(1, "2s")).await;
-    let mut held = Vec::new();
-    // A stall can cost a slot its lease, but no slot outlasts a lease that is not renewed.
-    eventually("a slot outlasts its lease", async || {
-        let (address, before) = (client(held.len()), site.origin.count());
-        held.push(tokio::spawn(site.envoys[0].get("/").from(&address).held().try_send()));
-        eventually("it reaches the origin", async || site.origin.count() > before).await;
-        sleep(LEASE.mul_f32(1.25)).await;
-        times(2, || site.envoys[1].get("/").from(&address)).await == [429, 429]
-    })
-    .await;
-    let address = client(held.len() - 1);
-    site.envoys[0].process.kill();
-    assert!(held.pop().unwrap().await.unwrap().is_err());
-    eventually("the slot is back", async || site.envoys[1].get("/").from(&address).status().await == 200)
-        .await;
-}

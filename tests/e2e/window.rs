@@ -1,16 +1,12 @@
 //! The promises of the sliding window.
 
-use std::time::{Duration, Instant};
-
 use serde_json::json;
-use tokio::time::sleep;
 
 use crate::support::process::eventually;
 use crate::support::site::{Backend, Site, admitted_at_once, client, in_turn, per_ip, times};
 
 on_every_backend!(a_burst_admits_exactly_the_limit, a_refused_request_spends_nothing);
 embedded_and_on_redis!(
-    a_window_edge_gives_nothing_extra,
     a_refusal_explains_itself,
     shadow_records_and_changes_nothing,
     routes_share_a_counter_at_their_own_costs,
@@ -23,26 +19,6 @@ async fn a_burst_admits_exactly_the_limit(backend: Backend) {
     assert_eq!((site.decisions("per-ip", "refused").await, site.decisions("-", "passed").await), (540, 100));
     assert_eq!(site.decisions("-", "no_verdict").await, 0);
     assert_eq!(site.get("/").from(&client(1)).status().await, 200);
-}
-
-async fn a_window_edge_gives_nothing_extra(backend: Backend) {
-    const WINDOW: Duration = Duration::from_secs(1);
-    let site = Site::start_small(backend, json!({"limits": [per_ip(10, "1s")]})).await;
-    // When each admitted request was sent and answered: it was decided in between.
-    let (start, mut admitted) = (Instant::now(), Vec::new());
-    assert_eq!(site.get("/").status().await, 200);
-    admitted.push((start, Instant::now()));
-    sleep(WINDOW.mul_f32(0.8)).await;
-    while admitted.len() < 22 {
-        let sent = Instant::now();
-        let count = admitted_at_once(12, |_| site.get("/")).await;
-        admitted.extend(vec![(sent, Instant::now()); count]);
-        sleep(Duration::from_millis(30)).await;
-    }
-    for eleven in admitted.windows(11) {
-        assert!(eleven[10].1 - eleven[0].0 >= WINDOW, "eleven were admitted within one window");
-    }
-    assert_eq!(site.origin.count(), admitted.len());
 }
 
 /// That a retry at the time given passes is tried for each algorithm, in `algorithms`.

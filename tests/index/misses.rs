@@ -49,22 +49,6 @@ async fn a_miss_on_one_envoy_is_answered_by_another() {
 }
 
 #[tokio::test]
-async fn a_shared_miss_expires_on_every_envoy() {
-    let site = Site::start(Backend::Redis, policy(json!({"for": "2s", "local": "1s"}))).await;
-    let path = format!("/content/{}", Layout::Days.id(3, 1));
-    let get = |envoy: usize| site.envoys[envoy].get(&path).header("host", HOST);
-    // The miss is repeated, as it may expire during a stall.
-    eventually("the other has heard", async || {
-        assert_eq!(get(0).answered(404).status().await, 404);
-        is_remembered(get(1)).await
-    })
-    .await;
-    for envoy in [0, 1] {
-        eventually("it expires", async || get(envoy).status().await == 200).await;
-    }
-}
-
-#[tokio::test]
 async fn publishing_ends_a_miss_and_a_slow_404_cannot_bring_it_back() {
     let site = Site::start(Backend::Redis, policy(json!({"for": "1h", "local": "0s"}))).await;
     let ids = [1, 2, 3].map(|n| Layout::Days.id(3, n));

@@ -1,4 +1,4 @@
-//! The engine alone, on a virtual clock.
+//! The engine on a virtual clock: alone, and in a fleet.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
@@ -8,6 +8,7 @@ mod clocks;
 mod counting;
 mod existence;
 mod explain;
+mod fleet;
 mod floods;
 mod fuzz;
 mod guesses;

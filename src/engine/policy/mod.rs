@@ -19,7 +19,7 @@ mod rule;
 mod warnings;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -162,8 +162,8 @@ pub struct Policy {
     pub(crate) keeps_statistics: bool,
     /// The first tag that reaches beyond its route.
     site_tag: Option<Arc<TagRule>>,
-    unrouted_plan: OnceLock<RoutePlan>,
-    plan_before_routing: OnceLock<RoutePlan>,
+    unrouted_plan: RoutePlan,
+    plan_before_routing: RoutePlan,
     reads_body: bool,
     states_key_secret: bool,
     by_name: BTreeMap<Arc<str>, Arc<Route>>,
@@ -230,7 +230,7 @@ impl Policy {
         let site_tag =
             tag_rules.find(|rule| rule.scope == Scope::Site && rule.gate.mode != Mode::Off).cloned();
         let matchers = || routes.iter().filter_map(|route| route.matcher.as_ref());
-        let policy = Self {
+        let mut policy = Self {
             text: text.into(),
             shortlist: Shortlist::new(&routes),
             routes_by_method: matchers().any(Match::names_methods),
@@ -239,8 +239,8 @@ impl Policy {
             keeps_statistics: document.limiter.as_ref().is_some_and(|it| it.statistics != Some(false)),
             site_bans,
             site_tag,
-            unrouted_plan: OnceLock::new(),
-            plan_before_routing: OnceLock::new(),
+            unrouted_plan: RoutePlan::default(),
+            plan_before_routing: RoutePlan::default(),
             challenge,
             granted,
             mode,
@@ -259,6 +259,8 @@ impl Policy {
                 .map_or_else(|| vec!["jwt_payload".into(), "payload".into()], |names| names.0),
             namespace,
         };
+        policy.unrouted_plan = RoutePlan::new(&policy, None, &[]);
+        policy.plan_before_routing = policy.unrouted_plan.before_routing();
         policy.check_shared_counters()?;
         policy.check_shared_indexes()?;
         Ok(policy)
@@ -294,12 +296,14 @@ impl Policy {
 
     /// The gates that a request to `route` meets; with `None`, one that fits no route.
     pub fn plan<'a>(&'a self, route: Option<&'a Route>) -> &'a RoutePlan {
-        let plan = route.map_or(&self.unrouted_plan, |route| &route.plan);
-        plan.get_or_init(|| RoutePlan::new(self, route, &[]))
+        match route {
+            Some(route) => route.plan.get_or_init(|| RoutePlan::new(self, Some(route), &[])),
+            None => &self.unrouted_plan,
+        }
     }
 
     pub(crate) fn plan_before_routing(&self) -> &RoutePlan {
-        self.plan_before_routing.get_or_init(|| RoutePlan::before_routing(self))
+        &self.plan_before_routing
     }
 
     /// Each gate that the policy declares, once, with its route; `None` is the top level.

@@ -17,7 +17,7 @@ use crate::base::{Action, Gate, Mode, Scope};
 use crate::request::{Condition, Source};
 
 /// The gates of one route, with inheritance and site-wide penalties settled.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct RoutePlan {
     gates: Vec<PlannedGate>,
 }
@@ -89,9 +89,9 @@ impl RoutePlan {
         Self { gates }
     }
 
-    /// The gates that can shut a client out of every route, with no need to know which it asks for.
-    pub(super) fn before_routing(policy: &Policy) -> Self {
-        let mut plan = Self::new(policy, None, &[]);
+    /// Those of its gates that can shut a client out of every route, with no need to know which it asks for.
+    pub(super) fn before_routing(&self) -> Self {
+        let mut plan = self.clone();
         plan.gates.retain(|gate| match gate {
             PlannedGate::List(_) | PlannedGate::OperatorsBan => true,
             PlannedGate::Ban(rule) => {

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::operator::{ActionPlan, CustomerQuery, Inspection, OperatorAction};
 use nilgate_engine::protocol::is_name;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::policies::{self, Opened};
 use super::{aside, snapshot};
-use crate::admin::{act, look_up};
-use crate::refusal::Refusal;
-use crate::validate::Invalid;
+use crate::api::admin::{act, look_up};
+use crate::api::refusal::Refusal;
+use crate::api::validate::Invalid;
+use crate::operator::{ActionPlan, CustomerQuery, Inspection, OperatorAction};
 use crate::{Service, now_ms};
 
 const MAX_OPERATOR_BYTES: usize = 64;
@@ -55,7 +55,9 @@ pub async fn handle(service: Arc<Service>, errand: Errand) -> Result<Dossier, Re
 
 impl Errand {
     fn run(&self, service: &Service, opened: &Opened, runtime: &Handle) -> Result<Dossier, String> {
-        opened.keyless.clone().map_or(Ok(()), Err)?;
+        if let Some(cause) = &opened.keyless {
+            return Err(cause.clone());
+        }
         let ask = |lookup| runtime.block_on(look_up(service, lookup)).map_err(|refusal| refusal.to_string());
         let case = CustomerQuery::open(&opened.policy, &self.names, &ask, now_ms())?;
         let carry_out = |deed| {
@@ -63,8 +65,11 @@ impl Errand {
             let ActionPlan { act: order, outcome } = case.plan(deed, operator.trim_start(), &self.reason)?;
             runtime.block_on(act(service, order)).map(|()| outcome).map_err(|refusal| refusal.to_string())
         };
-        let (outcome, mut answer) = (self.deed.map(carry_out).transpose()?, case.inspect()?);
-        answer.unchecked.extend(opened.lacks_lists.then(|| "allow and deny (too long to announce)".into()));
+        let outcome = self.deed.map(carry_out).transpose()?;
+        let mut answer = case.inspect()?;
+        if opened.lacks_lists {
+            answer.unchecked.push("allow and deny (too long to announce)".into());
+        }
         let needs_reset =
             matches!(self.deed, Some(OperatorAction::Unban)) && answer.blocked && case.needs_reset()?;
         Ok(Dossier { names: case.names, outcome, needs_reset, answer })

@@ -8,7 +8,7 @@ use nilgate_engine::policy::{MAX_OUTLINE_BYTES, Outline, OutlineError, Policy};
 use serde_json::Value;
 
 use super::aside;
-use crate::fleet::{self, Envoy, Rule, Sighting, Table};
+use super::fleet::{self, Envoy, Rule, Sighting, Table};
 use crate::{Service, lock};
 
 /// For several sites, any variable that starts so.
@@ -44,9 +44,10 @@ impl Policies {
         let routes = document["routes"].as_array().into_iter().flatten();
         let matches =
             routes.filter_map(|it| Some((it["name"].as_str()?.into(), it["match"].clone()))).collect();
-        let (lacks_lists, keyless) = (outline.lacks_lists, keys.err().map(explain));
-        let (opened, mut cache) =
-            (Arc::new(Opened { digest, policy, matches, lacks_lists, keyless }), lock(&self.cache));
+        let lacks_lists = outline.lacks_lists;
+        let keyless = keys.err().map(explain);
+        let opened = Arc::new(Opened { digest, policy, matches, lacks_lists, keyless });
+        let mut cache = lock(&self.cache);
         if cache.len() >= MAX_CACHED {
             cache.clear();
         }

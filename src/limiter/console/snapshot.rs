@@ -1,7 +1,7 @@
 //! Everything that one refresh of the console needs from Redis, not yet parsed.
 
-use crate::fleet::{self, Envoy, Roster, Series, Sighting, Span, Stored, Table};
-use crate::store::Store;
+use super::fleet::{self, Envoy, Roster, Series, Sighting, Span, Stored, Table};
+use crate::redis::Store;
 
 /// How long an Envoy or a limiter that has gone is still listed.
 pub const LISTED_MS: u64 = 300_000;
@@ -35,7 +35,11 @@ impl Snapshot {
             [Roster::Incidents, Roster::Sizes, Roster::Anomalies].map(|it| Table::roster(namespace, it));
         let all: Vec<_> = whole.into_iter().chain(recent).flatten().chain(rosters).collect();
         let mut stored = fleet::fetch(store, all).await?.into_iter();
-        let mut next = |count| Vec::from_iter(Vec::from_iter(stored.by_ref().take(count)).into_iter().rev());
+        let mut next = |count| {
+            let mut steps = Vec::from_iter(stored.by_ref().take(count));
+            steps.reverse();
+            steps
+        };
         Some(Self {
             counts: next(steps),
             heavy: next(steps),

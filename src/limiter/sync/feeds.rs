@@ -9,9 +9,8 @@ use nilgate_engine::protocol::{
 use redis::Value;
 use tokio::time::Instant;
 
-use crate::keys;
-use crate::lua::{self, Call};
-use crate::store::Store;
+use crate::redis::lua::{self, Call};
+use crate::redis::{Store, keys};
 
 /// How long look-ups are told of a count that only an Envoy has. Each refusal on one starts it again.
 const LOST_COUNT_GAP_MS: u64 = 60_000;
@@ -91,7 +90,8 @@ pub async fn exchange(store: &Store, sync: &SyncRequest, deadline: Instant) -> O
 
 fn call(sync: &SyncRequest) -> Call {
     // One entry beyond the page tells whether more wait.
-    let mut arguments = vec![sync.cursor.as_ref().map_or(0, |_| PAGE_MARKS + 1).to_string()];
+    let page_size = if sync.cursor.is_some() { PAGE_MARKS + 1 } else { 0 };
+    let mut arguments = vec![page_size.to_string()];
     let mut cursors = sync.cursor.as_deref().unwrap_or_default().split(SEPARATOR);
     let mut keys = Vec::new();
     for (feed, name, cap) in FEEDS {

@@ -5,9 +5,8 @@ use nilgate_engine::features::adaptive::Series;
 use nilgate_engine::protocol::{Outlook, SeriesReport};
 use tokio::time::Instant;
 
-use crate::lua::{self, Call};
-use crate::store::Store;
-use crate::{keys, now_ms};
+use crate::redis::lua::{self, Call};
+use crate::redis::{Store, keys};
 
 /// The first only learns what the key holds. Workers spread their reports, so few need a third.
 const MAX_ATTEMPTS: usize = 8;
@@ -30,8 +29,8 @@ async fn absorb_one(
     let mut expected = Vec::new();
     for _ in 0..MAX_ATTEMPTS {
         let mut series = Series::from_bytes(&expected);
-        let outlook = series.absorb(report, now_ms());
-        let changed = report.sample.as_ref().map(|_| series.to_bytes()).unwrap_or_default();
+        let outlook = series.absorb(report, store.now_ms());
+        let changed = if report.sample.is_some() { series.to_bytes() } else { Vec::new() };
         let call = Call {
             script: &lua::SWAP,
             keys: vec![keys::series(namespace, &report.name)],

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use nilgate_engine::protocol::{StreakReport, SyncRequest};
 use tokio::time::Instant;
 
-use crate::keys::{self, Cell, Cells};
-use crate::lua::{self, Call};
-use crate::store::{Place, Store};
+use crate::redis::keys::{self, Cell, Cells};
+use crate::redis::lua::{self, Call};
+use crate::redis::{Place, Store};
 
 const COMPLETED: i64 = 1;
 const ENDED: i64 = 2;
@@ -22,7 +22,8 @@ struct Program<'a> {
 
 /// The reports that completed a streak, and those that ended one.
 pub async fn merge(store: &Store, sync: &SyncRequest, deadline: Instant) -> (Vec<u16>, Vec<u16>) {
-    let (place, mut programs) = (store.placer(), HashMap::<Place, Program>::new());
+    let place = store.placer();
+    let mut programs = HashMap::<Place, Program>::new();
     for (index, report) in (0..).zip(&sync.streaks) {
         programs.entry(place(report.key)).or_default().add(index, report);
     }

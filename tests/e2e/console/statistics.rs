@@ -112,35 +112,6 @@ async fn reloads_lose_no_count_even_in_an_outage() {
 }
 
 #[tokio::test]
-async fn a_filter_from_before_the_console_is_counted() {
-    let redis = Redis::start().await;
-    let limiter = Limiter::start(&redis.url()).await;
-    let sync = json!({"namespace": "old", "tallies": [{"route": "a", "gate": "b", "outcome": "refused", "count": 3}]});
-    let call = request(limiter.address, "POST", SYNC_PATH).header("authorization", format!("Bearer {TOKEN}"));
-    assert_eq!(call.json(&sync).status().await, 200);
-    assert_eq!(expect_totals(&limiter, &[429; 3]).await["site"], "old");
-}
-
-#[tokio::test]
-async fn a_limiter_from_before_the_console_still_gets_every_tally() {
-    let (origin, passed) = (Origin::start().await, Arc::new(AtomicUsize::new(0)));
-    let heard = passed.clone();
-    let old = async move |body: Bytes| {
-        let sync: Value = serde_json::from_slice(&body).unwrap_or_default();
-        for tally in sync["tallies"].as_array().into_iter().flatten() {
-            heard.fetch_add(tally["count"].as_u64().unwrap() as usize, Ordering::Relaxed);
-        }
-        "{}"
-    };
-    let (old, _server) = serve(Router::new().fallback(old));
-    let envoy = Envoy::builder(&with_limiter(json!({})), origin.address).limiter(old).start().await;
-    for sent in [5, 10] {
-        assert_eq!(times(5, || envoy.get("/")).await, [200; 5]);
-        eventually("it has heard of them", async || passed.load(Ordering::Relaxed) == sent).await;
-    }
-}
-
-#[tokio::test]
 async fn twenty_thousand_clients_take_bounded_memory_and_hide_no_heavy_one() {
     let site = start(json!({"deny": ["198.0.0.0/8"]})).await;
     let (limiter, redis) = (&site.limiters[0], &site.redis[0]);

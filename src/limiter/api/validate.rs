@@ -1,0 +1,254 @@
+//! Holds callouts to the protocol's limits, so that nothing after this needs to doubt them.
+
+use nilgate_engine::features::adaptive::Series;
+use nilgate_engine::id::is_plausible;
+use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
+use nilgate_engine::policy::{MAX_OUTLINE_BYTES, MAX_REMEMBER_MS, MAX_STREAK};
+use nilgate_engine::protocol::{
+    ActRequest, AuditEvent, Batch, Change, Charge, FeedEntry, LookupRequest, MAX_ACT_ENTRIES,
+    MAX_BATCH_CHARGES, MAX_ENTRY_BYTES, MAX_ENVOY_NAME_BYTES, MAX_NAME_BYTES, MAX_QUESTION_CHARGES,
+    MAX_REPORTED_MISSES, MAX_REPORTS, MAX_SAMPLED_CLIENTS, MAX_STATS_ITEMS, MAX_SYNC_ITEMS, MINUTE_MS,
+    QueryTarget, SeriesReport, StatsReport, SyncRequest, is_name,
+};
+
+/// Times cross into Lua as doubles, or as six bytes of milliseconds.
+const MAX_TIME_US: u64 = 1 << 53;
+const MAX_TIME_MS: u64 = (1 << 48) - 1;
+const MAX_CURSOR_BYTES: usize = 256;
+const MAX_EVENT_BYTES: usize = 4096;
+
+/// Why a message is not accepted, as a sentence for its sender.
+#[derive(Debug)]
+pub enum Invalid {
+    Malformed(String),
+    TooLarge(String),
+}
+
+type Checked = Result<(), Invalid>;
+
+pub fn batch(batch: &Batch) -> Checked {
+    looks(batch)?;
+    let charges: usize = batch.questions.iter().map(|question| question.charges.len()).sum();
+    at_most("counters", batch.counters.len(), MAX_BATCH_CHARGES)?;
+    at_most("questions", batch.questions.len(), MAX_BATCH_CHARGES)?;
+    at_most("charges and settlements", charges + batch.settlements.len(), MAX_BATCH_CHARGES)?;
+    if !batch.counters.is_empty() {
+        name("namespace", &batch.namespace)?;
+    }
+    for counter in &batch.counters {
+        name("a counter's name", &counter.name)?;
+        meter(&counter.meter)?;
+    }
+
+    for settlement in &batch.settlements {
+        known_counter(batch, settlement.counter)?;
+        if let Change::Refund(at_ms) = settlement.change {
+            between("a refund's time", at_ms, 0, MAX_TIME_MS)?;
+        }
+    }
+    for question in &batch.questions {
+        at_most("charges in a question", question.charges.len(), MAX_QUESTION_CHARGES)?;
+        for charge in &question.charges {
+            known_counter(batch, charge.counter)?;
+        }
+        spends_once(batch, &question.charges)?;
+    }
+    Ok(())
+}
+
+/// All of a question's charges are judged before any is spent, so two on one state could overdraw it.
+fn spends_once(batch: &Batch, charges: &[Charge]) -> Checked {
+    let spent = charges.iter().filter(|charge| !charge.peek).map(|charge| {
+        let counter = &batch.counters[usize::from(charge.counter)];
+        (charge.key, counter.meter.algorithm, &counter.name)
+    });
+    for (index, charge) in spent.clone().enumerate() {
+        if spent.clone().take(index).any(|earlier| earlier == charge) {
+            return Err(Invalid::Malformed("a question spends twice from one counter and key".into()));
+        }
+    }
+    Ok(())
+}
+
+fn known_counter(batch: &Batch, counter: u16) -> Checked {
+    if usize::from(counter) >= batch.counters.len() {
+        return Err(Invalid::Malformed(format!("there is no counter {counter}")));
+    }
+    Ok(())
+}
+
+pub fn sync(sync: &SyncRequest) -> Checked {
+    name("namespace", &sync.namespace)?;
+    at_most("streaks", sync.streaks.len(), MAX_SYNC_ITEMS)?;
+    at_most("strikes", sync.strikes.len(), MAX_SYNC_ITEMS)?;
+    at_most("events", sync.events.len(), MAX_SYNC_ITEMS)?;
+    at_most("tallies", sync.tallies.len(), MAX_SYNC_ITEMS)?;
+    at_most("bytes in a cursor", sync.cursor.as_ref().map_or(0, String::len), MAX_CURSOR_BYTES)?;
+    for streak in &sync.streaks {
+        name("a streak's name", &streak.name)?;
+        between("a streak's after", streak.after.into(), 1, MAX_STREAK.into())?;
+        between("a streak's within_ms", streak.within_ms, 1, MAX_WINDOW_MS)?;
+        between("reset_us", streak.reset_us, 0, MAX_TIME_US)?;
+        at_most("misses in a report", streak.misses.len(), MAX_REPORTED_MISSES)?;
+        for miss in &streak.misses {
+            between("at_us", miss.at_us, 0, MAX_TIME_US)?;
+        }
+    }
+    for strike in &sync.strikes {
+        name("a strike's name", &strike.name)?;
+        between("a strike's after", strike.after.into(), 1, MAX_LIMIT.into())?;
+        between("a strike's within_ms", strike.within_ms, 1, MAX_WINDOW_MS)?;
+    }
+    at_most("misses", sync.missing.len(), MAX_SYNC_ITEMS)?;
+    for missing in &sync.missing {
+        name("a miss's route", &missing.route)?;
+        if let Some(text) = &missing.id {
+            id(text)?;
+        }
+        between("a miss's ttl_ms", missing.ttl_ms, 1, MAX_REMEMBER_MS)?;
+    }
+    at_most("things found", sync.found.len(), MAX_SYNC_ITEMS)?;
+    at_most("writers", sync.writers.len(), MAX_SYNC_ITEMS)?;
+    for writer in &sync.writers {
+        between("a writer's ttl_ms", writer.ttl_ms, 1, MAX_WINDOW_MS)?;
+    }
+    at_most("IDs", sync.ids.len(), MAX_SYNC_ITEMS)?;
+    for publication in &sync.ids {
+        if let Some(index) = &publication.index {
+            name("an index's name", index)?;
+        }
+        id(&publication.id)?;
+    }
+    if let Some(report) = &sync.bulletin {
+        bulletin(report)?;
+    }
+    for it in &sync.events {
+        event(it)?;
+    }
+    reports(&sync.reports)?;
+    at_most("feeds held", sync.held.len(), MAX_SYNC_ITEMS)?;
+    for held in &sync.held {
+        between("a held feed's ttl_ms", held.ttl_ms, 0, MAX_WINDOW_MS)?;
+    }
+    marks(&sync.publish, MAX_SYNC_ITEMS)
+}
+
+pub fn lookup(lookup: &LookupRequest) -> Checked {
+    name("namespace", &lookup.batch.namespace)?;
+    at_most("subjects", lookup.subjects.len(), MAX_SYNC_ITEMS)?;
+    let mut charges = lookup.batch.questions.iter().flat_map(|question| &question.charges);
+    let changes = !lookup.batch.settlements.is_empty()
+        || charges.any(|charge| !charge.peek)
+        || lookup.reports.iter().any(|report| report.sample.is_some());
+    if changes {
+        return Err(Invalid::Malformed("a lookup may change nothing".into()));
+    }
+    marks(&lookup.recalls, MAX_SYNC_ITEMS)?;
+    batch(&lookup.batch)?;
+    reports(&lookup.reports)
+}
+
+pub fn act(act: &ActRequest) -> Checked {
+    name("namespace", &act.batch.namespace)?;
+    name("the event", &act.event.event)?;
+    batch(&act.batch)?;
+    marks(&act.publish, MAX_ACT_ENTRIES)?;
+    event(&act.event)
+}
+
+fn looks(batch: &Batch) -> Checked {
+    let looks = &batch.looks;
+    at_most("looks", looks.len(), MAX_BATCH_CHARGES)?;
+    for look in looks {
+        name("namespace", &batch.namespace)?;
+        between("a look's question, from 1,", u64::from(look.question) + 1, 1, batch.questions.len() as u64)?;
+        if let QueryTarget::Index { name: index, id: text, .. } = &look.about {
+            name("an index's name", index)?;
+            id(text)?;
+        }
+    }
+    Ok(())
+}
+
+fn bulletin(bulletin: &StatsReport) -> Checked {
+    let StatsReport { tallies, heavy, refused, incidents, sizes, anomalies, envoy, outline, .. } = bulletin;
+    at_most("tallies", tallies.len(), MAX_SYNC_ITEMS)?;
+    for count in [heavy.len(), refused.len(), incidents.len(), sizes.len(), anomalies.len()] {
+        at_most("items in a bulletin's list", count, MAX_STATS_ITEMS)?;
+    }
+    let incidents = incidents.iter().flat_map(|(it, _)| [&it.route, &it.gate, &it.outcome, &it.reason]);
+    let sizes = sizes.iter().flat_map(|it| [&it.route, &it.gate]);
+    let anomalies = anomalies.iter().flat_map(|it| [&it.route, &it.sign]);
+    incidents.chain(sizes).chain(anomalies).try_for_each(|label| name("a bulletin's label", label))?;
+    for text in envoy.iter().flat_map(|it| [&it.name, &it.version]) {
+        at_most("bytes in an Envoy's name or version", text.len(), MAX_ENVOY_NAME_BYTES)?;
+    }
+    at_most("bytes in an outline", outline.as_ref().map_or(0, |it| it.text.len()), MAX_OUTLINE_BYTES)
+}
+
+fn event(event: &AuditEvent) -> Checked {
+    at_most("bytes in an event", serde_json::to_vec(event).map_or(0, |text| text.len()), MAX_EVENT_BYTES)
+}
+
+fn reports(reports: &[SeriesReport]) -> Checked {
+    at_most("reports", reports.len(), MAX_REPORTS)?;
+    for report in reports {
+        name("a report's name", &report.name)?;
+        between("period_ms", report.period_ms, MINUTE_MS, MAX_WINDOW_MS)?;
+        if let Some(sample) = &report.sample {
+            at_most("counts in a sample", sample.counts.len(), Series::MAX_COUNTS)?;
+            at_most("clients in a sample", sample.clients.0.len(), MAX_SAMPLED_CLIENTS)?;
+        }
+    }
+    Ok(())
+}
+
+fn marks(marks: &[FeedEntry], most: usize) -> Checked {
+    at_most("marks", marks.len(), most)?;
+    for mark in marks {
+        at_most("bytes in a mark", mark.body.len(), MAX_ENTRY_BYTES)?;
+        between("a mark's ttl_ms", mark.ttl_ms, 0, MAX_WINDOW_MS)?;
+    }
+    Ok(())
+}
+
+fn meter(meter: &Meter) -> Checked {
+    let (most, least_burst) = match meter.algorithm {
+        Algorithm::Concurrency | Algorithm::Distinct => (MAX_ITEMS, 0),
+        Algorithm::TokenBucket => (MAX_LIMIT, 1),
+        _ => (MAX_LIMIT, 0),
+    };
+    between("limit", meter.limit.into(), 1, most.into())?;
+    between("window_ms", meter.window_ms, 1, MAX_WINDOW_MS)?;
+    between("low", meter.low.into(), 0, meter.capacity().into())?;
+    between("burst", meter.burst.into(), least_burst, MAX_LIMIT.into())
+}
+
+fn name(what: &str, text: &str) -> Checked {
+    if !is_name(text) {
+        let cause = format!("{what} must be 1 to {MAX_NAME_BYTES} letters, digits or any of -_./~@");
+        return Err(Invalid::Malformed(cause));
+    }
+    Ok(())
+}
+
+fn id(text: &str) -> Checked {
+    if !is_plausible(text) {
+        return Err(Invalid::Malformed("an ID is 1 to 36 letters, digits or dashes".into()));
+    }
+    Ok(())
+}
+
+fn between(what: &str, value: u64, least: u64, most: u64) -> Checked {
+    if !(least..=most).contains(&value) {
+        return Err(Invalid::Malformed(format!("{what} is {value}, and must be from {least} to {most}")));
+    }
+    Ok(())
+}
+
+fn at_most(what: &str, count: usize, most: usize) -> Checked {
+    if count > most {
+        return Err(Invalid::TooLarge(format!("{count} {what}; the most is {most}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! Decides a batch. A question whose keys lie in several cluster slots is charged in each, then refunded
+//! where it should not have been.
+
+mod outcome;
+pub mod programs;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nilgate_engine::base::Key;
+use nilgate_engine::meter::Take;
+use nilgate_engine::protocol::{Batch, Change, Charge, Existence, Question, Verdicts};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use self::outcome::Outcome;
+use self::programs::Programs;
+use crate::index::Catalog;
+use crate::redis::keys::{self, Cell};
+use crate::redis::lua::decide::{Entry, Finding, Mode};
+use crate::redis::{Place, Store};
+
+const MAX_PATIENCE_MS: u32 = 60_000;
+/// A fifth of a question's patience, up to this, is left for the answer's way back.
+const MAX_MARGIN_MS: u32 = 50;
+/// How long settlements and refunds may take, as nobody waits for them.
+const SETTLING: Duration = Duration::from_secs(1);
+const SHARD_POLL: Duration = Duration::from_millis(10);
+
+/// A batch as calls of the script.
+struct Plan<'a> {
+    batch: &'a Batch,
+    programs: Programs<'a>,
+    /// For each charge that is made.
+    places: Vec<Place>,
+    /// For each question, the numbers of its charges; `None` if nobody waits for it any more.
+    spans: Vec<Option<Range<usize>>>,
+}
+
+/// `batch` has been validated. The work runs to its end, holding `permit`, even if the caller leaves.
+pub async fn decide(
+    store: &Arc<Store>,
+    catalog: &Arc<Catalog>,
+    mut batch: Batch,
+    arrived: Instant,
+    permit: OwnedSemaphorePermit,
+) -> Verdicts {
+    let store = store.clone();
+    let count = batch.questions.len();
+    let (answer, answered) = oneshot::channel();
+    let catalog = catalog.clone();
+    tokio::spawn(async move {
+        let looks = std::mem::take(&mut batch.looks);
+        let patience = patience(&batch, store.is_cluster());
+        // First, as a guess spends nothing that clients share; and in half the time, to leave limits theirs.
+        let answers = catalog.look(&batch.namespace, &looks, arrived + patience / 2).await;
+        for (look, (existence, _)) in looks.iter().zip(&answers) {
+            if look.refuses && *existence == Existence::Absent {
+                for charge in &mut batch.questions[usize::from(look.question)].charges {
+                    charge.peek |= !charge.personal;
+                }
+            }
+        }
+        let deadline = arrived + patience;
+        let plan = Plan::new(&store, &batch, arrived);
+        let (findings, late) = plan.programs.run_with_late(&store, &batch.namespace, deadline).await;
+        let (mut verdicts, refunds) = plan.judge(&findings);
+        for (look, (existence, remembered_ms)) in looks.iter().zip(answers) {
+            let Some(verdict) = &mut verdicts.verdicts[usize::from(look.question)] else { continue };
+            verdict.found.push(existence);
+            verdict.is_guess |= look.refuses && existence == Existence::Absent;
+            verdict.remembered_ms += remembered_ms;
+        }
+        // Waiting for the refunds, while there is time, lets the client's next request see them.
+        let mut refunded = std::pin::pin!(refunds.run(&store, &batch.namespace, Instant::now() + SETTLING));
+        let in_time = timeout_at(deadline, &mut refunded).await.is_ok();
+        let _ = answer.send(verdicts);
+        if !in_time {
+            refunded.await;
+        }
+        if findings.iter().any(Option::is_none) {
+            let refunds = plan.late_refunds(&plan.programs.late_findings(late).await);
+            if !refunds.is_empty() {
+                await_shards(&store).await;
+                refunds.run(&store, &batch.namespace, Instant::now() + SETTLING).await;
+            }
+        }
+        drop(permit);
+    });
+    answered.await.unwrap_or_else(|_| Verdicts { verdicts: vec![None; count], is_full: false })
+}
+
+/// Late answers mark a shard as down until its next probe is answered, and meanwhile it is sent nothing.
+async fn await_shards(store: &Store) {
+    let deadline = Instant::now() + SETTLING;
+    while store.shards().down > 0 && Instant::now() < deadline {
+        sleep(SHARD_POLL).await;
+    }
+}
+
+/// Applies only the settlements. Returns whether Redis confirmed them all.
+pub async fn settle(store: &Store, batch: &Batch, deadline: Instant) -> bool {
+    let calls = settlements(store, batch).calls(&batch.namespace);
+    store.run(&calls, deadline).await.iter().all(Option::is_some)
+}
+
+fn settlements<'a>(store: &Store, batch: &'a Batch) -> Programs<'a> {
+    let place = store.placer();
+    let mut programs = Programs::default();
+    for it in &batch.settlements {
+        programs.settle(place(it.key), entry(batch, it.counter, it.key, it.cost, it.item), it.change);
+    }
+    programs
+}
+
+/// How long to wait for Redis.
+fn patience(batch: &Batch, cluster: bool) -> Duration {
+    let all = || batch.questions.iter().map(|question| question.patience_ms.min(MAX_PATIENCE_MS));
+    let Some(longest) = all().max().filter(|longest| *longest > 0) else { return SETTLING };
+    // A frozen shard must not outlast the questions that others have answered; nor may one question
+    // with almost no time left cut short the rest.
+    let shortest = all().filter(|patience| *patience >= longest / 2).min().unwrap_or(longest);
+    let patience = if cluster { shortest } else { longest };
+    Duration::from_millis((patience - (patience / 5).min(MAX_MARGIN_MS)).into())
+}
+
+impl<'a> Plan<'a> {
+    fn new(store: &Store, batch: &'a Batch, arrived: Instant) -> Self {
+        let place = store.placer();
+        let waited = arrived.elapsed();
+        let mut plan =
+            Self { batch, programs: settlements(store, batch), places: Vec::new(), spans: Vec::new() };
+        for question in &batch.questions {
+            if Duration::from_millis(question.patience_ms.into()) <= waited {
+                plan.spans.push(None);
+                continue;
+            }
+            let first = plan.places.len();
+            plan.places.extend(question.charges.iter().map(|charge| place(charge.key)));
+            plan.spans.push(Some(first..plan.places.len()));
+            let places = &plan.places[first..];
+            let tentative = places.iter().any(|place| *place != places[0]);
+            let charges = question.charges.iter().zip(places).map(|(charge, place)| {
+                let mode = if charge.peek { Mode::Peek } else { Mode::Spend };
+                (*place, charged(batch, charge, tentative), charge.group, mode)
+            });
+            plan.programs.ask(tentative, charges);
+        }
+        plan
+    }
+
+    /// The verdicts, and the refunds of what was spent but is not due.
+    fn judge(&self, findings: &[Option<Finding>]) -> (Verdicts, Programs<'a>) {
+        let mut verdicts = Vec::with_capacity(self.spans.len());
+        let mut refunds = Programs::default();
+        for (question, span) in self.questions() {
+            let Some(span) = span else {
+                verdicts.push(None);
+                continue;
+            };
+            let outcome = Outcome::new(&question.charges, &self.places[span.clone()], &findings[span]);
+            for (charge, place, at_ms) in outcome.overcharged() {
+                refunds.settle(place, charged(self.batch, charge, true), Change::Refund(at_ms));
+            }
+            let is_refundable =
+                question.charges.iter().any(|charge| charged(self.batch, charge, false).meter.refundable);
+            verdicts.push(outcome.verdict(is_refundable));
+        }
+        let is_full = findings.iter().flatten().any(|finding| finding.unwritten);
+        (Verdicts { verdicts, is_full }, refunds)
+    }
+
+    /// Hands back the refundable charges that Redis reported too late, as no filter will hear of them.
+    fn late_refunds(&self, findings: &[Option<Finding>]) -> Programs<'a> {
+        let mut refunds = Programs::default();
+        for (question, span) in self.questions() {
+            let Some(span) = span else { continue };
+            let outcome = Outcome::late(&question.charges, &self.places[span.clone()], &findings[span]);
+            for (charge, place, at_ms) in outcome.overcharged() {
+                let entry = charged(self.batch, charge, false);
+                if entry.meter.refundable {
+                    refunds.settle(place, entry, Change::Refund(at_ms));
+                }
+            }
+        }
+        refunds
+    }
+
+    fn questions(&self) -> impl Iterator<Item = (&'a Question, Option<Range<usize>>)> {
+        self.batch.questions.iter().zip(self.spans.iter().cloned())
+    }
+}
+
+fn charged<'a>(batch: &'a Batch, charge: &Charge, tentative: bool) -> Entry<'a> {
+    let mut entry = entry(batch, charge.counter, charge.key, charge.cost, charge.item);
+    entry.meter.refundable |= tentative;
+    entry
+}
+
+fn entry(batch: &Batch, counter: u16, key: Key, cost: u32, item: u32) -> Entry<'_> {
+    let counter = &batch.counters[usize::from(counter)];
+    let cell = Cell { kind: keys::kind(counter.meter.algorithm), name: &counter.name, key };
+    Entry { cell, meter: counter.meter, take: Take { cost, item } }
+}

@@ -1,0 +1,93 @@
+//! Splits a batch into one call of `decide.lua` for each place, and puts the findings back in order.
+
+use std::collections::HashMap;
+
+use nilgate_engine::protocol::Change;
+use redis::Value;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::redis::lua::Call;
+use crate::redis::lua::decide::{Entry, Finding, Mode, Program};
+use crate::redis::{Place, Store};
+
+#[derive(Default)]
+pub struct Programs<'a> {
+    by_place: HashMap<Place, Part<'a>>,
+    charges: usize,
+}
+
+#[derive(Default)]
+struct Part<'a> {
+    program: Program<'a>,
+    /// For each of its charges, the number among those of all parts.
+    charges: Vec<usize>,
+}
+
+/// One for each place.
+pub struct LateReplies(Vec<oneshot::Receiver<Value>>);
+
+impl<'a> Programs<'a> {
+    pub fn settle(&mut self, place: Place, entry: Entry<'a>, change: Change) {
+        self.by_place.entry(place).or_default().program.settle(entry, change);
+    }
+
+    /// Adds a question. Each place decides its own charges; `tentative` says that there are several.
+    pub fn ask(&mut self, tentative: bool, charges: impl Iterator<Item = (Place, Entry<'a>, u8, Mode)>) {
+        let first = self.charges;
+        for (place, entry, group, mode) in charges {
+            let part = self.by_place.entry(place).or_default();
+            if part.charges.last().is_none_or(|last| *last < first) {
+                part.program.begin_question(tentative);
+            }
+            part.program.charge(entry, group, mode);
+            part.charges.push(self.charges);
+            self.charges += 1;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_place.is_empty()
+    }
+
+    pub fn calls(&self, namespace: &str) -> Vec<Call> {
+        self.by_place.values().map(|part| part.program.call(namespace)).collect()
+    }
+
+    /// A finding for each charge, in the order asked; `None` where its place gave no answer.
+    pub async fn run(&self, store: &Store, namespace: &str, deadline: Instant) -> Vec<Option<Finding>> {
+        self.read(store.run(&self.calls(namespace), deadline).await)
+    }
+
+    /// As [`Self::run`], and with the means to hear from the places that answer after `deadline`.
+    pub async fn run_with_late(
+        &self,
+        store: &Store,
+        namespace: &str,
+        deadline: Instant,
+    ) -> (Vec<Option<Finding>>, LateReplies) {
+        let (senders, receivers) = self.by_place.values().map(|_| oneshot::channel()).unzip();
+        let replies = store.run_with_late(&self.calls(namespace), deadline, senders).await;
+        (self.read(replies), LateReplies(receivers))
+    }
+
+    /// The findings of the places that answered late, and `None` for all other charges.
+    pub async fn late_findings(&self, late: LateReplies) -> Vec<Option<Finding>> {
+        let mut replies = Vec::new();
+        for reply in late.0 {
+            replies.push(reply.await.ok());
+        }
+        self.read(replies)
+    }
+
+    fn read(&self, replies: Vec<Option<Value>>) -> Vec<Option<Finding>> {
+        let mut findings = vec![None; self.charges];
+        for (part, reply) in self.by_place.values().zip(replies) {
+            let found = reply.and_then(|reply| part.program.read(reply)).unwrap_or_default();
+            for (charge, finding) in part.charges.iter().zip(found) {
+                findings[*charge] = Some(finding);
+            }
+        }
+        findings
+    }
+}
