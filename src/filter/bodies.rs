@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use nilgate_engine::base::StreamId;
+use proxy_wasm::types::MapType;
 
-use crate::abi::Map;
-use crate::{envoy, pairs};
+use crate::{envoy, pairs, raw};
 
 #[derive(Default)]
 pub struct BodyProbe {
-    /// A body has come while its headers were held, so this entry is set up for that.
+    /// Whether a body has come while its headers were held, which shows that this entry is set up for that.
     pub has_seen_body: bool,
-    next_look: StreamId,
+    /// The stream at which the next search starts.
+    next_stream: StreamId,
 }
 
 impl BodyProbe {
@@ -26,8 +27,8 @@ impl BodyProbe {
         if self.has_seen_body {
             return withheld;
         }
-        for &stream in awaited.range(self.next_look..).chain(awaited.range(..self.next_look)).take(most) {
-            self.next_look = stream.wrapping_add(1);
+        for &stream in awaited.range(self.next_stream..).chain(awaited.range(..self.next_stream)).take(most) {
+            self.next_stream = stream.wrapping_add(1);
             if envoy::enter(stream) && has_received_data() {
                 withheld.push(stream);
             }
@@ -36,11 +37,16 @@ impl BodyProbe {
     }
 }
 
-/// No call tells whether `allow_on_headers_stop_iteration` is set; data that came with no callback does.
+/// Whether Envoy has received more of the current request than its headers.
+///
+/// Data that came with no callback is the only sign that `allow_on_headers_stop_iteration` is not set.
 fn has_received_data() -> bool {
-    let headers = envoy::headers(Map::Request);
-    let header_bytes: usize =
-        pairs::decode(&headers).into_iter().flatten().map(|(name, value)| name.len() + value.len()).sum();
-    let total = envoy::property(&["request", "total_size"]).and_then(|bytes| bytes.try_into().ok());
-    total.is_some_and(|total| u64::from_le_bytes(total) > header_bytes as u64)
+    let Some(total) = envoy::property(&["request", "total_size"]) else { return false };
+    let Ok(total) = total.try_into() else { return false };
+    let headers = raw::headers(MapType::HttpRequestHeaders);
+    let mut header_bytes = 0;
+    for (name, value) in pairs::decode(&headers).unwrap_or_default() {
+        header_bytes += name.len() + value.len();
+    }
+    u64::from_le_bytes(total) > header_bytes as u64
 }

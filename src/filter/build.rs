@@ -1,4 +1,4 @@
-//! The linker otherwise pads every call and address to five bytes.
+//! Shrinks the module. The linker would pad every call and address to five bytes.
 
 fn main() {
     if std::env::var("TARGET").is_ok_and(|target| target.starts_with("wasm32")) {

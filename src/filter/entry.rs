@@ -10,9 +10,11 @@ use nilgate_engine::policy::RouteChoice;
 
 use crate::envoy;
 
+/// The property that holds a request's [`Handover`].
 const HANDOVER: &str = "nilgate_entry";
 
 thread_local! {
+    /// How many of this VM's roots are entries for bodies.
     static BODY_ENTRIES: Cell<u32> = const { Cell::new(0) };
     /// The route of the request that was offered last, by its stream in the main entry.
     static OFFERED_ROUTE: Cell<Option<(StreamId, RouteChoice)>> = const { Cell::new(None) };
@@ -22,21 +24,23 @@ pub struct Entry {
     is_for_bodies: bool,
 }
 
-/// Kept with the request, so that the entries agree in either order and across a reload.
+/// Which entry has a request. It is kept with the request, so that they agree in either order and across a reload.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Handover {
-    /// By this stream of the main entry.
+    /// This stream of the main entry has left it to the entry for bodies.
     Offered(StreamId),
+    /// An entry is deciding it, so the other leaves it alone.
     Taken,
 }
 
 impl Entry {
     /// The entry that is being configured.
     pub fn new() -> Self {
-        let is =
-            |property, value: &str| envoy::property(&[property]).is_some_and(|it| it == value.as_bytes());
-        let is_for_bodies = is("plugin_root_id", "body") || is("plugin_name", "nilgate-body");
-        BODY_ENTRIES.set(BODY_ENTRIES.get() + u32::from(is_for_bodies));
+        let is_for_bodies = envoy::property_is(&["plugin_root_id"], "body")
+            || envoy::property_is(&["plugin_name"], "nilgate-body");
+        if is_for_bodies {
+            BODY_ENTRIES.set(BODY_ENTRIES.get() + 1);
+        }
         Self { is_for_bodies }
     }
 
@@ -51,7 +55,9 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        BODY_ENTRIES.set(BODY_ENTRIES.get() - u32::from(self.is_for_bodies));
+        if self.is_for_bodies {
+            BODY_ENTRIES.set(BODY_ENTRIES.get() - 1);
+        }
     }
 }
 
@@ -77,7 +83,10 @@ pub fn offer_route(stream: StreamId, choice: Option<RouteChoice>) {
     OFFERED_ROUTE.set(choice.map(|choice| (stream, choice)));
 }
 
-/// `None` if another request was offered in between.
+/// Takes the route that `offered_by` left. `None` if another request was offered in between.
 pub fn take_route(offered_by: StreamId) -> Option<RouteChoice> {
-    OFFERED_ROUTE.take().filter(|(stream, _)| *stream == offered_by).map(|(_, choice)| choice)
+    match OFFERED_ROUTE.take() {
+        Some((stream, choice)) if stream == offered_by => Some(choice),
+        _ => None,
+    }
 }

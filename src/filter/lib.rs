@@ -1,21 +1,28 @@
-//! The proxy-wasm glue between Envoy and the engine.
+//! The glue between Envoy and the engine, on the proxy-wasm SDK.
 //!
 //! Each Envoy worker has a [`root::Root`] for each policy in use, which makes the callouts, and a
 //! [`stream::Stream`] for each request. They share a [`worker::Worker`].
 
-mod abi;
+#![deny(unsafe_code)]
+
 mod bodies;
-mod callbacks;
 mod entry;
 mod envoy;
 mod forwarding;
 mod pairs;
+#[allow(unsafe_code)]
+mod raw;
 mod root;
 mod shared;
 mod stream;
+#[allow(unsafe_code)]
+mod system;
 mod waker;
 mod worker;
 
-/// Faster than the standard one, on a request's few dozen small allocations.
-#[global_allocator]
-static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
+use proxy_wasm::types::LogLevel;
+
+proxy_wasm::main! {{
+    proxy_wasm::set_log_level(LogLevel::Warn);
+    proxy_wasm::set_root_context(|id| Box::new(root::Root::new(id)));
+}}

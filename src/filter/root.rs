@@ -3,141 +3,177 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use log::warn;
 use nilgate_engine::base::{PROXIES_VARIABLE, Proxies, Time};
-use nilgate_engine::edge::{CallId, Output};
+use nilgate_engine::edge::{CallId, Callout, Output};
 use nilgate_engine::policy::Policy;
+use proxy_wasm::traits::{Context, HttpContext, RootContext};
+use proxy_wasm::types::{BufferType, ContextType, MapType};
 use rustc_hash::FxHashMap;
 
-use crate::abi::{Buffer, Map};
-use crate::envoy;
-use crate::stream::Stream;
+use crate::stream::{Stream, Unfiltered};
 use crate::worker::Worker;
+use crate::{envoy, raw, system};
 
-/// No answer of a limiter's is near this; something else may be behind its cluster.
+/// The most that is read of an answer. A limiter's are far smaller, but something else may be behind its cluster.
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 
-/// Envoy carries out what a callback asked for once it returns, each action nested inside the one before.
-/// A few hundred overflow V8's stack, which kills the VM.
+/// The most requests that one callback releases. Envoy nests each release inside the one before, once the callback
+/// has returned. A few hundred overflow V8's stack, which kills the VM.
 const MAX_RELEASES: usize = 32;
 
 pub struct Root {
     id: u32,
-    worker: Rc<RefCell<Worker>>,
-    /// By token.
+    /// `None` until a policy is accepted, and again once the root has stopped.
+    worker: Option<Rc<RefCell<Worker>>>,
+    /// The callouts in flight, by token.
     calls: FxHashMap<u32, CallId>,
-    life: Life,
+    /// Whether a reload has replaced this policy.
+    is_retiring: bool,
 }
 
-#[derive(PartialEq)]
-enum Life {
-    Serving,
-    /// Replaced by a reload, but with something still to tell the limiter.
-    Retiring,
-    Stopped,
+impl RootContext for Root {
+    fn on_configure(&mut self, size: usize) -> bool {
+        let text = envoy::buffer(BufferType::PluginConfiguration, size);
+        let variables = system::environment();
+        let policy =
+            match Policy::parse(&String::from_utf8_lossy(&text), &|name| variables.get(name).cloned()) {
+                Ok(policy) => policy,
+                Err(error) => {
+                    warn!("the policy is refused: {error}");
+                    return false;
+                }
+            };
+        let mut proxies = None;
+        if let Some(text) = variables.get(PROXIES_VARIABLE) {
+            proxies = Proxies::parse(text);
+            if proxies.is_none() {
+                warn!("{PROXIES_VARIABLE} is neither a number nor a list of ranges");
+                return false;
+            }
+        }
+        let mut worker = Worker::new(policy, proxies);
+        // Starts the clock, as a flood may come before the first tick.
+        worker.edge.on_tick(envoy::now());
+        self.worker = Some(Rc::new(RefCell::new(worker)));
+        true
+    }
+
+    fn get_type(&self) -> Option<ContextType> {
+        Some(ContextType::HttpContext)
+    }
+
+    fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
+        match &self.worker {
+            Some(worker) => Some(Box::new(Stream::new(id, worker.clone()))),
+            None => Some(Box::new(Unfiltered)),
+        }
+    }
+
+    fn on_queue_ready(&mut self, _queue: u32) {
+        self.run(|worker, _| worker.waker.reset());
+    }
+
+    fn on_tick(&mut self) {
+        self.run(|worker, now| {
+            worker.edge.on_tick(now);
+            worker.give_up_bodies(MAX_RELEASES, now);
+            // Only a tick slows the ticks, or steady traffic would restart the timer for ever.
+            worker.adjust_ticks(now);
+        });
+    }
+}
+
+impl Context for Root {
+    fn on_http_call_response(&mut self, token: u32, headers: usize, body_size: usize, _trailers: usize) {
+        let Some(call) = self.calls.remove(&token) else { return };
+        if self.worker.is_none() {
+            self.release_if_finished();
+            return;
+        }
+        // A callout that failed has no headers, and the SDK panics on reading them.
+        let status = if headers > 0 { envoy::status(MapType::HttpCallResponseHeaders) } else { None };
+        let body = match status {
+            Some(_) => envoy::buffer(BufferType::HttpCallResponseBody, body_size.min(MAX_ANSWER_BYTES)),
+            None => Vec::new(),
+        };
+        self.run(|worker, now| worker.edge.on_answer(call, status, &body, now));
+    }
+
+    /// Retires the policy. Returns false to stay until the limiter has heard all that it should.
+    fn on_done(&mut self) -> bool {
+        self.is_retiring = true;
+        self.stop_if_drained();
+        self.is_finished()
+    }
 }
 
 impl Root {
-    /// `None` if the policy is refused.
-    pub fn configure(id: u32, size: usize) -> Option<Self> {
-        let (text, variables) = (envoy::buffer(Buffer::Policy, size), envoy::environment());
-        let policy = Policy::parse(&String::from_utf8_lossy(&text), &|name| variables.get(name).cloned());
-        let policy =
-            policy.inspect_err(|error| envoy::log(&format!("the policy is refused: {error}"))).ok()?;
-        let proxies = match variables.get(PROXIES_VARIABLE).map(|text| Proxies::parse(text)) {
-            Some(None) => {
-                envoy::log(&format!("{} is neither a number nor a list of ranges", PROXIES_VARIABLE));
-                return None;
-            }
-            parsed => parsed.flatten(),
-        };
-        let worker = Rc::new(RefCell::new(Worker::new(policy, proxies)));
-        // Starts the clock, as a flood may come before the first tick.
-        worker.borrow_mut().edge.on_tick(Time::from_us(envoy::now_us()));
-        Some(Self { id, worker, calls: FxHashMap::default(), life: Life::Serving })
-    }
-
-    pub fn stream(&self, id: u32) -> Stream {
-        Stream::new(id, self.worker.clone())
-    }
-
-    pub fn on_woken(&mut self, queue: u32) {
-        self.run(|worker, _| worker.waker.on_woken(queue));
-    }
-
-    pub fn on_tick(&mut self) {
-        self.run(|worker, now_us| {
-            worker.edge.on_tick(Time::from_us(now_us));
-            worker.give_up_bodies(MAX_RELEASES, now_us);
-            // Only a tick slows the ticks, or steady traffic would restart the timer for ever.
-            worker.adjust_ticks(now_us);
-        });
-    }
-
-    pub fn on_answer(&mut self, token: u32, has_headers: bool, body_size: usize) {
-        let Some(call) = self.calls.remove(&token) else { return };
-        let status = has_headers.then(|| envoy::status(Map::Answer)).flatten();
-        let body = status.map(|_| envoy::buffer(Buffer::Answer, body_size.min(MAX_ANSWER_BYTES)));
-        self.run(|worker, now_us| {
-            worker.edge.on_answer(call, status, &body.unwrap_or_default(), Time::from_us(now_us))
-        });
-    }
-
-    /// Envoy is done with this policy. Returns whether it must wait.
-    pub fn lingers(&mut self) -> bool {
-        self.life = Life::Retiring;
-        !self.stop_if_drained()
-    }
-
-    pub fn has_stopped(&self) -> bool {
-        self.life == Life::Stopped
+    pub fn new(id: u32) -> Self {
+        Self { id, worker: None, calls: FxHashMap::default(), is_retiring: false }
     }
 
     /// Handles an event, then does all that is due.
-    fn run(&mut self, event: impl FnOnce(&mut Worker, u64)) {
-        let now_us = envoy::now_us();
-        self.worker.borrow_mut().edge.compare_clocks(Time::from_us(now_us), envoy::steady_us());
-        event(&mut self.worker.borrow_mut(), now_us);
-        if self.life == Life::Retiring && self.stop_if_drained() {
-            return envoy::release_root();
+    fn run(&mut self, event: impl FnOnce(&mut Worker, Time)) {
+        let Some(worker) = self.worker.clone() else { return };
+        let now = worker.borrow_mut().read_clocks();
+        event(&mut worker.borrow_mut(), now);
+        if self.is_retiring {
+            self.stop_if_drained();
         }
-        self.do_what_is_due(now_us);
+        if self.worker.is_some() {
+            self.do_what_is_due(&mut worker.borrow_mut(), now);
+        } else {
+            self.release_if_finished();
+        }
     }
 
-    fn do_what_is_due(&mut self, now_us: u64) {
-        let worker = &mut *self.worker.borrow_mut();
+    fn do_what_is_due(&mut self, worker: &mut Worker, now: Time) {
         let mut releases = 0;
-        while let Some(output) = worker.edge.poll(Time::from_us(now_us)) {
+        while let Some(output) = worker.edge.poll(now) {
             match output {
                 Output::Decided(stream, decision) => {
-                    let waits = worker.held.remove(&stream) && envoy::enter(stream);
-                    if waits && envoy::carry_out(Map::Request, &decision) {
-                        envoy::resume_request();
-                    }
+                    worker.release(stream, &decision);
                     releases += 1;
                     if releases == MAX_RELEASES {
                         worker.waker.wake();
                         break;
                     }
                 }
-                Output::Call(callout) => {
-                    envoy::enter(self.id);
-                    match worker.edge.policy().limiter.as_ref().and_then(|it| envoy::call(it, &callout)) {
-                        Some(token) => drop(self.calls.insert(token, callout.id)),
-                        None => worker.edge.on_answer(callout.id, None, &[], Time::from_us(now_us)),
-                    }
-                }
+                Output::Call(callout) => self.call(worker, &callout, now),
             }
         }
-        worker.schedule(now_us);
+        worker.schedule(now);
     }
 
-    fn stop_if_drained(&mut self) -> bool {
-        let edge = &mut self.worker.borrow_mut().edge;
-        if edge.is_drained() {
-            envoy::tick_every(0);
-            edge.retire();
-            self.life = Life::Stopped;
+    fn call(&mut self, worker: &mut Worker, callout: &Callout, now: Time) {
+        envoy::enter(self.id);
+        if let Some(limiter) = &worker.edge.policy().limiter
+            && let Some(token) = envoy::call(limiter, callout)
+        {
+            self.calls.insert(token, callout.id);
+        } else {
+            worker.edge.on_answer(callout.id, None, &[], now);
         }
-        self.life == Life::Stopped
+    }
+
+    /// Drops the worker once it has nothing left to tell the limiter.
+    fn stop_if_drained(&mut self) {
+        if let Some(worker) = self.worker.take_if(|worker| worker.borrow().edge.is_drained()) {
+            envoy::tick_every(0);
+            worker.borrow_mut().edge.retire();
+        }
+    }
+
+    /// Whether Envoy may delete this root. Its callouts must have ended: the SDK would keep a cancelled one's token,
+    /// and panic when Envoy's tokens wrap round to it.
+    fn is_finished(&self) -> bool {
+        self.worker.is_none() && self.calls.is_empty()
+    }
+
+    fn release_if_finished(&self) {
+        if self.is_finished() {
+            raw::release_root();
+        }
     }
 }

@@ -1,63 +1,56 @@
-//! One request's callbacks. Each returns whether the message goes on.
+//! One request's callbacks.
+//!
+//! Envoy sends replies and resumes requests only after a callback has returned, so no callback runs inside another.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use nilgate_engine::base::{Body, Headers, Response, StreamId, Time};
+use nilgate_engine::base::{Body, Headers, Response, StreamId};
 use nilgate_engine::policy::Empty;
+use proxy_wasm::traits::{Context, HttpContext};
+use proxy_wasm::types::{Action, BufferType, MapType};
 
-use crate::abi::{Buffer, Map};
 use crate::entry::Handover;
 use crate::worker::{FilterStatus, Worker};
-use crate::{envoy, pairs};
+use crate::{envoy, pairs, raw};
 
 pub struct Stream {
     id: StreamId,
     worker: Rc<RefCell<Worker>>,
+    /// Whether the request was left to the entry for bodies.
     was_offered: bool,
-    /// Envoy gives the size of all that is buffered, but not with trailers.
+    /// The size of the request's buffered body. It is kept for the trailers callback, which gives none.
     body_size: usize,
 }
 
-impl Stream {
-    pub fn new(id: StreamId, worker: Rc<RefCell<Worker>>) -> Self {
-        Self { id, worker, was_offered: false, body_size: 0 }
-    }
+/// A request on a root that has no policy. It passes untouched; the SDK panics if a request gets no context.
+pub struct Unfiltered;
 
-    pub fn on_request_headers(&mut self, end_of_stream: bool) -> bool {
+impl Context for Unfiltered {}
+impl HttpContext for Unfiltered {}
+
+impl HttpContext for Stream {
+    fn on_http_request_headers(&mut self, _headers: usize, end_of_stream: bool) -> Action {
         let status = self.worker.borrow_mut().on_request_headers(self.id, end_of_stream);
         self.was_offered = status == FilterStatus::Offered;
-        status != FilterStatus::Stops
+        status.action()
     }
 
-    pub fn on_request_data(&mut self, size: Option<usize>, is_last: bool) -> bool {
-        self.body_size = size.unwrap_or(self.body_size);
-        let worker = &mut *self.worker.borrow_mut();
-        // Going on from here would release the headers too.
-        if !worker.edge.awaited_bodies().contains(&self.id) {
-            return !worker.held.contains(&self.id);
-        }
-        worker.probe.has_seen_body = true;
-        let status = match worker.edge.on_body_data(self.id, self.body_size) {
-            Some(body) => worker.on_request_body(self.id, body),
-            None if is_last => {
-                let body = envoy::buffer(Buffer::Request, self.body_size);
-                worker.on_request_body(self.id, Body::Whole(&body))
-            }
-            None => {
-                worker.schedule(envoy::now_us());
-                FilterStatus::Stops
-            }
-        };
-        status != FilterStatus::Stops
+    fn on_http_request_body(&mut self, size: usize, end_of_stream: bool) -> Action {
+        self.body_size = size;
+        self.on_request_data(end_of_stream)
     }
 
-    pub fn on_response_headers(&self, end_of_stream: bool) -> bool {
+    fn on_http_request_trailers(&mut self, _trailers: usize) -> Action {
+        self.on_request_data(true)
+    }
+
+    fn on_http_response_headers(&mut self, _headers: usize, end_of_stream: bool) -> Action {
         let worker = &mut *self.worker.borrow_mut();
         if self.was_offered && matches!(Handover::get(), Some(Handover::Offered(_))) && is_from_origin() {
             let line = "a request that needs its body read met no gate, because the entry `nilgate-body` does \
                         not follow this one. Every listener and route with the first entry needs the second.";
-            worker.edge.complain("body_entry_missing", line, Time::from_us(envoy::now_us()));
+            worker.edge.complain("body_entry_missing", line, envoy::now());
         }
         // If the request was still held, Envoy has given up on it.
         worker.edge.forget_body(self.id);
@@ -65,50 +58,93 @@ impl Stream {
             self.end(worker);
         }
         if worker.edge.times(self.id) {
-            worker.edge.on_timed(self.id, envoy::status(Map::Response), Time::from_us(envoy::now_us()));
+            worker.edge.on_timed(self.id, envoy::status(MapType::HttpResponseHeaders), envoy::now());
         }
         if !worker.edge.awaits_response(self.id) {
-            return true;
+            return Action::Continue;
         }
-        let (headers, now_us) = (envoy::headers(Map::Response), envoy::now_us());
-        let headers = Headers(pairs::decode(&headers).unwrap_or_default());
-        let response = Response { headers, from_origin: is_from_origin(), has_body: !end_of_stream };
-        let decision = worker.edge.on_response(self.id, &response, Time::from_us(now_us));
+        let headers = raw::headers(MapType::HttpResponseHeaders);
+        let now = envoy::now();
+        let response = Response {
+            headers: Headers(pairs::decode(&headers).unwrap_or_default()),
+            from_origin: is_from_origin(),
+            has_body: !end_of_stream,
+        };
+        let decision = worker.edge.on_response(self.id, &response, now);
         if end_of_stream {
-            worker.edge.on_end(self.id, Time::from_us(now_us));
+            worker.edge.on_end(self.id, now);
         }
-        worker.schedule(now_us);
-        envoy::carry_out(Map::Response, &decision)
+        worker.schedule(now);
+        envoy::carry_out(MapType::HttpResponseHeaders, &decision)
     }
 
-    pub fn on_response_data(&self, size: usize, is_last: bool) -> bool {
+    fn on_http_response_body(&mut self, size: usize, end_of_stream: bool) -> Action {
+        self.on_response_data(size, end_of_stream);
+        Action::Continue
+    }
+
+    fn on_http_response_trailers(&mut self, _trailers: usize) -> Action {
+        self.on_response_data(0, true);
+        Action::Continue
+    }
+}
+
+impl Context for Stream {
+    fn on_done(&mut self) -> bool {
+        self.end(&mut self.worker.borrow_mut());
+        true
+    }
+}
+
+impl Stream {
+    pub fn new(id: StreamId, worker: Rc<RefCell<Worker>>) -> Self {
+        Self { id, worker, was_offered: false, body_size: 0 }
+    }
+
+    fn on_request_data(&self, is_last: bool) -> Action {
+        let worker = &mut *self.worker.borrow_mut();
+        if !worker.edge.awaited_bodies().contains(&self.id) {
+            // A held request's body waits too, as continuing it would release the headers.
+            return if worker.held.contains(&self.id) { Action::Pause } else { Action::Continue };
+        }
+        worker.probe.has_seen_body = true;
+        match worker.edge.on_body_data(self.id, self.body_size) {
+            Some(body) => worker.on_request_body(self.id, body).action(),
+            None if is_last => {
+                let body = envoy::buffer(BufferType::HttpRequestBody, self.body_size);
+                worker.on_request_body(self.id, Body::Whole(&body)).action()
+            }
+            None => {
+                worker.schedule(envoy::now());
+                Action::Pause
+            }
+        }
+    }
+
+    fn on_response_data(&self, size: usize, is_last: bool) {
         let worker = &mut *self.worker.borrow_mut();
         if worker.edge.watches_body(self.id) {
-            let chunk = envoy::buffer(Buffer::Response, size.min(Empty::MAX_BODY_BYTES + 1));
-            let now_us = envoy::now_us();
-            worker.edge.on_response_body(self.id, &chunk, is_last, Time::from_us(now_us));
-            worker.schedule(now_us);
+            let chunk = envoy::buffer(BufferType::HttpResponseBody, size.min(Empty::MAX_BODY_BYTES + 1));
+            let now = envoy::now();
+            worker.edge.on_response_body(self.id, &chunk, is_last, now);
+            worker.schedule(now);
         }
         if is_last {
             self.end(worker);
         }
-        true
     }
 
-    pub fn on_done(self) {
-        self.end(&mut self.worker.borrow_mut());
-    }
-
+    /// Tells the engine that the request is over. A second call does nothing.
     fn end(&self, worker: &mut Worker) {
         worker.held.remove(&self.id);
         if worker.edge.follows(self.id) {
-            let now_us = envoy::now_us();
-            worker.edge.on_end(self.id, Time::from_us(now_us));
-            worker.schedule(now_us);
+            let now = envoy::now();
+            worker.edge.on_end(self.id, now);
+            worker.schedule(now);
         }
     }
 }
 
 fn is_from_origin() -> bool {
-    envoy::try_property("response\0code_details").is_ok_and(|it| it.is_some_and(|it| it == b"via_upstream"))
+    envoy::property_is(&["response", "code_details"], "via_upstream")
 }

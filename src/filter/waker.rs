@@ -2,18 +2,26 @@
 
 use std::cell::RefCell;
 
-use crate::envoy;
+use proxy_wasm::hostcalls;
+
+use crate::system;
 
 thread_local! {
-    /// Envoy never deletes a queue, so those of past roots are used again.
+    /// The names of past roots' queues. They are used again, as Envoy never deletes a queue.
     static SPARE_NAMES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
 #[derive(Default)]
 pub struct Waker {
-    /// Made at first use, as each reload also configures a VM that never sees a request.
-    queue: Option<(String, u32)>,
+    /// The queue, made at first use: each reload also configures a VM that never sees a request.
+    queue: Option<Queue>,
+    /// Whether the queue holds an item. It never holds two.
     is_pending: bool,
+}
+
+struct Queue {
+    name: String,
+    id: u32,
 }
 
 impl Waker {
@@ -22,21 +30,40 @@ impl Waker {
             return;
         }
         if self.queue.is_none() {
-            let spare = SPARE_NAMES.with_borrow_mut(Vec::pop);
-            let name = spare.unwrap_or_else(|| format!("nilgate.{:x?}", &envoy::random()[..16]));
-            self.queue = envoy::register_queue(&name).map(|id| (name, id));
+            self.queue = Queue::register();
         }
-        self.is_pending = self.queue.as_ref().is_some_and(|(_, id)| envoy::enqueue(*id));
+        if let Some(queue) = &self.queue {
+            self.is_pending = hostcalls::enqueue_shared_queue(queue.id, None).is_ok();
+        }
     }
 
-    pub fn on_woken(&mut self, queue: u32) {
+    /// Empties the queue, so that the root can be woken again.
+    pub fn reset(&mut self) {
+        if self.is_pending
+            && let Some(queue) = &self.queue
+        {
+            let _ = hostcalls::dequeue_shared_queue(queue.id);
+        }
         self.is_pending = false;
-        while envoy::dequeue(queue) {}
     }
 }
 
 impl Drop for Waker {
     fn drop(&mut self) {
-        SPARE_NAMES.with_borrow_mut(|names| names.extend(self.queue.take().map(|(name, _)| name)));
+        self.reset();
+        if let Some(queue) = self.queue.take() {
+            SPARE_NAMES.with_borrow_mut(|names| names.push(queue.name));
+        }
+    }
+}
+
+impl Queue {
+    fn register() -> Option<Self> {
+        let name = match SPARE_NAMES.with_borrow_mut(Vec::pop) {
+            Some(name) => name,
+            None => format!("nilgate.{:x?}", &system::random()[..16]),
+        };
+        let id = hostcalls::register_shared_queue(&name).ok()?;
+        Some(Self { name, id })
     }
 }

@@ -5,29 +5,31 @@ use std::rc::Rc;
 use nilgate_engine::base::{
     BUSY_TICK_MS, Body, Headers, IDLE_TICK_MS, Peer, Proxies, Request, RouteHint, StreamId, Time,
 };
+use nilgate_engine::decision::Decision;
 use nilgate_engine::edge::{Edge, Step};
 use nilgate_engine::policy::{Policy, RouteChoice};
+use proxy_wasm::types::{Action, MapType};
 use rustc_hash::FxHashSet;
 
-use crate::abi::Map;
 use crate::bodies::BodyProbe;
 use crate::entry::{self, Entry, Handover};
-use crate::shared::Shared;
+use crate::shared::EnvoyHost;
 use crate::waker::Waker;
-use crate::{envoy, forwarding, pairs};
+use crate::{envoy, forwarding, pairs, raw, system};
 
 pub struct Worker {
     pub edge: Edge,
-    /// The requests that wait for a ruling.
+    /// The requests that wait for a decision.
     pub held: FxHashSet<StreamId>,
     pub probe: BodyProbe,
     pub waker: Waker,
     entry: Entry,
-    /// `None` leaves the client's address and scheme to Envoy.
+    /// The trusted proxies. `None` leaves the client's address and scheme to Envoy.
     proxies: Option<Proxies>,
     ticks_fast: bool,
 }
 
+/// What becomes of a request in this entry.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FilterStatus {
     Passes,
@@ -37,13 +39,21 @@ pub enum FilterStatus {
     Stops,
 }
 
+impl FilterStatus {
+    pub fn action(self) -> Action {
+        match self {
+            Self::Passes | Self::Offered => Action::Continue,
+            Self::Stops => Action::Pause,
+        }
+    }
+}
+
 impl Worker {
     pub fn new(policy: Policy, proxies: Option<Proxies>) -> Self {
         envoy::tick_every(IDLE_TICK_MS);
-        let mut edge = Edge::new(policy, Rc::new(Shared::default()), &envoy::random());
-        edge.name_envoy(&String::from_utf8_lossy(
-            &envoy::property(&["xds", "node", "id"]).unwrap_or_default(),
-        ));
+        let mut edge = Edge::new(policy, Rc::new(EnvoyHost::default()), &system::random());
+        let node = envoy::property(&["xds", "node", "id"]).unwrap_or_default();
+        edge.name_envoy(&String::from_utf8_lossy(&node));
         Self {
             edge,
             held: FxHashSet::default(),
@@ -56,35 +66,20 @@ impl Worker {
     }
 
     pub fn on_request_headers(&mut self, stream: StreamId, end_of_stream: bool) -> FilterStatus {
-        let (is_for_bodies, max_body) = (self.entry.is_for_bodies(), self.edge.policy().max_body);
+        let is_for_bodies = self.entry.is_for_bodies();
         if is_for_bodies && end_of_stream {
             return FilterStatus::Passes;
         }
         with_request(|mut request| {
-            request.body = Body::announced(&request.headers, end_of_stream, max_body);
-            let is_shared = request.body == Body::Pending && self.entry.is_one_of_two();
-            let mut choice = None;
-            let is_mine = match is_shared.then(Handover::get) {
-                None => !is_for_bodies,
-                Some(None) => !is_for_bodies || self.edge.reads_body(&request),
-                Some(Some(Handover::Offered(offered_by))) => {
-                    choice = entry::take_route(offered_by);
-                    is_for_bodies
-                }
-                Some(Some(Handover::Taken)) => false,
-            };
-            if !is_mine {
+            request.body = Body::announced(&request.headers, end_of_stream, self.edge.policy().max_body);
+            if request.body == Body::Pending && self.entry.is_one_of_two() {
+                return self.decide_in_one_entry(stream, request);
+            }
+            if is_for_bodies {
                 return FilterStatus::Passes;
             }
-            for name in request.headers.remove_reserved() {
-                envoy::remove_header(Map::Request, name);
-            }
-            let status = self.decide(stream, request, choice, is_shared && !is_for_bodies);
-            if is_shared {
-                (if status == FilterStatus::Offered { Handover::Offered(stream) } else { Handover::Taken })
-                    .set();
-            }
-            status
+            remove_reserved_headers(&mut request);
+            self.decide(stream, request, None, false)
         })
     }
 
@@ -93,42 +88,80 @@ impl Worker {
         with_request(|request| self.decide(stream, Request { body, ..request }, None, false))
     }
 
-    /// Ends the wait of up to `most` requests whose bodies are given up, or withheld. This changes the host's context.
-    pub fn give_up_bodies(&mut self, most: usize, now_us: u64) {
-        let withheld = self.probe.withheld(self.edge.awaited_bodies(), most);
-        let mut withheld = withheld.into_iter().map(|stream| (stream, Body::Withheld));
-        for _ in 0..most {
-            let Some((stream, body)) =
-                withheld.next().or_else(|| self.edge.give_up_body(Time::from_us(now_us)))
-            else {
-                return;
-            };
-            if !envoy::enter(stream) {
-                self.edge.forget_body(stream);
-            } else if self.on_request_body(stream, body) == FilterStatus::Passes {
-                envoy::resume_request();
-            }
+    /// Carries out the decision on a request, if it still waits. This changes the host's context.
+    pub fn release(&mut self, stream: StreamId, decision: &Decision) {
+        if !self.held.remove(&stream) || !envoy::enter(stream) {
+            return;
         }
+        if envoy::carry_out(MapType::HttpRequestHeaders, decision) == Action::Continue {
+            envoy::resume_request();
+        }
+    }
+
+    /// Ends the wait of up to `most` requests whose bodies are withheld or given up. This changes the host's context.
+    pub fn give_up_bodies(&mut self, most: usize, now: Time) {
+        let withheld = self.probe.withheld(self.edge.awaited_bodies(), most);
+        for &stream in &withheld {
+            self.go_without_body(stream, Body::Withheld);
+        }
+        for _ in withheld.len()..most {
+            let Some((stream, body)) = self.edge.give_up_body(now) else { return };
+            self.go_without_body(stream, body);
+        }
+    }
+
+    /// Returns the time of day, and lets the engine see whether it has stepped.
+    pub fn read_clocks(&mut self) -> Time {
+        let now = envoy::now();
+        self.edge.compare_clocks(now, system::steady_us().unwrap_or(now.us()));
+        now
     }
 
     /// Has the root run when the engine next needs it.
-    pub fn schedule(&mut self, now_us: u64) {
-        if self.edge.has_work(Time::from_us(now_us)) {
+    pub fn schedule(&mut self, now: Time) {
+        if self.edge.has_work(now) {
             self.waker.wake();
         }
         if !self.ticks_fast {
-            self.adjust_ticks(now_us);
+            self.adjust_ticks(now);
         }
     }
 
-    pub fn adjust_ticks(&mut self, now_us: u64) {
-        let is_busy =
-            self.edge.is_busy(Time::from_us(now_us)) || self.probe.is_in_doubt(self.edge.awaited_bodies());
-        if std::mem::replace(&mut self.ticks_fast, is_busy) != is_busy {
+    /// Makes the ticks fast while something waits on them, and slow otherwise.
+    pub fn adjust_ticks(&mut self, now: Time) {
+        let is_busy = self.edge.is_busy(now) || self.probe.is_in_doubt(self.edge.awaited_bodies());
+        if self.ticks_fast != is_busy {
+            self.ticks_fast = is_busy;
             envoy::tick_every(if is_busy { BUSY_TICK_MS } else { IDLE_TICK_MS });
         }
     }
 
+    /// Decides a request that both entries see, unless it is the other one's.
+    fn decide_in_one_entry(&mut self, stream: StreamId, mut request: Request<'_>) -> FilterStatus {
+        let is_for_bodies = self.entry.is_for_bodies();
+        let mut choice = None;
+        let is_mine = match Handover::get() {
+            None => !is_for_bodies || self.edge.reads_body(&request),
+            Some(Handover::Offered(offered_by)) => {
+                choice = entry::take_route(offered_by);
+                is_for_bodies
+            }
+            Some(Handover::Taken) => false,
+        };
+        if !is_mine {
+            return FilterStatus::Passes;
+        }
+        remove_reserved_headers(&mut request);
+        let status = self.decide(stream, request, choice, !is_for_bodies);
+        if status == FilterStatus::Offered {
+            Handover::Offered(stream).set();
+        } else {
+            Handover::Taken.set();
+        }
+        status
+    }
+
+    /// Puts a request to the engine. `choice` is its route, if the main entry has already found that.
     fn decide(
         &mut self,
         stream: StreamId,
@@ -139,15 +172,16 @@ impl Worker {
         if let Some(proxies) = &self.proxies {
             forwarding::correct(proxies, &mut request);
         }
-        let now_us = envoy::now_us();
-        self.edge.compare_clocks(Time::from_us(now_us), envoy::steady_us());
+        let now = self.read_clocks();
         let step = match choice {
-            Some(choice) => self.edge.take_over(stream, &request, choice, Time::from_us(now_us)),
-            None => self.edge.on_request(stream, &request, Time::from_us(now_us)),
+            Some(choice) => self.edge.take_over(stream, &request, choice, now),
+            None => self.edge.on_request(stream, &request, now),
         };
         let status = match step {
-            Step::Decided(decision) if envoy::carry_out(Map::Request, &decision) => FilterStatus::Passes,
-            Step::Decided(_) => FilterStatus::Stops,
+            Step::Decided(decision) => match envoy::carry_out(MapType::HttpRequestHeaders, &decision) {
+                Action::Continue => FilterStatus::Passes,
+                _ => FilterStatus::Stops,
+            },
             Step::Wait => {
                 self.held.insert(stream);
                 FilterStatus::Stops
@@ -158,29 +192,52 @@ impl Worker {
             }
             Step::ReadBody => FilterStatus::Stops,
         };
-        self.schedule(now_us);
+        self.schedule(now);
         status
+    }
+
+    /// Decides, from the root, a request whose body will not be read. `body` says why.
+    fn go_without_body(&mut self, stream: StreamId, body: Body<'_>) {
+        if !envoy::enter(stream) {
+            self.edge.forget_body(stream);
+        } else if self.on_request_body(stream, body) == FilterStatus::Passes {
+            envoy::resume_request();
+        }
     }
 }
 
+/// Reads the current request from Envoy, and lends it to `decide`.
 fn with_request<T>(decide: impl FnOnce(Request<'_>) -> T) -> T {
-    let headers = envoy::headers(Map::Request);
-    let metadata = envoy::try_property("xds\0route_metadata\0filter_metadata\0nilgate");
-    let source = envoy::try_property("source\0address").unwrap_or_default();
+    let headers = raw::headers(MapType::HttpRequestHeaders);
+    let metadata = envoy::try_property(&["xds", "route_metadata", "filter_metadata", "nilgate"]);
+    let source = envoy::property(&["source", "address"]).unwrap_or_default();
     decide(Request {
         headers: Headers(pairs::decode(&headers).unwrap_or_default()),
-        peer: Peer::parse(&source.unwrap_or_default()),
+        peer: Peer::parse(&source),
         route: match &metadata {
             Ok(None) => RouteHint::None,
-            Ok(Some(fields)) => route_hint(fields).unwrap_or(RouteHint::Unreadable),
-            Err(()) => RouteHint::Unreadable,
+            Ok(Some(fields)) => route_hint(fields),
+            Err(_) => RouteHint::Unreadable,
         },
         body: Body::Pending,
         attribute: &envoy::property,
     })
 }
 
-fn route_hint(metadata: &[u8]) -> Option<RouteHint<'_>> {
-    let fields = Headers(pairs::decode(metadata)?);
-    fields.get("config").map(RouteHint::Config).or_else(|| fields.get("route").map(RouteHint::Name))
+fn route_hint(metadata: &[u8]) -> RouteHint<'_> {
+    let fields = Headers(pairs::decode(metadata).unwrap_or_default());
+    if let Some(config) = fields.get("config") {
+        RouteHint::Config(config)
+    } else if let Some(name) = fields.get("route") {
+        RouteHint::Name(name)
+    } else {
+        RouteHint::Unreadable
+    }
+}
+
+/// Removes a client's copies of the headers that only nilgate may send.
+fn remove_reserved_headers(request: &mut Request<'_>) {
+    for name in request.headers.remove_reserved() {
+        raw::remove_header(MapType::HttpRequestHeaders, name);
+    }
 }
