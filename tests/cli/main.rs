@@ -8,6 +8,7 @@ mod config;
 mod demo;
 mod examples;
 mod explain;
+mod guide;
 mod like_nginx;
 mod proxy;
 mod replay;
