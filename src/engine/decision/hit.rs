@@ -11,7 +11,7 @@ const CACHE_RETRY_MS: u64 = 30_000;
 pub struct GateHit {
     pub gate: Gate,
     pub problem: Problem,
-    /// When trying again makes sense.
+    /// How long the client should wait before it tries again.
     pub wait_ms: Option<u64>,
     pub meter: Option<Meter>,
     /// For a warning, what is left of the limit.
@@ -23,7 +23,7 @@ impl GateHit {
         Self { gate: gate.clone(), problem, wait_ms: None, meter: None, left: None }
     }
 
-    /// A request that `gate` could not read is refused, whatever the gate does with those that it can.
+    /// The hit for a request that `gate` could not read. It refuses, whatever the gate's action is.
     pub fn unreadable(gate: &Gate, problem: Problem) -> Self {
         Self::new(&gate.plain(), problem)
     }
@@ -40,8 +40,8 @@ impl GateHit {
         Self { meter: Some(*meter), left: Some(left), ..Self::new(&gate, Problem::new(Reason::Limit, "")) }
     }
 
-    /// The refusal of a miss, where this finding sent the request to the cache. A 404 would be kept by a CDN or a
-    /// crawler, though the thing may exist.
+    /// The refusal of a cache miss, for a request that this hit sent to the cache. It is no 404, because a CDN or a
+    /// crawler would keep that, though the thing may exist.
     pub fn cache_miss(&self) -> Self {
         let detail = "Only cached content is available to you for now, after too many requests.";
         let refusal = Self::unreadable(&self.gate, Problem::new(Reason::CacheOnlyMiss, detail));
@@ -71,8 +71,10 @@ impl GateHit {
     }
 
     pub fn outcome(&self) -> Outcome {
+        if self.left.is_some() {
+            return Outcome::Warned.in_mode(self.gate.mode);
+        }
         let enforced = match self.gate.action {
-            _ if self.left.is_some() => Outcome::Warned,
             Action::Challenge => Outcome::Challenged,
             Action::Drop => Outcome::Dropped,
             Action::Refuse => Outcome::Refused,

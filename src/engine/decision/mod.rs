@@ -9,18 +9,18 @@ pub use self::reply::Reply;
 use self::reply::quota_headers;
 use crate::base::Action;
 
-/// Caches that obey these ignore Cache-Control.
+/// The headers that CDNs obey in place of Cache-Control.
 const CDN_HEADERS: [&str; 4] =
     ["cdn-cache-control", "cloudflare-cdn-cache-control", "surrogate-control", "x-accel-expires"];
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Decision {
-    /// Answers the client with this; otherwise the message goes on, with `edits`.
+    /// The answer for the client. With none, the message goes on, with `edits`.
     pub reply: Option<Reply>,
     /// Closes the stream with no answer.
     pub drops: bool,
     pub edits: Vec<Edit>,
-    /// For the access log.
+    /// The line for the access log.
     pub note: Option<String>,
 }
 
@@ -32,7 +32,7 @@ pub enum Edit {
 }
 
 impl Decision {
-    /// The finding that answers for a request: the harshest that stops it, and of those the longest.
+    /// The hit that answers for a request: the harshest that stops it, and of those the longest.
     pub fn refusal(hits: &[GateHit]) -> Option<&GateHit> {
         let rank =
             |it: &&GateHit| (it.gate.action == Action::Drop, it.gate.action == Action::Refuse, it.wait_ms);
@@ -42,7 +42,7 @@ impl Decision {
     pub fn from_hits(route: &str, hits: &[GateHit]) -> Self {
         if let Some(refusal) = Self::refusal(hits) {
             let drops = refusal.gate.action == Action::Drop;
-            let reply = (!drops).then(|| Reply::new(refusal, hits));
+            let reply = if drops { None } else { Some(Reply::new(refusal, hits)) };
             return Self { reply, drops, edits: Vec::new(), note: Some(refusal.note(route)) };
         }
         let mut edits = Vec::new();
@@ -84,7 +84,7 @@ pub enum GateResult {
     Peeked,
     /// The limiter is to say whether what it asks for exists.
     LookedUp,
-    /// With the reason, for `explain`.
+    /// The gate does not apply. This holds the reason, for `explain`.
     Skipped(&'static str),
     /// An earlier gate has allowed or refused it.
     NotReached,

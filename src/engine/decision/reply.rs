@@ -32,8 +32,9 @@ impl Reply {
         headers.push(("content-type", "application/problem+json".into()));
         headers.push(("cache-control", "no-store".into()));
         headers.push(("x-nilgate-reason", reason.into()));
-        headers
-            .extend(retry_after.map(|it| ("retry-after", itoa::Buffer::new().format(it).to_owned().into())));
+        if let Some(seconds) = retry_after {
+            headers.push(("retry-after", itoa::Buffer::new().format(seconds).to_owned().into()));
+        }
         let quotas = quota_headers(hits.iter().filter(|hit| hit.stops()));
         headers.extend(quotas.map(|(name, value)| (name, value.into())));
         let (title, grpc_status) = title_and_grpc_status(status);
@@ -47,7 +48,7 @@ impl Reply {
     }
 }
 
-/// RFC 9457.
+/// The body of a refusal, as RFC 9457 lays it out.
 #[derive(Serialize)]
 struct ProblemDetails<'a> {
     title: &'static str,
@@ -59,6 +60,7 @@ struct ProblemDetails<'a> {
     retry_after: Option<u64>,
 }
 
+/// The headers RateLimit-Policy and RateLimit, or none if no hit is a limit's.
 pub(super) fn quota_headers<'a>(
     hits: impl Iterator<Item = &'a GateHit>,
 ) -> impl Iterator<Item = (&'static str, String)> {
@@ -68,13 +70,14 @@ pub(super) fn quota_headers<'a>(
 
 /// A limit's items in RateLimit-Policy and RateLimit.
 fn quota(hit: &GateHit) -> Option<(String, String)> {
-    let (name, meter) = (&*hit.gate.name, hit.meter?);
+    let name = &*hit.gate.name;
+    let meter = hit.meter?;
     let [mut limit, mut window, mut wait] = [itoa::Buffer::new(); 3];
-    let [unit, window] = match meter.algorithm {
-        Algorithm::Concurrency => [";qu=", "\"concurrent-requests\""],
-        _ => [";w=", window.format(meter.window_ms.div_ceil(1000))],
+    let (parameter, value) = match meter.algorithm {
+        Algorithm::Concurrency => (";qu=", "\"concurrent-requests\""),
+        _ => (";w=", window.format(meter.window_ms.div_ceil(1000))),
     };
-    let policy = ["\"", name, "\";q=", limit.format(meter.limit), unit, window].concat();
+    let policy = ["\"", name, "\";q=", limit.format(meter.limit), parameter, value].concat();
     let [state, number] = match hit.left {
         Some(left) => ["\";r=", wait.format(left)],
         None => ["\";r=0;t=", wait.format(hit.seconds()?)],

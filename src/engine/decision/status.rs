@@ -8,7 +8,8 @@ pub const RESOURCE_EXHAUSTED: u8 = 8;
 const UNAVAILABLE: u8 = 14;
 const UNAUTHENTICATED: u8 = 16;
 
-/// The title is the status's registered phrase, as RFC 9457 asks, or else that of its class.
+/// The title and the gRPC code of `status`. The title is its registered phrase, as RFC 9457 asks, or else that of its
+/// class.
 pub fn title_and_grpc_status(status: u16) -> (&'static str, u8) {
     match status {
         400 => ("Bad Request", INVALID_ARGUMENT),

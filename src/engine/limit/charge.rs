@@ -20,8 +20,8 @@ pub struct PendingCharge {
     pub group: u8,
     pub peek: bool,
     /// Only asks whether the key is over the limit: no answer of the origin's changes the count either.
-    pub is_look: bool,
-    /// Another claim of the request pays for this one, on the counter that they share.
+    pub is_check_only: bool,
+    /// Another charge of the request pays for this one, on the counter that they share.
     pub is_covered: bool,
     /// False where a success may be another account's or another page's, and so must not clear this key.
     pub may_reset: bool,
@@ -43,7 +43,7 @@ impl PendingCharge {
             take,
             group: REFUSING_GROUP,
             peek: false,
-            is_look: false,
+            is_check_only: false,
             is_covered: false,
             may_reset: true,
             is_personal: limit.is_personal,
@@ -54,14 +54,14 @@ impl PendingCharge {
     }
 
     #[must_use]
-    pub fn into_look(self) -> Self {
-        Self { peek: true, is_look: true, ..self }
+    pub fn into_check_only(self) -> Self {
+        Self { peek: true, is_check_only: true, ..self }
     }
 
-    /// The claims of a guess. It must fit the limits that clients share, but spends nothing of them, or a flood of
+    /// The charges of a guess. It must fit the limits that clients share, but spends nothing of them, or a flood of
     /// guesses would lock customers out.
     pub fn for_guess(charges: &[Self]) -> Vec<Self> {
-        let spare = |charge: Self| if charge.is_personal { charge } else { charge.into_look() };
+        let spare = |charge: Self| if charge.is_personal { charge } else { charge.into_check_only() };
         charges.iter().cloned().map(spare).collect()
     }
 
@@ -80,7 +80,7 @@ impl PendingCharge {
     }
 
     fn can_pay_for(&self, other: &Self) -> bool {
-        if self.is_covered || self.is_look || self.table_key() != other.table_key() {
+        if self.is_covered || self.is_check_only || self.table_key() != other.table_key() {
             return false;
         }
         let is_for_empty = matches!(other.limit.count, Count::EmptyResults);
@@ -92,8 +92,8 @@ impl PendingCharge {
         }
     }
 
-    /// The claim with the least rank pays. A limit that only flags stops charging once it is full, so among those
-    /// the largest must pay, or the count would never reach it.
+    /// Ranks the charges that share a counter, of which the least pays. A limit that only flags stops charging once
+    /// it is full, so among those the largest must pay, or the count would never reach it.
     fn payer_rank(&self) -> (bool, u8, Reverse<u32>, bool) {
         let only_flags = self.group > SHADOW_GROUP;
         let size = if only_flags { self.meter().capacity() } else { 0 };
@@ -104,7 +104,7 @@ impl PendingCharge {
         fits(charges, verdict, REFUSING_GROUP)
     }
 
-    /// Whether `verdict` on `claims`, of which this is one, charges it.
+    /// Whether `verdict` on `charges`, of which this is one, charges it.
     pub fn is_spent(&self, charges: &[Self], verdict: &Verdict) -> bool {
         !self.peek && Self::admitted(charges, verdict) && fits(charges, verdict, self.group)
     }
@@ -113,12 +113,13 @@ impl PendingCharge {
     pub fn delay_ms(charges: &[Self], verdict: &Verdict) -> u64 {
         let queues =
             charges.iter().filter(|it| it.can_refuse() && it.meter().algorithm == Algorithm::LeakyBucket);
-        let allowance_ms = |it: &Self| {
-            u64::from(it.limit.delay_after)
-                .saturating_mul(it.meter().window_ms)
-                .div_ceil(it.meter().limit.into())
-        };
-        verdict.delay_ms.saturating_sub(queues.map(allowance_ms).min().unwrap_or(0))
+        verdict.delay_ms.saturating_sub(queues.map(Self::allowance_ms).min().unwrap_or(0))
+    }
+
+    /// The part of a delay that the limit's `delay_after` forgives.
+    fn allowance_ms(&self) -> u64 {
+        let meter = self.meter();
+        u64::from(self.limit.delay_after).saturating_mul(meter.window_ms).div_ceil(meter.limit.into())
     }
 
     pub fn can_refuse(&self) -> bool {

@@ -25,7 +25,7 @@ pub fn limit_applies(limit: &Limit, routed: &RoutedRequest<'_>, now: Time) -> Re
     }
 }
 
-/// `position` is the limit's among those in the request's plan.
+/// Reads what a request is to pay to `limit`. `position` is the limit's among those in the request's plan.
 pub fn read_charges(
     limit: &Arc<Limit>,
     routed: &RoutedRequest<'_>,
@@ -94,7 +94,7 @@ pub fn preflight_charges(
     }
     match read_charges(limit, routed, position, random) {
         Ok(read) if read.missing.is_some() => Ok(Vec::new()),
-        Ok(read) => Ok(read.charges.into_iter().map(PendingCharge::into_look).collect()),
+        Ok(read) => Ok(read.charges.into_iter().map(PendingCharge::into_check_only).collect()),
         Err(problem) if problem.reason == Reason::ValueMissing => Ok(Vec::new()),
         Err(problem) => Err(problem),
     }

@@ -8,7 +8,7 @@ use crate::protocol::Verdict;
 #[derive(Default)]
 pub struct LimitHits {
     pub hits: Vec<GateHit>,
-    /// Those that a penalty may follow, or that an adaptive limit learns from.
+    /// The exceeded charges that a penalty may follow, or that an adaptive limit learns from.
     pub exceeded: Vec<ExceededCharge>,
 }
 

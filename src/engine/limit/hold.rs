@@ -18,7 +18,7 @@ pub enum LateCharge {
     Made(u64),
 }
 
-/// An admitted request's claim, where its end changes the count.
+/// An admitted request's charge, where its end changes the count.
 pub struct Hold {
     pub charge: PendingCharge,
     /// When this Envoy's table was charged, and when Redis was.
@@ -39,7 +39,7 @@ impl Hold {
     ) -> Vec<Self> {
         let mut holds = Vec::new();
         for (index, charge) in charges.iter().enumerate() {
-            if charge.is_look || !charge.limit.follows_response() {
+            if charge.is_check_only || !charge.limit.follows_response() {
                 continue;
             }
             let mut hold = Self { charge: charge.clone(), local_ms: None, remote_ms: None, late: None };

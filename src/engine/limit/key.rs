@@ -15,7 +15,8 @@ impl<'a, 'r> KeyReader<'a, 'r> {
         Self { reader, on_missing, has_missed: false }
     }
 
-    /// One key, but for repeated cookies and values with other readings; none if a part is missing and skipped.
+    /// The request's keys. There is one, but for repeated cookies and values with other readings, and none if a part
+    /// is missing and skipped.
     pub fn keys(
         &mut self,
         parts: &[Source],
@@ -25,7 +26,9 @@ impl<'a, 'r> KeyReader<'a, 'r> {
         for part in parts {
             let mut values = self.values(part)?;
             values.extend(Vec::from_iter(values.iter().flat_map(Value::in_other_readings)));
-            values.iter().for_each(&mut seen);
+            for value in &values {
+                seen(value);
+            }
             // The usual case, which needs no new list.
             if let [value] = values.as_slice() {
                 for key in &mut keys {
@@ -43,8 +46,10 @@ impl<'a, 'r> KeyReader<'a, 'r> {
 
     /// What was done about a missing value, if there has been one.
     pub(super) fn missing(&self) -> Option<Outcome> {
+        if !self.has_missed {
+            return None;
+        }
         match self.on_missing {
-            _ if !self.has_missed => None,
             OnMissing::Ip => Some(Outcome::MissingByIp),
             OnMissing::Reject | OnMissing::Skip => Some(Outcome::MissingSkipped),
         }

@@ -16,18 +16,18 @@ const FRESH_MS: u64 = 1000;
 /// The limiter's last refusal of a key.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct LastRefusal {
-    /// A reload that resizes the limit voids the refusal.
+    /// The limit's size at the time. A reload that resizes it voids the refusal.
     size: (u32, u64, u32),
     cost: u32,
     pub at_ms: u64,
     pub until_ms: u64,
 }
 
-/// What this Envoy's table says of one claim.
+/// What this Envoy's table says of one charge.
 #[derive(Default)]
 pub struct LocalStanding {
     pub refusal: Option<LastRefusal>,
-    /// The claim's wait by this Envoy's own count, which is a part of the count in Redis.
+    /// The charge's wait by this Envoy's own count, which is a part of the count in Redis.
     pub counted_ms: u64,
     /// That count has refused the key since its last charge.
     pub is_pressing: bool,
@@ -40,12 +40,16 @@ pub struct RefusalTrust {
 }
 
 impl LastRefusal {
-    /// What `verdict` says of the claim at `index`, if that will hold for the key's next request too.
+    /// What `verdict` says of the charge at `index`, if that will hold for the key's next request too.
     pub fn of(charge: &PendingCharge, index: usize, verdict: &Verdict, now: Time) -> Option<Self> {
-        let (meter, wait_ms) = (charge.meter(), verdict.wait_ms(index));
+        let meter = charge.meter();
+        let wait_ms = verdict.wait_ms(index);
         // These refuse one item, not the key.
         let lasts = !meter.algorithm.lists_items();
-        (wait_ms > 0 && lasts && !verdict.provisional).then(|| Self {
+        if wait_ms == 0 || !lasts || verdict.provisional {
+            return None;
+        }
+        Some(Self {
             size: size(meter),
             cost: charge.take.cost,
             at_ms: now.ms(),
@@ -53,19 +57,19 @@ impl LastRefusal {
         })
     }
 
-    /// As if it had been given no later than `now.ms()`.
+    /// The refusal, as if it had been given no later than `now`.
     pub fn rewound(self, now: Time) -> Self {
         let lead_ms = self.at_ms.saturating_sub(now.ms());
         Self { at_ms: self.at_ms - lead_ms, until_ms: self.until_ms.saturating_sub(lead_ms), ..self }
     }
 
-    /// The least that `claim` must wait. A claim that is dearer than the refused one may have to wait longer.
+    /// The least that `charge` must wait. A charge that is dearer than the refused one may have to wait longer.
     pub fn wait_ms(&self, charge: &PendingCharge, now: Time) -> u64 {
         let applies = self.size == size(charge.meter()) && charge.take.cost >= self.cost;
         if applies { self.until_ms.saturating_sub(now.ms()) } else { 0 }
     }
 
-    /// Whether this says more than a refusal of `claim` would. A key has room for one refusal.
+    /// Whether this says more than a refusal of `charge` would. A key has room for one refusal.
     pub fn outranks(&self, charge: &PendingCharge, now: Time) -> bool {
         if self.until_ms <= now.ms() {
             false
@@ -78,7 +82,7 @@ impl LastRefusal {
 }
 
 impl LocalStanding {
-    /// The limiter's wait, if it has just refused the same claim. A refund on any Envoy would end it early.
+    /// The limiter's wait, if it has just refused the same charge. A refund on any Envoy would end it early.
     pub fn fresh_ms(&self, charge: &PendingCharge, now: Time) -> u64 {
         let is_fresh = self.refusal.is_some_and(|it| now.ms().abs_diff(it.at_ms) < FRESH_MS);
         if is_fresh && self.is_own_wait(charge, now) && !charge.meter().refundable {
@@ -134,7 +138,7 @@ impl RefusalTrust {
             // Where this Envoy's own charges fill the limit, no other Envoy has a request left to settle.
             refused_ms = refused_ms.min(standing.counted_ms);
         }
-        // This Envoy does not hear of other Envoys' resets, so its count may then be too high.
+        // This Envoy is not told of other Envoys' resets, so its count may then be too high.
         if !may_be_reset && standing.counted_ms > skew_ms(charge.meter()) {
             return refused_ms.max(standing.counted_ms);
         }

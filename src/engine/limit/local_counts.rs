@@ -9,7 +9,8 @@ use crate::meter::{Meter, Take};
 use crate::protocol::{Change, Verdict};
 use crate::state::{Keep, Store, Table};
 
-/// Workers read the clock a moment before they write. A greater lead means that the clock was set back.
+/// How far a record may be ahead of the clock. Workers read the clock a moment before they write, but a greater lead
+/// means that it was set back.
 const MAX_LEAD_MS: u64 = 1000;
 
 pub struct LocalCounts(Table<Record>);
@@ -18,7 +19,7 @@ pub struct LocalCounts(Table<Record>);
 struct Record {
     #[serde(with = "serde_bytes")]
     state: Vec<u8>,
-    /// Keeps the state's times in order, so that a refund finds its charge.
+    /// When it was last charged. This keeps the state's times in order, so that a refund finds its charge.
     spent_ms: u64,
     refusal: Option<LastRefusal>,
     /// It has been refused here since its last charge.
@@ -32,34 +33,21 @@ impl LocalCounts {
 
     /// Decides as the limiter would.
     pub fn decide(&self, charges: &[PendingCharge], now: Time) -> Verdict {
-        let wait_ms = |charge: &PendingCharge| {
-            self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
-                let wait_ms = record.wait_ms(charge, now);
-                (if wait_ms > 0 { record.press(charge.meter(), now) } else { None }, wait_ms)
-            })
-        };
-        // A charge checks for room itself, so a lone claim needs no look beforehand.
+        // A charge checks for room itself, so a lone one needs no check beforehand.
         let is_alone = matches!(charges, [only] if !only.peek);
-        let waits_ms = if is_alone { vec![0] } else { charges.iter().map(wait_ms).collect() };
+        let waits_ms =
+            if is_alone { vec![0] } else { charges.iter().map(|charge| self.check(charge, now)).collect() };
         let mut verdict = Verdict { waits_ms, at_ms: vec![0; charges.len()], ..Verdict::default() };
         for (index, charge) in charges.iter().enumerate() {
             if !charge.is_spent(charges, &verdict) {
                 continue;
             }
-            let spent =
-                self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
-                    match record.wait_ms(charge, now) {
-                        0 => {
-                            let delay_ms = record.spend(charge.meter(), charge.take, now);
-                            (Some(record.keep(charge.meter(), now)), Ok((record.spent_ms, delay_ms)))
-                        }
-                        wait_ms => (record.press(charge.meter(), now), Err(wait_ms)),
-                    }
-                });
-            match spent {
+            match self.try_spend(charge, now) {
                 Ok((at_ms, delay_ms)) => {
                     verdict.at_ms[index] = at_ms;
-                    verdict.delay_ms = verdict.delay_ms.max(if charge.can_refuse() { delay_ms } else { 0 });
+                    if charge.can_refuse() {
+                        verdict.delay_ms = verdict.delay_ms.max(delay_ms);
+                    }
                 }
                 // It is alone, or another worker took the room since it was checked.
                 Err(wait_ms) => {
@@ -72,20 +60,44 @@ impl LocalCounts {
             }
         }
         if charges.iter().any(|charge| charge.meter().low > 0) {
-            let left = |charge: &PendingCharge| {
-                let record = self.0.get(charge.table_key(), now);
-                charge.meter().left(&record.state, record.clock_ms(now))
-            };
-            verdict.left = charges.iter().map(left).collect();
+            verdict.left = charges.iter().map(|charge| self.left(charge, now)).collect();
         }
         verdict
     }
 
+    /// How long `charge` must wait; 0 if it fits. It spends nothing, but notes a refusal.
+    fn check(&self, charge: &PendingCharge, now: Time) -> u64 {
+        self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
+            let wait_ms = record.wait_ms(charge, now);
+            let keep = if wait_ms > 0 { record.press(charge.meter(), now) } else { None };
+            (keep, wait_ms)
+        })
+    }
+
+    /// Spends `charge` if it fits, and returns its time and its delay. The error is how long it must wait.
+    fn try_spend(&self, charge: &PendingCharge, now: Time) -> Result<(u64, u64), u64> {
+        let meter = charge.meter();
+        self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
+            let wait_ms = record.wait_ms(charge, now);
+            if wait_ms > 0 {
+                return (record.press(meter, now), Err(wait_ms));
+            }
+            let delay_ms = record.spend(meter, charge.take, now);
+            (Some(record.keep(meter, now)), Ok((record.spent_ms, delay_ms)))
+        })
+    }
+
+    /// What is left of the charge's limit, if that is low.
+    fn left(&self, charge: &PendingCharge, now: Time) -> Option<u32> {
+        let record = self.0.get(charge.table_key(), now);
+        charge.meter().left(&record.state, record.clock_ms(now))
+    }
+
     pub fn standing(&self, charge: &PendingCharge, now: Time) -> LocalStanding {
         let record = self.0.get(charge.table_key(), now);
-        let latest_ms = record.spent_ms.max(record.refusal.map_or(0, |refusal| refusal.at_ms));
+
         // The clock has been set back, so the record's waits are too long.
-        if latest_ms >= now.ms() + MAX_LEAD_MS {
+        if record.latest_ms() >= now.ms() + MAX_LEAD_MS {
             return LocalStanding::default();
         }
         LocalStanding {
@@ -101,15 +113,22 @@ impl LocalCounts {
 
     /// Notes what the limiter decided, and returns the local time of each charge.
     pub fn record(&self, charges: &[PendingCharge], verdict: &Verdict, now: Time) -> Vec<u64> {
-        let record = |(index, charge): (usize, &PendingCharge)| {
-            let (meter, refusal) = (charge.meter(), LastRefusal::of(charge, index, verdict, now));
-            self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
-                let changed = record.note(charge, refusal, verdict.wait_ms(index) == 0, now);
-                let spent = charge.is_spent(charges, verdict).then(|| record.spend(meter, charge.take, now));
-                ((changed || spent.is_some()).then(|| record.keep(meter, now)), record.spent_ms)
-            })
-        };
-        charges.iter().enumerate().map(record).collect()
+        let mut times_ms = Vec::with_capacity(charges.len());
+        for (index, charge) in charges.iter().enumerate() {
+            let meter = charge.meter();
+            let refusal = LastRefusal::of(charge, index, verdict, now);
+            let spent_ms = self.0.update_in(charge.limit.table_id, charge.table_key(), now, |record| {
+                let mut changed = record.note(charge, refusal, verdict.wait_ms(index) == 0, now);
+                if charge.is_spent(charges, verdict) {
+                    record.spend(meter, charge.take, now);
+                    changed = true;
+                }
+                let keep = if changed { Some(record.keep(meter, now)) } else { None };
+                (keep, record.spent_ms)
+            });
+            times_ms.push(spent_ms);
+        }
+        times_ms
     }
 
     pub fn settle(&self, charge: &PendingCharge, change: Change, now: Time) {
@@ -140,6 +159,12 @@ impl LocalCounts {
 }
 
 impl Record {
+    /// When it was last charged or refused.
+    fn latest_ms(&self) -> u64 {
+        self.spent_ms.max(self.refusal.map_or(0, |refusal| refusal.at_ms))
+    }
+
+    /// The time to count by: `now`, or that of the last charge if it is a little ahead.
     fn clock_ms(&self, now: Time) -> u64 {
         if (now.ms()..now.ms() + MAX_LEAD_MS).contains(&self.spent_ms) { self.spent_ms } else { now.ms() }
     }
@@ -147,8 +172,7 @@ impl Record {
     /// Follows a clock that has stepped back. A small lead is disorder between workers, and is waited out.
     /// The spends of that wait all count as its last, so it must be short beside the window.
     fn rewind(&mut self, meter: &Meter, now: Time) {
-        let latest_ms = self.spent_ms.max(self.refusal.map_or(0, |refusal| refusal.at_ms));
-        if latest_ms >= now.ms() + MAX_LEAD_MS.min(meter.window_ms.div_ceil(4)) {
+        if self.latest_ms() >= now.ms() + MAX_LEAD_MS.min(meter.window_ms.div_ceil(4)) {
             meter.rewind(&mut self.state, now.ms());
             self.spent_ms = self.spent_ms.min(now.ms());
             self.refusal = self.refusal.map(|refusal| refusal.rewound(now));
@@ -165,16 +189,21 @@ impl Record {
 
     /// Notes a refusal. Only the first since a charge needs to be stored.
     fn press(&mut self, meter: &Meter, now: Time) -> Option<Keep> {
-        (!std::mem::replace(&mut self.is_pressing, true)).then(|| self.keep(meter, now))
+        if self.is_pressing {
+            return None;
+        }
+        self.is_pressing = true;
+        Some(self.keep(meter, now))
     }
 
     fn spend(&mut self, meter: &Meter, take: Take, now: Time) -> u64 {
         self.rewind(meter, now);
-        (self.spent_ms, self.is_pressing) = (self.clock_ms(now), false);
+        self.spent_ms = self.clock_ms(now);
+        self.is_pressing = false;
         meter.spend(&mut self.state, self.spent_ms, take)
     }
 
-    /// Takes in the limiter's word on `claim`, and returns whether the record changed.
+    /// Takes in the limiter's verdict on `charge`, and returns whether the record changed.
     fn note(&mut self, charge: &PendingCharge, refusal: Option<LastRefusal>, fits: bool, now: Time) -> bool {
         if refusal.is_some() && !self.refusal.is_some_and(|known| known.outranks(charge, now)) {
             self.refusal = refusal;
@@ -185,7 +214,8 @@ impl Record {
         fits && may_have_ended && self.refusal.take_if(|known| known.wait_ms(charge, now) > 0).is_some()
     }
 
-    /// Refused keys are worth most, then those near their limits, so that a flood of new keys frees no abuser.
+    /// How long the record is kept, and its worth. Refused keys are worth most, then those near their limits, so that
+    /// a flood of new keys frees no abuser.
     fn keep(&self, meter: &Meter, now: Time) -> Keep {
         let refused_until_ms = self.refusal.map_or(0, |refusal| refusal.until_ms);
         let used = meter.used(&self.state, self.clock_ms(now));

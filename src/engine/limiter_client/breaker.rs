@@ -1,18 +1,20 @@
 //! Stops requests waiting for a limiter that does not answer. All of an Envoy's workers share it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Signal, Time};
 use crate::state::{Chore, Store, Telemetry, cell_name};
 
 const FAILURES_TO_OPEN: u8 = 3;
-const PROBE_PERIOD_MS: u64 = 200;
+const PROBE_PERIOD: Duration = Duration::from_millis(200);
 
 pub struct Breaker {
     store: Store,
     cell: String,
     cluster: String,
-    /// As of the last look, so that a request costs no read.
+    /// Whether it was open when it was last read. This spares each request a read.
     open: bool,
     probes: Chore,
     /// A callout has failed in a way that may not be the limiter's fault.
@@ -25,7 +27,7 @@ struct Failures(u8);
 
 impl Breaker {
     pub fn new(store: &Store, cluster: &str) -> Self {
-        let probes = Chore::new(store, &format!("probe.{cluster}"), PROBE_PERIOD_MS);
+        let probes = Chore::new(store, &format!("probe.{cluster}"), PROBE_PERIOD);
         let cell = cell_name("breaker", cluster);
         let mut breaker = Self {
             store: store.clone(),
@@ -76,7 +78,7 @@ impl Breaker {
         self.change(|count| if count < FAILURES_TO_OPEN { 0 } else { count });
     }
 
-    /// `status` is `None` when Envoy could not make the call.
+    /// Counts a failed callout. `status` is `None` when Envoy could not make the call.
     pub fn failed(&mut self, status: Option<u16>, telemetry: &Telemetry) {
         if !self.change(|count| (count + 1).min(FAILURES_TO_OPEN)) {
             return;
@@ -94,7 +96,7 @@ impl Breaker {
         telemetry.signal(Signal::Log(&line));
     }
 
-    /// Returns whether this opened or closed the breaker, which only one worker sees.
+    /// Changes the count of failures. Returns whether this opened or closed the breaker, which only one worker sees.
     fn change(&mut self, next: impl Fn(u8) -> u8) -> bool {
         let (was_open, is_open) = self.store.update(&self.cell, |Failures(count): &mut Failures| {
             let before = std::mem::replace(count, next(*count));

@@ -1,6 +1,7 @@
 //! One call to the limiter.
 
-/// One POST to the limiter's cluster. Its end goes to [`Edge::on_answer`], whatever it is.
+/// One POST to the limiter's cluster. Its end goes to [`Edge::on_answer`](crate::edge::Edge::on_answer), whatever it
+/// is.
 #[derive(Debug)]
 pub struct Callout {
     pub id: CallId,

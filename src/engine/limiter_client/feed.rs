@@ -1,14 +1,17 @@
-//! This Envoy's place in the feeds of marks. Its workers take turns to read on.
+//! This Envoy's place in the feeds. Its workers take turns to read on.
+
+use std::time::Duration;
 
 use crate::base::Time;
 use crate::meter::MAX_WINDOW_MS;
 use crate::protocol::{Feed, FeedHorizon, SyncResponse};
 use crate::state::{Chore, Store, cell_name};
 
-/// With the tick and a callout, well within the second in which a mark must hold everywhere.
-const POLL_PERIOD_MS: u64 = 200;
+/// How often the feeds are read. With the tick and a callout, that is well within the second in which an entry must
+/// hold everywhere.
+const POLL_PERIOD: Duration = Duration::from_millis(200);
 
-/// For each of [`Feed::ON_RECORD`], when the last of the marks that were read from it ends.
+/// For each of [`Feed::ON_RECORD`], when the last of the entries that were read from it ends.
 type Ends = [u64; Feed::ON_RECORD.len()];
 
 pub struct FeedReader {
@@ -30,7 +33,7 @@ impl FeedReader {
             store: store.clone(),
             cursor_cell: cell_name("cursor", &name),
             ends_cell: cell_name("ends", &name),
-            turn: Chore::new(store, &name, POLL_PERIOD_MS),
+            turn: Chore::new(store, &name, POLL_PERIOD),
             asked: String::new(),
             ends_ms: Ends::default(),
             is_behind: false,
@@ -43,7 +46,7 @@ impl FeedReader {
         if !self.turn.take(now) && !is_behind {
             return None;
         }
-        // The ends are read before the cursor and written after it, so they never speak of marks beyond it.
+        // The ends are read before the cursor and written after it, so they never speak of entries beyond it.
         self.ends_ms = self.store.update(&self.ends_cell, |ends_ms: &mut Ends| *ends_ms);
         self.asked = self.store.update(&self.cursor_cell, |cursor: &mut String| cursor.clone());
         Some(self.asked.clone())
@@ -51,12 +54,16 @@ impl FeedReader {
 
     /// What this Envoy still holds of each feed, to go with the last poll.
     pub fn held(&self, now: Time) -> Vec<FeedHorizon> {
-        let live = Feed::ON_RECORD.into_iter().zip(self.ends_ms).filter(|(_, end_ms)| *end_ms > now.ms());
-        live.map(|(feed, end_ms)| FeedHorizon { feed, ttl_ms: (end_ms - now.ms()).min(MAX_WINDOW_MS) })
-            .collect()
+        let mut held = Vec::new();
+        for (feed, end_ms) in Feed::ON_RECORD.into_iter().zip(self.ends_ms) {
+            if end_ms > now.ms() {
+                held.push(FeedHorizon { feed, ttl_ms: (end_ms - now.ms()).min(MAX_WINDOW_MS) });
+            }
+        }
+        held
     }
 
-    /// Of two workers that read from one place, only the first to be answered moves on.
+    /// Moves the cursor on. Of two workers that read from one place, only the first to be answered moves on.
     pub fn advance(&mut self, synced: &SyncResponse, now: Time) {
         let Some(next) = &synced.cursor else { return };
         let moved = self.store.update(&self.cursor_cell, |cursor: &mut String| {
@@ -70,8 +77,8 @@ impl FeedReader {
         if !synced.marks.is_empty() {
             self.store.update(&self.ends_cell, |ends_ms: &mut Ends| {
                 for (feed, end_ms) in Feed::ON_RECORD.into_iter().zip(ends_ms) {
-                    for mark in synced.marks.iter().filter(|mark| mark.feed == feed) {
-                        *end_ms = now.ms().saturating_add(mark.ttl_ms).max(*end_ms);
+                    for entry in synced.marks.iter().filter(|entry| entry.feed == feed) {
+                        *end_ms = now.ms().saturating_add(entry.ttl_ms).max(*end_ms);
                     }
                 }
             });

@@ -27,7 +27,7 @@ use crate::policy::{OnFailure, Policy};
 use crate::protocol::{Change, ExistenceQuery, Verdict, Verdicts};
 use crate::state::{Outbox, Store, Telemetry};
 
-/// No request waits for a sync, so it may take longer than a verdict.
+/// The least time that a sync is given. No request waits for one, so it may take longer than a verdict.
 const MIN_SYNC_TIMEOUT_MS: u64 = 500;
 /// What Envoy answers when a callout's time is up.
 const TIMED_OUT: Option<u16> = Some(504);
@@ -44,7 +44,8 @@ pub struct LimiterClient {
     feeds: FeedReader,
     sync_timeout_ms: u64,
     synced_at: Time,
-    /// Callouts fail while Envoy starts, and from its main thread; that is no outage.
+    /// Whether this worker has had a request. Callouts fail while Envoy starts, and from its main thread; that is no
+    /// outage.
     has_traffic: bool,
 }
 
@@ -151,8 +152,10 @@ impl LimiterClient {
         now: Time,
     ) -> Vec<Callout> {
         let mut callouts = Vec::new();
-        if self.breaker.should_probe(now) {
-            callouts.extend(self.batcher.probe(now));
+        if self.breaker.should_probe(now)
+            && let Some(probe) = self.batcher.probe(now)
+        {
+            callouts.push(probe);
         }
         while !self.breaker.is_open() && self.batcher.can_send(now) {
             telemetry.event("batch");
@@ -170,7 +173,7 @@ impl LimiterClient {
         telemetry: &Telemetry,
         now: Time,
     ) -> Option<AnsweredBatch> {
-        let batch = self.batcher.land(id)?;
+        let batch = self.batcher.finish(id)?;
         let answer =
             parse::<Verdicts>(status, body).filter(|answer| answer.verdicts.len() == batch.questions.len());
         let was_cut_short = answer.is_none() && self.batcher.was_cut_short(&batch, now);
@@ -251,7 +254,7 @@ impl LimiterClient {
         !self.breaker.is_open() && (has_reports || self.batcher.can_send(now))
     }
 
-    /// Whether the limiter has heard all that it can.
+    /// Whether the limiter has been sent all that it can take.
     pub fn is_drained(&self, outbox: &Outbox) -> bool {
         self.breaker.is_open() || (outbox.is_drained() && self.batcher.is_idle())
     }

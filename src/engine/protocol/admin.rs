@@ -12,18 +12,18 @@ use crate::base::Key;
 pub const MAX_FOUND_ENTRIES: usize = 1000;
 /// The most [`ActRequest::publish`]: room to lift every ban that was found, and those that were not.
 pub const MAX_ACT_ENTRIES: usize = 2 * MAX_FOUND_ENTRIES;
-/// The time in which every Envoy hears an order and answers it, and a refusal that it remembers lapses.
+/// The time in which every Envoy gets an order and answers it, and a refusal that it remembers lapses.
 pub const SPREAD_MS: u64 = 1200;
 
-/// What an operator wants to know. It changes no count and no ban: every charge must [`Charge::peek`].
+/// What an operator wants to know. It changes no count and no ban: every charge must [`peek`](super::Charge::peek).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LookupRequest {
     pub batch: Batch,
-    /// Finds the live marks that name any of these.
+    /// Finds the live feed entries that name any of these.
     pub subjects: Vec<Key>,
     pub reports: Vec<SeriesReport>,
-    /// Orders that make the Envoys publish what they hold. They are sent only if Redis may have lost marks.
+    /// Orders that make the Envoys publish what they hold. They are sent only if Redis may have lost feed entries.
     pub recalls: Vec<FeedEntry>,
 }
 
@@ -33,7 +33,7 @@ pub struct LookupResponse {
     pub verdicts: Vec<Option<Verdict>>,
     pub marks: Vec<FeedEntry>,
     pub outlooks: Vec<Option<Outlook>>,
-    /// There may be more marks on the subjects: Redis has lost some, or too many were found.
+    /// There may be more feed entries on the subjects: Redis has lost some, or too many were found.
     pub is_partial: bool,
     /// The limiter's time when it answered.
     pub now_ms: u64,
@@ -43,7 +43,7 @@ pub struct LookupResponse {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ActRequest {
-    /// Only its settlements are applied.
+    /// A batch, of which only the settlements are applied.
     pub batch: Batch,
     pub publish: Vec<FeedEntry>,
     pub event: AuditEvent,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Key, is_default, timestamp};
 
-/// An address is the only client key that it holds in the clear.
+/// Something that the audit log records. An address is the only client key that it holds in the clear.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AuditEvent {

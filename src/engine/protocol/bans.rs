@@ -8,16 +8,16 @@ use super::feed::{FeedEntry, FeedEvent};
 use crate::base::{Key, KeyHasher, Mode};
 use crate::policy::BanRule;
 
-/// So that a notice fits a mark.
+/// The most subjects of a [`BanEntry`], so that it fits a feed entry.
 pub const MAX_SUBJECTS: usize = 9;
 
 /// The gate of an operator's ban of an address.
 pub const OPERATORS_GATE: &str = "ban";
 
-/// The life of a mark that only running Envoys and a waiting operator need.
+/// The life of a feed entry that only running Envoys and a waiting operator need.
 pub const BRIEF_MS: u64 = 10_000;
 
-/// A ban or its lifting, as a mark's body.
+/// A ban or its lifting, as a feed entry's body.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BanEntry {
@@ -30,7 +30,7 @@ pub struct BanEntry {
     pub shadow: bool,
     pub at_ms: u64,
     pub count: u8,
-    /// The last part of the mark's life, in which the ban is over.
+    /// The last part of the feed entry's life, in which the ban is over.
     pub memory_ms: u64,
     /// An operator's reason.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -39,8 +39,14 @@ pub struct BanEntry {
 
 impl BanEntry {
     pub fn blank(ban_rule: &BanRule, entry: Key, subjects: Vec<Key>) -> Self {
-        let (route, gate) = (ban_rule.route.clone(), ban_rule.gate.name.clone());
-        Self { entry, subjects, route, gate, shadow: ban_rule.gate.mode == Mode::Shadow, ..Self::default() }
+        Self {
+            entry,
+            subjects,
+            route: ban_rule.route.clone(),
+            gate: ban_rule.gate.name.clone(),
+            shadow: ban_rule.gate.mode == Mode::Shadow,
+            ..Self::default()
+        }
     }
 
     /// What is left of the ban, when its entry has `ttl_ms` to live.
@@ -49,14 +55,15 @@ impl BanEntry {
     }
 }
 
-/// What an operator does, as a mark's body.
+/// What an operator does, as a feed entry's body.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OperatorOrder {
     Ban(BanEntry),
     /// Forgets this entry of the Envoy's own counts.
     Reset(Key),
-    /// Asks each Envoy to publish its word on this entry again. The notice gives what its table does not keep.
+    /// Asks each Envoy to publish again the ban that it holds on this entry. The fields give what its table does not
+    /// keep.
     Recall(BanEntry),
     /// Likewise for the tags on this address.
     RecallTags(Key),

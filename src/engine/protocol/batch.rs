@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Key, is_default};
 use crate::meter::Counter;
 
-/// Settlements are applied first; then the questions are decided, in order.
+/// What one callout asks. Settlements are applied first; then the questions are decided, in order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Batch {
@@ -16,7 +16,7 @@ pub struct Batch {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub settlements: Vec<Settlement>,
     pub questions: Vec<Question>,
-    /// In the order of their questions.
+    /// The existence queries, in the order of their questions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub looks: Vec<ExistenceQuery>,
 }
@@ -44,15 +44,15 @@ pub enum QueryTarget {
         #[serde(default, skip_serializing_if = "is_default")]
         checks_fresh: bool,
     },
-    /// Absent if a remembered [`Missing`] speaks for the request, present if the thing has only other misses,
-    /// and otherwise unknown.
+    /// Absent if a remembered [miss](super::MissReport) speaks for the request, present if the thing has only other
+    /// misses, and otherwise unknown.
     Miss {
         key: Key,
         variants: [Key; 2],
-        /// No miss speaks for a [`Writer`].
+        /// The client's address. No miss speaks for a [`Writer`](super::Writer).
         #[serde(default, skip_serializing_if = "is_default")]
         address: Option<Key>,
-        /// The Envoy has such a miss, which Redis may have yet to hear of. It holds unless the thing was found since.
+        /// The Envoy has such a miss, which Redis may not have yet. It holds unless the thing was found since.
         #[serde(default, skip_serializing_if = "is_default")]
         is_known: bool,
     },
@@ -73,13 +73,13 @@ pub struct Question {
     /// How much longer the filter will wait, from when the batch left.
     #[serde(rename = "ms")]
     pub patience_ms: u32,
-    /// Of those with one algorithm, counter name and key, all but one must [`Charge::peek`].
+    /// Of the charges with one algorithm, counter name and key, all but one must [`Charge::peek`].
     #[serde(rename = "c")]
     pub charges: Vec<Charge>,
 }
 
-/// A charge is spent only if every charge of its own group fits, and every charge of group 0.
-/// So group 0 can refuse the request, and the others (shadow and flagging limits) only observe.
+/// What a request asks of one counter. A charge is spent only if every charge of its own group fits, and every charge
+/// of group 0. So group 0 can refuse the request, and the others (shadow and flagging limits) only observe.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Charge {
     /// An index into [`Batch::counters`].
@@ -97,7 +97,7 @@ pub struct Charge {
     /// Must fit like any other, but spends nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub peek: bool,
-    /// The count is this client's alone. Only a question with looks says so.
+    /// The count is this client's alone. Only a question with existence queries says so.
     #[serde(rename = "p", default, skip_serializing_if = "is_default")]
     pub personal: bool,
 }
@@ -119,15 +119,15 @@ pub struct Settlement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
-    /// [`Meter::spend`], whether or not it fits.
+    /// [`Meter::spend`](crate::meter::Meter::spend), whether or not it fits.
     Spend,
-    /// [`Meter::refund`] of the charge that had this [`Verdict::at_ms`].
+    /// [`Meter::refund`](crate::meter::Meter::refund) of the charge that had this [`Verdict::at_ms`].
     Refund(u64),
     /// Forgets the key's history.
     Reset,
 }
 
-/// One for each question, in order; `None` is "no verdict".
+/// The answer to a batch: one verdict for each question, in order. `None` is "no verdict".
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verdicts {
     pub verdicts: Vec<Option<Verdict>>,
@@ -139,29 +139,29 @@ pub struct Verdicts {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Verdict {
-    /// [`Meter::wait_ms`] for each charge, in order. Empty when all fit.
+    /// [`Meter::wait_ms`](crate::meter::Meter::wait_ms) for each charge, in order. Empty when all fit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waits_ms: Vec<u64>,
     /// Redis's time for each charge, in order, which a refund must quote. Shards' clocks differ.
-    /// Empty unless some counter of the question is [`Meter::refundable`].
+    /// Empty unless some counter of the question is [refundable](crate::meter::Meter::refundable).
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub at_ms: Vec<u64>,
-    /// The longest delay that [`Meter::spend`] gave for a charge of group 0.
+    /// The longest delay that [`Meter::spend`](crate::meter::Meter::spend) gave for a charge of group 0.
     #[serde(skip_serializing_if = "is_default")]
     pub delay_ms: u64,
     /// A wait rests on a charge in another slot's transaction, which may yet be refunded.
     #[serde(skip_serializing_if = "is_default")]
     pub provisional: bool,
-    /// [`Meter::left`] after each charge of an admitted request. Empty when none is low.
+    /// [`Meter::left`](crate::meter::Meter::left) after each charge of an admitted request. Empty when none is low.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left: Vec<Option<u32>>,
-    /// For each of the question's looks, in order.
+    /// The answer to each of the question's existence queries, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub found: Vec<Existence>,
-    /// How much longer the miss that a look found is remembered.
+    /// How much longer the miss that a query found is remembered.
     #[serde(skip_serializing_if = "is_default")]
     pub remembered_ms: u64,
-    /// A look refused the request, so only its [`Charge::personal`] charges can have been spent.
+    /// An existence query refused the request, so only its [`Charge::personal`] charges can have been spent.
     #[serde(skip_serializing_if = "is_default")]
     pub is_guess: bool,
 }

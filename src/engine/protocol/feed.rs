@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::bans::{BanEntry, OperatorOrder};
 use crate::base::{Action, Key, Scope};
 
-/// The body of a mark in [`Feed::Tags`].
+/// The body of an entry in [`Feed::Tags`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TagEntry {
     pub client: Key,
@@ -17,7 +17,7 @@ pub struct TagEntry {
     pub address: Option<Key>,
 }
 
-/// The body of a mark in [`Feed::Resets`].
+/// The body of an entry in [`Feed::Resets`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StreakEnd {
     pub entry: Key,
@@ -25,13 +25,13 @@ pub struct StreakEnd {
     pub within_ms: u64,
 }
 
-/// The latest marks that [`Feed::Bans`] keeps.
+/// How many of its latest entries [`Feed::Bans`] keeps.
 pub const MAX_BANS: u32 = 200_000;
 
-/// The latest marks that [`Feed::Orders`] keeps.
+/// How many of its latest entries [`Feed::Orders`] keeps.
 pub const MAX_ORDERS: u32 = 100_000;
 
-/// Each feed is bounded by itself, so that a flood of one kind cannot push out another.
+/// One of the feeds. Each is bounded by itself, so that a flood of one kind cannot push out another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Feed {

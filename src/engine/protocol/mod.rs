@@ -41,7 +41,7 @@ pub const LOOKUP_PATH: &str = "/v1/admin/lookup";
 /// Takes an [`ActRequest`].
 pub const ACT_PATH: &str = "/v1/admin/act";
 
-/// Then `/NAMESPACE/INDEX`, or with no index `/NAMESPACE`. It needs the publisher's token.
+/// Publishes IDs. It is followed by `/NAMESPACE/INDEX`, or with no index `/NAMESPACE`. It needs the publisher's token.
 pub const IDS_PATH: &str = "/v1/ids";
 
 /// The longest body of a request or a reply.
@@ -50,7 +50,7 @@ pub const MAX_BODY_BYTES: usize = 1 << 20;
 pub const MAX_QUESTION_CHARGES: usize = 130;
 /// Charges and settlements together in one batch; also the most questions, and the most counters.
 pub const MAX_BATCH_CHARGES: usize = 1024;
-/// Items in each list of a [`SyncRequest`], and marks in a [`SyncResponse`].
+/// Items in each list of a [`SyncRequest`], and feed entries in a [`SyncResponse`].
 pub const MAX_SYNC_ITEMS: usize = 512;
 /// Reports in a [`SyncRequest`]. Each costs Redis two calls.
 pub const MAX_REPORTS: usize = 64;
@@ -66,7 +66,7 @@ pub const MAX_MISS_VARIANTS: usize = 8;
 /// No miss of an ID is remembered for this long after it is published.
 pub const TOMBSTONE_MS: u64 = 30_000;
 
-/// Names go into Redis keys, so they hold no braces, spaces or colons.
+/// Whether `text` can be a name. Names go into Redis keys, so they hold no braces, spaces or colons.
 pub fn is_name(text: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./~@".contains(&byte))

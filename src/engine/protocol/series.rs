@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 pub const MINUTE_MS: u64 = 60_000;
 
-/// A route counts requests, refusals and empty results. A limit has one count, or its clients.
+/// One period's counts. A route counts requests, refusals and empty results. A limit has one count, or its clients.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SeriesSample {
-    /// Counts from 1970.
+    /// The period's number, counted from 1970.
     pub period: u64,
     pub counts: Vec<u64>,
     pub clients: ClientUsage,
@@ -22,7 +22,9 @@ impl SeriesSample {
         for (count, more) in self.counts.iter_mut().zip(&other.counts) {
             *count = count.saturating_add(*more);
         }
-        other.clients.0.iter().for_each(|(hash, used)| self.clients.add(*hash, *used));
+        for (hash, used) in &other.clients.0 {
+            self.clients.add(*hash, *used);
+        }
     }
 }
 
@@ -37,14 +39,14 @@ pub struct SeriesReport {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outlook {
-    /// Counts from 1970.
+    /// The hour's number, counted from 1970.
     pub hour: u64,
-    /// Of the first count, in the hour before `hour`, in it, and in the next.
+    /// The norms of the first count: in the hour before `hour`, in it, and in the next.
     pub norms: [Option<Norm>; 3],
     pub typical: Option<f64>,
-    /// For each count.
+    /// Whether each count is anomalous.
     pub anomalous: Vec<bool>,
-    /// The anomalies that this report is the first to hear of.
+    /// The anomalies that this report is the first to be told of.
     pub onsets: Vec<Onset>,
 }
 
@@ -68,7 +70,7 @@ pub struct Onset {
     pub usual: f64,
 }
 
-/// Of a minute's count.
+/// The usual range of a minute's count.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Norm {
     pub mean: f64,

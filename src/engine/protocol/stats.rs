@@ -1,4 +1,4 @@
-//! The statistics in a [`Sync`](crate::protocol::SyncRequest). They name a client only by its address.
+//! The statistics in a [`SyncRequest`](super::SyncRequest). They name a client only by its address.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use super::sync::Tally;
 use crate::base::Key;
 use crate::policy::Outline;
 
-/// In each list of a bulletin but its tallies.
+/// The most items in each list of a [`StatsReport`] but its tallies.
 pub const MAX_STATS_ITEMS: usize = 128;
 pub const MAX_ENVOY_NAME_BYTES: usize = 96;
 
-/// What one worker saw since its last. It is sent until it is stored, and stored once.
+/// What one worker saw since its last report. It is sent until it is stored, and stored once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StatsReport {
@@ -26,13 +26,13 @@ pub struct StatsReport {
     pub heavy: Vec<(IpAddr, u64)>,
     /// Likewise for the requests that were stopped.
     pub refused: Vec<(IpAddr, u64)>,
-    /// A sample, each with its Unix time in milliseconds.
+    /// A sample of the stopped requests, each with its Unix time in milliseconds.
     pub incidents: Vec<(Incident, u64)>,
     pub sizes: Vec<LimitSize>,
     pub anomalies: Vec<Anomaly>,
     /// One of an Envoy's workers adds this every few seconds.
     pub envoy: Option<Announcement>,
-    /// Of the announced policy, once a limiter has asked for it.
+    /// The outline of the announced policy, once a limiter has asked for it.
     pub outline: Option<Outline>,
 }
 
@@ -59,7 +59,7 @@ pub struct Incident {
 /// An adaptive limit's size at present.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LimitSize {
-    /// "-" at the top level.
+    /// [`NO_NAME`](crate::base::NO_NAME) at the top level.
     pub route: Arc<str>,
     pub gate: Arc<str>,
     pub size: u32,

@@ -1,4 +1,4 @@
-//! What no request waits for: reports, and the feeds of marks.
+//! What no request waits for: reports, and the feeds.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub struct SyncRequest {
     pub tallies: Vec<Tally>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reports: Vec<SeriesReport>,
-    /// For the audit log.
+    /// Lines for the audit log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<AuditEvent>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -33,10 +33,10 @@ pub struct SyncRequest {
     pub found: Vec<Key>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub writers: Vec<Writer>,
-    /// For the console. A filter that makes bulletins sends `tallies` only beside one.
+    /// A statistics report, for the console. A filter that makes them sends `tallies` only beside one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bulletin: Option<StatsReport>,
-    /// Asks for the marks after this [`SyncResponse::cursor`]; empty at first. `None` asks for none.
+    /// Asks for the feed entries after this [`SyncResponse::cursor`]; empty at first. `None` asks for none.
     pub cursor: Option<String>,
     /// Goes with `cursor`. If a feed has lost the cursor's place, this says for how long the loss matters.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -46,7 +46,7 @@ pub struct SyncRequest {
     pub holds_lost_count: bool,
 }
 
-/// The longest life left among the marks that an Envoy has read from one feed.
+/// The longest life left among the feed entries that an Envoy has read from one feed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FeedHorizon {
     pub feed: Feed,
@@ -96,7 +96,7 @@ pub struct StreakReport {
     pub completes: bool,
 }
 
-/// Misses with one `id` count once, at the latest time.
+/// One empty result in a streak. Misses with one `id` count once, at the latest time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StreakMiss {
     pub at_us: u64,
@@ -142,13 +142,13 @@ pub struct SyncResponse {
     /// [`SyncRequest::bulletin`] may not have been stored, so it should be sent again.
     #[serde(skip_serializing_if = "is_default")]
     pub bulletin_lost: bool,
-    /// Redis lacks the outline of the policy that the bulletin announced.
+    /// Redis lacks the outline of the policy that the statistics report announced.
     #[serde(skip_serializing_if = "is_default")]
     pub wants_policy: bool,
-    /// Live marks, oldest first. A later reply may bring older ones.
+    /// Live feed entries, oldest first. A later reply may bring older ones.
     pub marks: Vec<FeedEntry>,
-    /// Opaque, and at most 256 bytes. `None` when the feeds were not read.
+    /// Where to read on from. It is opaque, and at most 256 bytes. `None` when the feeds were not read.
     pub cursor: Option<String>,
-    /// More marks wait after `cursor`.
+    /// More feed entries wait after `cursor`.
     pub more: bool,
 }

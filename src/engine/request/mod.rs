@@ -10,4 +10,4 @@ pub(crate) use self::condition::Condition;
 pub use self::cost::Cost;
 pub(crate) use self::matcher::{Candidate, Captures, Match, MatchDocument, PathFit, Suffixes};
 pub use self::source::{Alternative, Source, SourceKind, Value};
-pub(crate) use self::source::{MAX_COOKIE_COPIES, ReadSettings, Reader};
+pub(crate) use self::source::{JWT_METADATA, MAX_COOKIE_COPIES, ReadSettings, Reader};

@@ -1,5 +1,7 @@
 //! Work that only one of an Envoy's workers needs to do.
 
+use std::time::Duration;
+
 use super::store::{Store, cell_name};
 use crate::base::Time;
 
@@ -7,26 +9,29 @@ use crate::base::Time;
 pub(crate) struct Chore {
     store: Store,
     cell: String,
-    period_ms: u64,
-    last_ms: u64,
+    period: Duration,
+    /// When it was last done, as far as this worker knows.
+    done_at: Time,
 }
 
 impl Chore {
-    pub fn new(store: &Store, chore: &str, period_ms: u64) -> Self {
-        Self { store: store.clone(), cell: cell_name("turn", chore), period_ms, last_ms: 0 }
+    pub fn new(store: &Store, chore: &str, period: Duration) -> Self {
+        Self { store: store.clone(), cell: cell_name("turn", chore), period, done_at: Time::default() }
     }
 
+    /// Whether the chore is due, and falls to this worker.
     pub fn take(&mut self, now: Time) -> bool {
-        let is_due = |last_ms: u64| now.ms().abs_diff(last_ms) >= self.period_ms;
-        if !is_due(self.last_ms) {
+        if now.distance(self.done_at) < self.period {
             return false;
         }
-        let (taken, last_ms) = self.store.update(&self.cell, |last_ms: &mut u64| {
-            let taken = is_due(*last_ms);
-            *last_ms = if taken { now.ms() } else { *last_ms };
-            (taken, *last_ms)
+        let (taken, done_ms) = self.store.update(&self.cell, |done_ms: &mut u64| {
+            let is_due = now.distance(Time::from_ms(*done_ms)) >= self.period;
+            if is_due {
+                *done_ms = now.ms();
+            }
+            (is_due, *done_ms)
         });
-        self.last_ms = last_ms;
+        self.done_at = Time::from_ms(done_ms);
         taken
     }
 }

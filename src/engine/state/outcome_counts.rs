@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::Outcome;
 use crate::protocol::{MAX_SYNC_ITEMS, OTHER, Tally};
 
-/// Leaves room for every outcome under [`OTHER`].
+/// The most counts under their own route and gate. This leaves room for every outcome under [`OTHER`].
 const MAX_NAMED: usize = MAX_SYNC_ITEMS - 64;
 
 pub struct OutcomeCounts {
@@ -40,25 +40,23 @@ impl OutcomeCounts {
     }
 
     pub fn take(&mut self) -> Vec<Tally> {
-        let counts = std::mem::take(&mut self.counts).into_iter();
-        counts
-            .map(|((route, gate, outcome), count)| Tally {
-                route,
-                gate,
-                outcome: outcome.label().into(),
-                count,
-            })
-            .collect()
+        let mut tallies = Vec::with_capacity(self.counts.len());
+        for ((route, gate, outcome), count) in std::mem::take(&mut self.counts) {
+            tallies.push(Tally { route, gate, outcome: outcome.label().into(), count });
+        }
+        tallies
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::NO_NAME;
 
     #[test]
     fn more_routes_than_fit_lose_no_count() {
-        let (mut counts, gate) = (OutcomeCounts::default(), Arc::from("-"));
+        let mut counts = OutcomeCounts::default();
+        let gate = Arc::from(NO_NAME);
         for route in (0..2000).chain(0..2000) {
             counts.add(&route.to_string().into(), &gate, Outcome::Passed, 1);
         }

@@ -7,13 +7,14 @@ use serde::de::DeserializeOwned;
 
 use crate::base::{Host, Key, Signal};
 
-/// An attempt fails only because another worker's succeeded, so this many in a row is all but impossible.
+/// How often a write is tried. An attempt fails only because another worker's succeeded, so this many in a row is all
+/// but impossible.
 const MAX_ATTEMPTS: usize = 256;
 
 #[derive(Clone)]
 pub struct Store {
     pub(super) host: Rc<dyn Host>,
-    /// Secret, so that no client can aim its keys at another's bucket.
+    /// The key of the tables' hash. It is secret, so that no client can aim its keys at another's bucket.
     pub(super) seed: Key,
 }
 
@@ -34,7 +35,8 @@ impl Store {
             let before: T = postcard::from_bytes(bytes).unwrap_or_default();
             let mut value = before.clone();
             let result = change(&mut value);
-            ((value != before).then(|| encode(&value)), result)
+            let changed = if value == before { None } else { Some(encode(&value)) };
+            (changed, result)
         })
     }
 
@@ -55,7 +57,8 @@ impl Store {
     }
 }
 
-/// The digit is the layout's version: an old and a new module can share one Envoy during an upgrade.
+/// The name of a cell in shared data. The digit is the layout's version: an old and a new module can share one Envoy
+/// during an upgrade.
 pub fn cell_name(kind: &str, which: &str) -> String {
     let mut name = String::with_capacity(5 + kind.len() + which.len());
     name.extend(["ng1.", kind, ".", which]);

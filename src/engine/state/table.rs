@@ -15,7 +15,7 @@ use crate::base::{Key, Signal, Time};
 
 const BUCKETS: u64 = 16_384;
 const BUCKET_ENTRIES: usize = 16;
-/// Room for two of the largest counters.
+/// The most bytes in a bucket: room for two of the largest counters.
 const BUCKET_BYTES: usize = 32 << 10;
 
 pub struct Table<T> {
@@ -32,7 +32,8 @@ struct Buckets {
     max_entries: usize,
 }
 
-/// Of one owner's entries, a full bucket drops that of least worth, and among equals the one nearest to expiry.
+/// An entry's worth and expiry. Of one owner's entries, a full bucket drops that of least worth, and among equals the
+/// one nearest to expiry.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Keep {
     pub worth: u8,
@@ -44,11 +45,11 @@ impl Keep {
     pub const REFUSED: u8 = u8::MAX;
 }
 
-/// A bucket is a count and then its entries, as postcard writes a list of key, keep and value.
+/// One entry of a bucket. A bucket is a count and then its entries, as postcard writes a list of key, keep and value.
 struct BucketEntry<'a> {
     key: Key,
     keep: Keep,
-    /// Ends with its owner, which decoding ignores.
+    /// The encoded value. It ends with its owner, which decoding ignores.
     value: &'a [u8],
     /// All three as they are stored, so that the neighbours of a changed entry are only copied.
     bytes: &'a [u8],
@@ -78,7 +79,7 @@ impl<T: Default + Serialize + DeserializeOwned> Table<T> {
         self
     }
 
-    /// The default for a key that is absent or has expired.
+    /// The value under `key`, or the default if that is absent or has expired.
     pub fn get(&self, key: Key, now: Time) -> T {
         let (bucket, _) = self.buckets.store.host.load(&self.buckets.cell(key));
         decode(live(&bucket, now).find(|entry| entry.key == key).map_or(&[], |entry| entry.value))
@@ -132,14 +133,18 @@ impl Buckets {
             let evicted = if is_kept { self.make_room(&mut others, key, owner, value.len(), now) } else { 0 };
             let mut changed = Vec::with_capacity(bucket.len() + value.len() + 32);
             changed.push(others.len() as u8 + u8::from(is_kept));
-            others.iter().for_each(|entry| changed.extend_from_slice(entry.bytes));
+            for entry in &others {
+                changed.extend_from_slice(entry.bytes);
+            }
             if is_kept {
                 changed.extend_from_slice(&key.0);
                 changed = postcard::to_extend(&(keep, Bytes::new(&value)), changed).unwrap_or_default();
             }
             (Some(changed), evicted)
         });
-        (0..evicted).for_each(|_| self.store.host.signal(Signal::Event(self.eviction_event)));
+        for _ in 0..evicted {
+            self.store.host.signal(Signal::Event(self.eviction_event));
+        }
     }
 
     /// Returns how many entries had to go, for one of `bytes` under `key`.
@@ -206,7 +211,8 @@ fn live(bucket: &[u8], now: Time) -> impl Iterator<Item = BucketEntry<'_>> {
     let next = move || {
         let (key, after_key) = rest.split_first_chunk()?;
         let ((keep, value), after) = postcard::take_from_bytes(after_key).ok()?;
-        let bytes = &std::mem::replace(&mut rest, after)[..key.len() + after_key.len() - after.len()];
+        let bytes = &rest[..rest.len() - after.len()];
+        rest = after;
         Some(BucketEntry { key: Key(*key), keep, value, bytes })
     };
     std::iter::from_fn(next).filter(move |entry| entry.keep.until_ms > now.ms())

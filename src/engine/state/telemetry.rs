@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::outcome_counts::OutcomeCounts;
 use crate::base::{Host, NO_NAME, Outcome, Peer, Signal, Time};
@@ -12,7 +13,7 @@ use crate::policy::Route;
 use crate::protocol::AuditEvent;
 
 /// Each kind of log line appears at most once in this time, for each worker.
-const QUIET_MS: u64 = 10_000;
+const QUIET: Duration = Duration::from_secs(10);
 const AUDIT_LINES_A_SECOND: u32 = 100;
 const SAMPLE_REQUESTS: u32 = 64;
 const FEW_ADDRESSES: usize = 8;
@@ -20,10 +21,11 @@ const FEW_ADDRESSES: usize = 8;
 pub struct Telemetry {
     host: Rc<dyn Host>,
     /// When each kind was last logged, and how many were left out since.
-    logged: BTreeMap<&'static str, (u64, u64)>,
-    /// A second, and the audit lines in it.
-    audited: (u64, u32),
-    /// For the limiter; `None` when there is none.
+    logged: BTreeMap<&'static str, (Time, u64)>,
+    /// The second of the last audit line, counted from 1970, and the lines in that second.
+    audit_second: u64,
+    audit_lines: u32,
+    /// The decisions that the limiter has yet to be told of. `None` when no statistics are kept.
     tallies: Option<OutcomeCounts>,
     /// `None` once the warning has been given.
     sample: Option<PeerSample>,
@@ -43,7 +45,8 @@ impl Telemetry {
         Self {
             host,
             logged: BTreeMap::new(),
-            audited: (0, 0),
+            audit_second: 0,
+            audit_lines: 0,
             tallies,
             sample: Some(PeerSample::default()),
             no_name: NO_NAME.into(),
@@ -84,8 +87,8 @@ impl Telemetry {
 
     /// Writes a line, unless one of this `kind` was written lately.
     pub fn log(&mut self, kind: &'static str, line: impl Display, now: Time) {
-        let (last_ms, left_out) = self.logged.entry(kind).or_default();
-        if now.ms().abs_diff(*last_ms) < QUIET_MS {
+        let (logged_at, left_out) = self.logged.entry(kind).or_default();
+        if now.distance(*logged_at) < QUIET {
             *left_out += 1;
             return;
         }
@@ -94,16 +97,22 @@ impl Telemetry {
         } else {
             String::new()
         };
-        (*last_ms, *left_out) = (now.ms(), 0);
+        *logged_at = now;
+        *left_out = 0;
         self.signal(Signal::Log(&format!("{line}{more}")));
     }
 
-    /// For an Envoy with no limiter to keep the audit log.
+    /// Writes an audit line to Envoy's log, for an Envoy with no limiter.
     pub fn audit(&mut self, event: &AuditEvent, now: Time) {
-        let (second, lines) = self.audited;
-        self.audited = (now.ms() / 1000, if second == now.ms() / 1000 { lines.saturating_add(1) } else { 1 });
-        if self.audited.1 > AUDIT_LINES_A_SECOND {
-            return self.event("report_dropped");
+        let second = now.ms() / 1000;
+        if second != self.audit_second {
+            self.audit_second = second;
+            self.audit_lines = 0;
+        }
+        self.audit_lines = self.audit_lines.saturating_add(1);
+        if self.audit_lines > AUDIT_LINES_A_SECOND {
+            self.event("report_dropped");
+            return;
         }
         self.signal(Signal::Log(&format!("audit {}", serde_json::to_string(event).unwrap_or_default())));
     }

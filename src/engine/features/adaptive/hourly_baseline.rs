@@ -4,16 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::Norm;
 
-/// Three days' minutes: a weekend alone must not pass for the norm.
+/// The minutes that an hour needs before it has a norm. That is three days, so a weekend alone is not enough.
 const LEARNED: u16 = 180;
-/// Older minutes fade over about a week.
+/// The minutes over which older ones fade: about a week.
 const MEMORY: u16 = 420;
-/// A minute further than this from the mean is strange, and is not learned.
+/// The deviations from the mean beyond which a minute is strange, and is not learned.
 const STRANGE_SIGMAS: f64 = 4.0;
-/// Added to that, so that one request to a quiet route is not strange, and a handful is no anomaly.
+/// Requests that are added to that distance, so that one request to a quiet route is not strange, and a handful is no
+/// anomaly.
 const SLACK: f64 = 2.0;
 const ANOMALY_SLACK: f64 = 10.0;
-/// An hour that is strange for three days running has changed for good, and is learned afresh.
+/// The strange minutes after which an hour has changed for good, and is learned afresh: three days.
 const NEW_NORM: u16 = 180;
 /// Minutes in a row that start an anomaly, and that end one.
 const SUSTAINED: u8 = 5;
@@ -37,39 +38,50 @@ struct Hour {
 }
 
 impl HourlyBaseline {
-    /// `minute` counts from 1970. `None` until that hour of the day is learned.
+    /// The norm at `minute`, which counts from 1970. `None` until that hour of the day is learned.
     pub fn norm(&self, minute: u64) -> Option<Norm> {
         let hour = self.hours[hour_of_day(minute)];
+        if hour.minutes < LEARNED {
+            return None;
+        }
         let mean = f64::from(hour.mean);
         // However steady the past was, no day is within a tenth of the last.
-        (hour.minutes >= LEARNED)
-            .then(|| Norm { mean, deviation: f64::from(hour.variance).sqrt().max(mean / 10.0) })
+        Some(Norm { mean, deviation: f64::from(hour.variance).sqrt().max(mean / 10.0) })
     }
 
-    /// Returns the norm that was left, if this minute starts an anomaly.
+    /// Takes in one minute's count. If that starts an anomaly, returns the norm that it has left.
     pub fn learn(&mut self, minute: u64, count: f64) -> Option<Norm> {
         let norm = self.norm(minute);
-        let outside =
-            |slack| norm.filter(|it| (count - it.mean).abs() > STRANGE_SIGMAS * it.deviation + slack);
-        let (is_strange, left) = (outside(SLACK).is_some(), outside(ANOMALY_SLACK));
+        let is_outside =
+            |slack| norm.is_some_and(|it| (count - it.mean).abs() > STRANGE_SIGMAS * it.deviation + slack);
+        let is_strange = is_outside(SLACK);
+        let is_anomalous = is_outside(ANOMALY_SLACK);
+
         let hour = &mut self.hours[hour_of_day(minute)];
-        match (is_strange, std::mem::replace(&mut self.is_wary, is_strange)) {
-            (false, false) => hour.learn(count as f32),
-            (false, true) => {}
-            (true, _) if hour.strange + 1 >= NEW_NORM => *hour = Hour::default(),
-            (true, _) => hour.strange += 1,
+        if is_strange && hour.strange + 1 >= NEW_NORM {
+            *hour = Hour::default();
+        } else if is_strange {
+            hour.strange += 1;
+        } else if !self.is_wary {
+            hour.learn(count as f32);
         }
-        self.contrary = if left.is_some() == self.is_anomalous { 0 } else { self.contrary.saturating_add(1) };
-        (self.contrary >= SUSTAINED)
-            .then(|| (self.is_anomalous, self.contrary) = (left.is_some(), 0))
-            .and(left)
+        self.is_wary = is_strange;
+
+        self.contrary = if is_anomalous == self.is_anomalous { 0 } else { self.contrary.saturating_add(1) };
+        if self.contrary < SUSTAINED {
+            return None;
+        }
+        self.is_anomalous = is_anomalous;
+        self.contrary = 0;
+        if is_anomalous { norm } else { None }
     }
 }
 
 impl Hour {
     fn learn(&mut self, count: f32) {
         self.minutes = self.minutes.min(MEMORY - 1) + 1;
-        let (weight, gap) = (1.0 / f32::from(self.minutes), count - self.mean);
+        let weight = 1.0 / f32::from(self.minutes);
+        let gap = count - self.mean;
         self.mean += weight * gap;
         self.variance = (1.0 - weight) * (self.variance + weight * gap * gap);
         self.strange = self.strange.saturating_sub(1);

@@ -13,9 +13,9 @@ use crate::policy::{AdaptiveMethod, Limit};
 use crate::protocol::{Anomaly, AuditEvent, LimitSize, MINUTE_MS, Outlook, SeriesReport, SeriesSample};
 use crate::state::{Keep, Outbox, Reporting, Store, Table};
 
-/// Further routes are not watched, and further limits stay at their ceilings.
+/// The most routes and limits that a worker watches. Further limits stay at their ceilings.
 const MAX_WATCHES: usize = 8192;
-const TICK_MS: u64 = STEP_MS / 4;
+const TICK: Duration = Duration::from_millis(STEP_MS / 4);
 
 /// What is counted on every route.
 #[derive(Clone, Copy)]
@@ -25,16 +25,16 @@ pub enum RouteMetric {
     EmptyResults,
 }
 
-const SIGNS: [&str; Series::MAX_COUNTS] = ["traffic", "refusals", "empty_results"];
+const METRIC_NAMES: [&str; Series::MAX_COUNTS] = ["traffic", "refusals", "empty_results"];
 
 pub struct AdaptiveLimits {
     watches: BTreeMap<Arc<str>, Watch>,
     series: Table<Series>,
-    governors: Table<LoadController>,
+    controllers: Table<LoadController>,
     hasher: KeyHasher,
     /// How long after a period's end this worker reports it.
-    delay_ms: u64,
-    ticked_ms: u64,
+    delay: Duration,
+    ticked_at: Time,
 }
 
 struct Watch {
@@ -48,11 +48,11 @@ struct Watch {
 }
 
 struct Sizing {
-    /// "-" at the top level.
+    /// [`NO_NAME`] at the top level.
     route: Arc<str>,
     limit: Arc<Limit>,
     answers: LoadSamples,
-    /// Of the ceiling, for `load`.
+    /// The share of the ceiling that applies, for a limit that adapts by `load`.
     share: Option<f64>,
     counter: Option<Arc<Counter>>,
 }
@@ -62,10 +62,10 @@ impl AdaptiveLimits {
         Self {
             watches: BTreeMap::new(),
             series: Table::new(store, "series", "series_evicted"),
-            governors: Table::new(store, "governors", "series_evicted"),
+            controllers: Table::new(store, "governors", "series_evicted"),
             hasher: KeyHasher::new(namespace.as_bytes()),
-            delay_ms: u64::from(random.short()) % REPORT_SPREAD_MS,
-            ticked_ms: 0,
+            delay: Duration::from_millis(u64::from(random.short()) % REPORT_SPREAD_MS),
+            ticked_at: Time::default(),
         }
     }
 
@@ -73,18 +73,22 @@ impl AdaptiveLimits {
         if let Some(watch) = self.watches.get_mut(route) {
             watch.current(now).counts[sign as usize] += 1;
         } else if self.watches.len() < MAX_WATCHES {
-            self.watches.insert(route.clone(), Watch::new(MINUTE_MS, SIGNS.len(), None, now));
+            self.watches.insert(route.clone(), Watch::new(MINUTE_MS, METRIC_NAMES.len(), None, now));
             self.count(route, sign, now);
         }
     }
 
-    /// Gives an adaptive limit's claim the size of the moment.
+    /// Gives a charge on an adaptive limit the limit's present size.
     pub fn resize(&mut self, charge: &mut PendingCharge, route: &str, reporting: &mut Reporting, now: Time) {
-        let (limit, ceiling) = (&charge.limit, charge.limit.meter());
+        let limit = &charge.limit;
+        let ceiling = limit.meter();
         let Some(adaptive) = &limit.adaptive else { return };
         if !self.watches.contains_key(&adaptive.series) && self.watches.len() < MAX_WATCHES {
             let empty_report = adaptive.empty_report(ceiling);
-            let counts = matches!(adaptive.method, AdaptiveMethod::Baseline { .. }).into();
+            let counts = match adaptive.method {
+                AdaptiveMethod::Baseline { .. } => 1,
+                _ => 0,
+            };
             let route = if limit.gate.is_top_level() { NO_NAME } else { route }.into();
             let sizing = Sizing {
                 route,
@@ -131,11 +135,13 @@ impl AdaptiveLimits {
         }
     }
 
-    /// `response` is `None` for a client that left before it came.
+    /// Notes how the origin answered. `response` is `None` for a client that left before it came.
     pub fn answered(&mut self, charge: &PendingCharge, took: Duration, response: Option<&Response<'_>>) {
         let Some(adaptive) = &charge.limit.adaptive else { return };
-        let sizing = self.watches.get_mut(&adaptive.series).and_then(|watch| watch.limit.as_mut());
-        if let (AdaptiveMethod::Load(targets), Some(sizing)) = (&adaptive.method, sizing) {
+        if let AdaptiveMethod::Load(targets) = &adaptive.method
+            && let Some(watch) = self.watches.get_mut(&adaptive.series)
+            && let Some(sizing) = &mut watch.limit
+        {
             sizing.answers.add(targets, took.as_secs_f64() * 1000.0, response);
         }
     }
@@ -151,25 +157,28 @@ impl AdaptiveLimits {
     }
 
     fn end_periods(&mut self, outbox: &mut Outbox, now: Time) {
-        if now.ms().abs_diff(self.ticked_ms) < TICK_MS {
+        if now.distance(self.ticked_at) < TICK {
             return;
         }
-        self.ticked_ms = now.ms();
+        self.ticked_at = now;
         for (name, watch) in &mut self.watches {
-            let key = || self.hasher.part(0, name.as_bytes()).finish();
-            if watch.limit.as_mut().is_some_and(|sizing| sizing.govern(&self.governors, key(), now)) {
-                continue;
+            if let Some(sizing) = &mut watch.limit {
+                let key = self.hasher.part(0, name.as_bytes()).finish();
+                if sizing.follow_load(&self.controllers, key, now) {
+                    continue;
+                }
             }
             watch.current(now);
             let period_ms = watch.period_ms;
-            let is_due = now.ms() % period_ms >= self.delay_ms && outbox.has_room_for_series();
+            let into_period = Duration::from_millis(now.ms() % period_ms);
+            let is_due = into_period >= self.delay && outbox.has_room_for_series();
             if is_due && let Some(sample) = watch.finished.take() {
                 outbox.add_series(SeriesReport { name: name.clone(), period_ms, sample: Some(sample) });
             }
         }
     }
 
-    /// Of the adaptive limits that some request has met.
+    /// The present sizes of the adaptive limits that some request has met.
     pub fn sizes(&self, now: Time) -> impl Iterator<Item = LimitSize> {
         self.watches.values().filter_map(move |watch| {
             let sizing @ Sizing { route, limit, .. } = watch.limit.as_ref()?;
@@ -180,16 +189,17 @@ impl AdaptiveLimits {
 
     pub fn anomalies(&self) -> impl Iterator<Item = Anomaly> {
         self.watches.iter().filter(|(_, watch)| watch.limit.is_none()).flat_map(|(route, watch)| {
-            let signs = SIGNS.into_iter().zip(&watch.outlook.anomalous).filter(|(_, is_on)| **is_on);
+            let signs = METRIC_NAMES.into_iter().zip(&watch.outlook.anomalous).filter(|(_, is_on)| **is_on);
             signs.map(|(sign, _)| Anomaly { route: route.clone(), sign: sign.into() })
         })
     }
 
-    /// Does what a limiter would.
+    /// Learns from a report as a limiter would.
     fn absorb_here(&self, report: &SeriesReport, now: Time) -> Outlook {
         self.series.update(self.hasher.part(0, report.name.as_bytes()).finish(), now, |series| {
             let keep = Keep { worth: 0, until_ms: now.ms() + Series::life_ms(report) };
-            (report.sample.as_ref().map(|_| keep), series.absorb(report, now.ms()))
+            let outlook = series.absorb(report, now.ms());
+            if report.sample.is_some() { (Some(keep), outlook) } else { (None, outlook) }
         })
     }
 
@@ -200,11 +210,11 @@ impl AdaptiveLimits {
         if watch.limit.is_some() {
             return;
         }
-        for (sign, is_on) in SIGNS.into_iter().zip(&watch.outlook.anomalous) {
+        for (sign, is_on) in METRIC_NAMES.into_iter().zip(&watch.outlook.anomalous) {
             reporting.telemetry.signal(Signal::Anomaly { route: name, sign, is_on: *is_on });
         }
         for onset in &watch.outlook.onsets {
-            let Some(sign) = SIGNS.get(onset.index) else { continue };
+            let Some(sign) = METRIC_NAMES.get(onset.index) else { continue };
             let detail = format!("{sign}: {} a minute; usually {:.0}", onset.count, onset.usual);
             let event = AuditEvent {
                 route: Some(name.clone()),
@@ -237,19 +247,20 @@ impl Watch {
 
 impl Sizing {
     fn meter(&self, limit: &Limit, outlook: &Outlook, now: Time) -> Meter {
-        let (ceiling, Some(adaptive)) = (limit.meter(), &limit.adaptive) else { return *limit.meter() };
+        let ceiling = limit.meter();
+        let Some(adaptive) = &limit.adaptive else { return *ceiling };
         let size = self.share.map(|share| share * f64::from(ceiling.limit));
         adaptive.resize(ceiling, size.or_else(|| adaptive.learned(ceiling, outlook, now.ms())))
     }
 
-    /// Returns whether the limit adapts by load.
-    fn govern(&mut self, governors: &Table<LoadController>, key: Key, now: Time) -> bool {
+    /// Passes this worker's samples to the limit's controller. Returns false if the limit does not adapt by load.
+    fn follow_load(&mut self, controllers: &Table<LoadController>, key: Key, now: Time) -> bool {
         let Some(adaptive) = &self.limit.adaptive else { return false };
         let AdaptiveMethod::Load(targets) = &adaptive.method else { return false };
-        let (answers, keep) =
-            (std::mem::take(&mut self.answers), Keep { worth: 0, until_ms: now.ms() + MINUTE_MS });
-        self.share = Some(governors.update(key, now, |governor| {
-            (Some(keep), governor.absorb(&answers, targets, self.limit.meter(), adaptive.min, now.ms()))
+        let answers = std::mem::take(&mut self.answers);
+        let keep = Keep { worth: 0, until_ms: now.ms() + MINUTE_MS };
+        self.share = Some(controllers.update(key, now, |controller| {
+            (Some(keep), controller.absorb(&answers, targets, self.limit.meter(), adaptive.min, now.ms()))
         }));
         true
     }

@@ -7,12 +7,12 @@ use crate::meter::{Algorithm, Meter};
 use crate::policy::LoadTargets;
 
 pub const STEP_MS: u64 = 1000;
-/// A change takes a window to show, so these are for each window. Faster would overshoot.
+/// The most that a limit shrinks, and grows, in one window. A change takes a window to show, so more would overshoot.
 const MOST_SHRINKING: f64 = 0.2;
 const MOST_GROWTH: f64 = 0.04;
-/// No one answer counts as more than this many times its target, so a few slow ones cannot shrink the limit.
+/// The most that one answer counts, in multiples of its target. So a few slow ones cannot shrink the limit.
 const MOST_STRAIN: f64 = 3.0;
-/// Errors are a share of at least this many answers, so that one in a quiet second is no strain.
+/// The fewest answers that errors are taken as a share of. So one error in a quiet second is no strain.
 const FEWEST_ANSWERS: f64 = 20.0;
 
 /// Sums since the last step. Latency and load are shares of their targets.
@@ -34,19 +34,23 @@ pub struct LoadController {
 }
 
 impl LoadSamples {
-    /// `response` is `None` for a client that left before it came.
+    /// Adds one answer. `response` is `None` for a client that left before it came.
     pub fn add(&mut self, targets: &LoadTargets, took_ms: f64, response: Option<&Response<'_>>) {
         self.count += 1.0;
         self.latency += (took_ms / targets.latency_ms as f64).min(MOST_STRAIN);
-        self.errors += f64::from(u8::from(response.is_some_and(|response| response.status() >= 500)));
-        let header = targets.header.as_ref().zip(response);
-        let reported = header.and_then(|((name, above), response)| Some(response.load(name)? / above));
-        if let Some(load) = reported {
-            (self.reports, self.load) = (self.reports + 1.0, self.load + load.min(MOST_STRAIN));
+        let Some(response) = response else { return };
+        if response.status() >= 500 {
+            self.errors += 1.0;
+        }
+        if let Some((name, target)) = &targets.header
+            && let Some(load) = response.load(name)
+        {
+            self.reports += 1.0;
+            self.load += (load / target).min(MOST_STRAIN);
         }
     }
 
-    /// Above 0 when the worst sign is over its target.
+    /// How strained the origin is: above 0 when latency, load or errors are over their target.
     fn strain(&self, targets: &LoadTargets) -> f64 {
         let share = |sum: f64, count: f64| sum / count.max(1.0);
         let slowness = share(self.latency, self.count).max(share(self.load, self.reports)).ln();

@@ -13,7 +13,7 @@ use crate::policy::{Adaptive, AdaptiveMethod};
 use crate::protocol::{MINUTE_MS, Outlook, SeriesReport};
 
 impl Adaptive {
-    /// Asks what has been learned for a limit with this ceiling.
+    /// A report with no sample, which asks what has been learned for a limit with this ceiling.
     pub fn empty_report(&self, ceiling: &Meter) -> SeriesReport {
         let period_ms = match self.method {
             AdaptiveMethod::Typical { .. } => ceiling.window_ms.max(MINUTE_MS),

@@ -6,9 +6,9 @@ use super::hourly_baseline::HourlyBaseline;
 use super::typical::Typical;
 use crate::protocol::{MINUTE_MS, Onset, Outlook, SeriesReport, SeriesSample};
 
-/// Workers spread their reports over this time after a period's end.
+/// The time after a period's end over which workers spread their reports.
 pub const REPORT_SPREAD_MS: u64 = 30_000;
-/// After this, a period is taken to be fully reported.
+/// How long after its end a period is taken to be fully reported.
 const GRACE_MS: u64 = REPORT_SPREAD_MS + 15_000;
 /// The first byte of a stored series. The rest is positional.
 const VERSION: u8 = 1;
@@ -30,7 +30,7 @@ impl Series {
         (14 * 86_400_000).max(2 * report.period_ms)
     }
 
-    /// What cannot be read is learned afresh.
+    /// Reads a stored series. One that cannot be read is learned afresh.
     pub fn from_bytes(bytes: &[u8]) -> Self {
         bytes.strip_prefix(&[VERSION]).and_then(|rest| postcard::from_bytes(rest).ok()).unwrap_or_default()
     }
@@ -39,12 +39,15 @@ impl Series {
         postcard::to_allocvec(&(VERSION, self)).unwrap_or_default()
     }
 
-    /// A report with no sample changes nothing.
+    /// Takes in a report, and returns what has been learned. A report with no sample changes nothing.
     pub fn absorb(&mut self, report: &SeriesReport, now_ms: u64) -> Outlook {
         if self.period_ms != report.period_ms {
             *self = Self { period_ms: report.period_ms, ..Self::default() };
         }
-        let onsets = report.sample.as_ref().map(|sample| self.add(sample, now_ms)).unwrap_or_default();
+        let onsets = match &report.sample {
+            Some(sample) => self.add(sample, now_ms),
+            None => Vec::new(),
+        };
         let hour = now_ms / MINUTE_MS / 60;
         Outlook {
             hour,
@@ -63,8 +66,9 @@ impl Series {
             self.baselines
                 .resize_with(self.baselines.len().max(closed.counts.len()), HourlyBaseline::default);
             for (index, (baseline, count)) in self.baselines.iter_mut().zip(closed.counts).enumerate() {
-                let left = baseline.learn(closed.period, count as f64);
-                onsets.extend(left.map(|norm| Onset { index, count, usual: norm.mean }));
+                if let Some(norm) = baseline.learn(closed.period, count as f64) {
+                    onsets.push(Onset { index, count, usual: norm.mean });
+                }
             }
             self.typical.learn(&closed.clients);
         }

@@ -6,9 +6,10 @@ use crate::protocol::ClientUsage;
 
 /// A client that uses more than this many times the median is not ordinary.
 const ORDINARY: u64 = 10;
-/// Clients, and windows.
-const LEARNED: (u32, u32) = (200, 5);
-/// Older clients fade over about this many.
+/// The clients, and the windows, that must be seen before the mean is trusted.
+const FEWEST_CLIENTS: u32 = 200;
+const FEWEST_WINDOWS: u32 = 5;
+/// The number of clients over which older ones fade.
 const MEMORY: u32 = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +21,7 @@ pub struct Typical {
 
 impl Typical {
     pub fn mean(&self) -> Option<f64> {
-        (self.clients >= LEARNED.0 && self.windows >= LEARNED.1).then_some(self.mean)
+        if self.clients >= FEWEST_CLIENTS && self.windows >= FEWEST_WINDOWS { Some(self.mean) } else { None }
     }
 
     pub fn learn(&mut self, clients: &ClientUsage) {

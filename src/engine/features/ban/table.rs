@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Key, Time};
 use crate::state::{Keep, Store, Table, cell_name};
 
-/// Keys do not spread evenly. The 300,000 marks that the feeds of bans and orders keep put 18 in a bucket on
-/// average, and the chance that any bucket gets more than this is under one in a trillion.
+/// The entries that one bucket holds. The feeds of bans and orders keep 300,000, which is 18 to a bucket on average.
+/// Keys spread unevenly, but the chance that any bucket gets more than this is under one in a trillion.
 const BUCKET_ENTRIES: u8 = 64;
 
 /// One client's latest ban, or its lifting, under one `ban`. It outlasts the ban, so that a repeat is known for one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BanState {
-    /// Orders the news of one client, which arrives in any order.
+    /// When it was imposed or lifted. This orders one client's feed entries, which arrive in any order.
     pub at_ms: u64,
     pub until_ms: u64,
     /// Bans so far, this one too; 0 once lifted.
@@ -25,7 +25,7 @@ pub struct BanTable {
 }
 
 impl BanState {
-    /// `None` unless it is in force.
+    /// How much longer it lasts. `None` unless it is in force.
     pub fn left_ms(&self, now: Time) -> Option<u64> {
         if self.until_ms > now.ms() { Some(self.until_ms - now.ms()) } else { None }
     }
@@ -41,7 +41,8 @@ impl BanTable {
         self.table.get(entry, now)
     }
 
-    /// Returns whether `replaces` accepted what was there. A full table keeps operators' orders longest.
+    /// Stores `ban` if `replaces` accepts what was there, and returns whether it did. A full table keeps operators'
+    /// orders longest.
     pub fn put(
         &self,
         entry: Key,
@@ -52,12 +53,15 @@ impl BanTable {
         now: Time,
     ) -> bool {
         self.table.update(entry, now, |known| {
-            let replaced = replaces(known).then(|| *known = ban);
-            (replaced.map(|()| Keep { worth: is_order.into(), until_ms: forget_ms }), replaced.is_some())
+            if !replaces(known) {
+                return (None, false);
+            }
+            *known = ban;
+            (Some(Keep { worth: is_order.into(), until_ms: forget_ms }), true)
         })
     }
 
-    /// The latest of all the times that this has been given.
+    /// Notes when an operator's ban ends, and returns the latest such time so far.
     pub fn horizon(&self, until_ms: u64) -> u64 {
         self.store.update(&cell_name("horizon", ""), |latest: &mut u64| {
             *latest = until_ms.max(*latest);

@@ -20,17 +20,17 @@ pub const PASS_HEADER: &str = "nilgate-pass";
 /// The origin's response header. Its value names the route whose challenge was met.
 pub const GRANT_HEADER: &str = "x-nilgate-pass";
 
-/// The difficulty, six bytes of expiry and eight of identity. With the signature that is 40 characters, so
-/// that a ticket and its solution fit one block of SHA-256.
+/// The length of a ticket's facts: the difficulty, six bytes of expiry and eight of identity. With the signature that
+/// is 40 characters, so that a ticket and its solution fit one block of SHA-256.
 const FACT_BYTES: usize = 15;
 
 const SIGNATURE_BYTES: usize = 15;
 
 const MAX_PASS_BYTES: usize = 64;
 
-/// Lets a pass go with another site's form, and work in its frames where third-party cookies are blocked. Each
-/// top-level site has its own partition, so none can spend a pass that was earned elsewhere. Plain HTTP allows
-/// none of this, and there a cookie with no SameSite goes furthest.
+/// The cookie attributes that let a pass go with another site's form, and work in its frames where third-party
+/// cookies are blocked. Each top-level site has its own partition, so none can spend a pass that was earned
+/// elsewhere. Plain HTTP allows none of this, and there a cookie with no SameSite goes furthest.
 const SECURE_SCOPE: &str = "; SameSite=None; Secure; Partitioned";
 
 /// One client, before one `challenge`.
@@ -42,7 +42,8 @@ pub struct PassHolder {
 
 impl PassHolder {
     pub fn new(challenge: &Arc<Challenge>, routed: &RoutedRequest<'_>) -> Self {
-        let (route, request) = (challenge.route.as_deref().unwrap_or_default(), routed.request);
+        let route = challenge.route.as_deref().unwrap_or_default();
+        let request = routed.request;
         let mut hasher = routed.policy.hasher.part(b'r', route.as_bytes());
         if let Some(range) = challenge.address {
             hasher = hasher.part(b'a', &routed.reader.address(range).subject(routed.policy.hasher).0);
@@ -75,7 +76,8 @@ impl PassHolder {
     /// The Set-Cookie value for a client that the site's own page has let through.
     pub fn grant(&self, signer: &Signer, random: Key, now: Time) -> Option<String> {
         let pass = self.ticket(signer, random, now)? + ".0";
-        let (name, seconds) = (&self.challenge.cookie, self.seconds());
+        let name = &self.challenge.cookie;
+        let seconds = self.seconds();
         let scope = if self.https { SECURE_SCOPE } else { "" };
         Some(format!("{name}={pass}; HttpOnly; Max-Age={seconds}; Path=/{scope}"))
     }
@@ -92,9 +94,12 @@ impl PassHolder {
         Some(BASE64_URL_SAFE_NO_PAD.encode([&facts, &signature[..SIGNATURE_BYTES]].concat()))
     }
 
-    /// Returns the ticket's facts.
+    /// Checks a pass, and returns its ticket's facts if it is valid.
     fn verify(&self, pass: &[u8], signer: &Signer, now: Time) -> Option<[u8; FACT_BYTES]> {
-        let ticket = pass.split(|byte| *byte == b'.').next().filter(|_| pass.len() <= MAX_PASS_BYTES)?;
+        if pass.len() > MAX_PASS_BYTES {
+            return None;
+        }
+        let ticket = pass.split(|byte| *byte == b'.').next()?;
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(ticket).ok()?;
         let (facts, signature) = bytes.split_first_chunk::<FACT_BYTES>()?;
         let expires_ms = facts[1..7].iter().fold(0, |ms, byte| ms << 8 | u64::from(*byte));
@@ -106,10 +111,10 @@ impl PassHolder {
             && zeros >= facts[0].into()
             && signature.len() == SIGNATURE_BYTES
             && signer.has_signed(&self.message(facts), signature);
-        is_valid.then_some(*facts)
+        if is_valid { Some(*facts) } else { None }
     }
 
-    /// It starts unlike any visitor's cookie, which the same secrets sign.
+    /// The text that a ticket's signature covers. It starts unlike any visitor's cookie, which the same secrets sign.
     fn message(&self, facts: &[u8]) -> Vec<u8> {
         [b"pass", &self.binding.0[..], facts].concat()
     }

@@ -24,8 +24,11 @@ impl Page {
         let mut html = String::new();
         // The template's odd pieces are names, so no value is ever read as a template.
         for (index, piece) in [HEAD, self.markup].concat().split("@@").enumerate() {
+            if index % 2 == 0 {
+                html.push_str(piece);
+                continue;
+            }
             match piece {
-                _ if index % 2 == 0 => html.push_str(piece),
                 "lang" => html.push_str(language),
                 "nonce" => html.push_str(&nonce),
                 "style" => html.push_str(STYLE),

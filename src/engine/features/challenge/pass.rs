@@ -16,7 +16,7 @@ pub struct PassCheck {
 enum PassState {
     #[default]
     Lacking,
-    /// With what using it would cost.
+    /// The request has a valid pass. This holds what using it would cost.
     Held(Vec<PendingCharge>),
     /// It has been charged, or the request is for the site's own check.
     Excused,
@@ -85,7 +85,7 @@ impl PassCheck {
 }
 
 impl PassOffer {
-    /// Empty unless it is [`Self::Ready`].
+    /// The charges with the pass. Empty unless it is [`Self::Ready`].
     pub fn charges(&mut self) -> &mut [PendingCharge] {
         match self {
             Self::Ready(charges) => charges,
@@ -115,9 +115,9 @@ impl PassOffer {
         let Self::Made { wait_ms, exceeded } = self else { return };
         for hit in found.hits.iter_mut().filter(|hit| hit.gate.counts_passes()) {
             hit.wait_ms = hit.wait_ms.min(*wait_ms);
-            found
-                .exceeded
-                .extend(exceeded.drain(..).map(|charge| ExceededCharge { charge, gate: hit.gate.id }));
+            for charge in exceeded.drain(..) {
+                found.exceeded.push(ExceededCharge { charge, gate: hit.gate.id });
+            }
         }
     }
 }

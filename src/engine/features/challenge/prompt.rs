@@ -13,13 +13,14 @@ use crate::decision::{GateHit, Reply};
 use crate::policy::{Challenge, ChallengeTask, RoutedRequest};
 
 const HTML: &[u8] = b"text/html";
-/// Escaping can triple it, and many servers refuse a request line over 8 KiB.
+/// The longest target that a client is sent back to. Escaping can triple it, and many servers refuse a request line
+/// over 8 KiB.
 const MAX_RETURN_BYTES: usize = 2048;
 const HOW: &str = "Find a whole number N such that the SHA-256 of the text `PUZZLE.N` starts with `difficulty` zero \
                    bits. Send the request again with that text in the header named by `header`, from the same \
                    address and with the same User-Agent.";
 
-/// What a challenge needs to know of a request, kept until its ruling.
+/// What a challenge needs to know of a request, kept until its decision.
 pub struct Prompt {
     pub holder: PassHolder,
     wants_page: bool,
@@ -46,7 +47,7 @@ impl Prompt {
         }
     }
 
-    /// Turns the plain refusal for `finding` into the challenge, if it is one.
+    /// Turns the plain refusal for `hit` into the challenge, if it is one.
     pub fn complete(
         &self,
         hit: &GateHit,
@@ -56,7 +57,7 @@ impl Prompt {
         now: Time,
     ) {
         let challenge = &self.holder.challenge;
-        // With a pass that is of no more use gone, its client counts as any other again.
+        // Remove a pass that is of no more use, so that its client counts as any other again.
         if hit.gate.counts_passes() {
             reply.headers.extend(self.holder.withdrawals().map(|cookie| ("set-cookie", cookie.into())));
         }

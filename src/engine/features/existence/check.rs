@@ -10,7 +10,7 @@ use crate::policy::{Index, Remember, RoutedRequest};
 use crate::protocol::{Existence, ExistenceQuery, QueryTarget, Verdict};
 
 pub struct ExistenceCheck {
-    /// As it was sent, if it passed the ID check.
+    /// The ID as it was sent, if it passed the ID check.
     pub(super) id: Option<Arc<str>>,
     /// Where the thing's misses are kept.
     pub(super) key: Key,
@@ -20,7 +20,7 @@ pub struct ExistenceCheck {
     pub(super) variants: Option<MissVariants>,
     /// What a miss is remembered under, once the response has said which requests it speaks for.
     pub(super) variant: Option<Key>,
-    /// A HEAD may get a 404 where a GET would not.
+    /// Whether the request is a GET. A HEAD may get a 404 where a GET would not.
     pub(super) is_get: bool,
     address: Key,
     /// The client has sent a write of late, which may have made the thing.
@@ -98,7 +98,7 @@ impl ExistenceCheck {
         }
         check.local = memory.recall(check.key, check.variants.as_ref(), now);
         match (check.local, &check.remember) {
-            // In these two cases the limiter may not have heard yet.
+            // In these two cases the limiter may not have been told yet.
             (LocalRecord::Published, _) => check.unasked.clear(),
             (LocalRecord::Found, _) => {}
             (_, Some(remember)) if check.variants.is_some() && !check.is_writer => {
@@ -134,7 +134,9 @@ impl ExistenceCheck {
 
     /// Notes which requests the origin's answer speaks for.
     pub fn on_response(&mut self, response: &Response<'_>) {
-        if let (Some(variants), Some(remember)) = (&self.variants, &self.remember) {
+        if let Some(variants) = &self.variants
+            && let Some(remember) = &self.remember
+        {
             self.variant = variants.variant_for(remember, response);
         }
     }

@@ -8,10 +8,10 @@ use crate::policy::TtlControl;
 
 const STEP_MS: u64 = 1000;
 const PROPORTIONAL: f64 = 0.3;
-/// For each span of the present time, which is how long a change takes to show.
+/// The integral gain for each span of the present lifetime, which is how long a change takes to show.
 const INTEGRAL: f64 = 0.5;
 const DERIVATIVE: f64 = 0.1;
-/// It aims at this share of each target, so as to stay under it.
+/// The share of each target that the controller aims at, so as to stay under it.
 const AIM: f64 = 0.9;
 const LARGEST_ERROR: f64 = 1.5;
 const SHORTEST_SMOOTHING_S: f64 = 5.0;
@@ -28,7 +28,7 @@ pub struct OriginResults {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct TtlController {
-    /// Older answers weigh less.
+    /// The answers so far, of which older ones weigh less.
     smoothed: OriginResults,
     /// The last error, then the one before.
     errors: [f64; 2],
@@ -40,7 +40,8 @@ impl TtlController {
     /// Takes one worker's results, and returns the time that applies now.
     pub fn absorb(&mut self, new: OriginResults, control: &TtlControl, start_ms: u64, now_ms: u64) -> u64 {
         if self.stepped_ms == 0 {
-            (self.stepped_ms, self.seconds) = (now_ms, start_ms as f64 / 1000.0);
+            self.stepped_ms = now_ms;
+            self.seconds = start_ms as f64 / 1000.0;
         }
         self.smoothed = self.smoothed.blend(1.0, new);
         let elapsed_ms = now_ms.abs_diff(self.stepped_ms);
@@ -52,18 +53,20 @@ impl TtlController {
         (self.seconds * 1000.0) as u64
     }
 
-    /// It moves the output and keeps no sum, so nothing winds up at either end.
+    /// Takes one step. It moves the output and keeps no sum, so nothing winds up at either end.
     fn step(&mut self, control: &TtlControl, elapsed_s: f64) {
         let OriginResults { count, empty, reports, load } = self.smoothed;
         // A miss or two among few answers is no attack.
         let empty_share = empty / count.max(1.0 / control.empty);
         let strain = (empty_share / control.empty).max(load / reports.max(1.0) / control.load);
-        let (error, [last, before]) = ((strain / AIM).ln().clamp(-LARGEST_ERROR, LARGEST_ERROR), self.errors);
+        let error = (strain / AIM).ln().clamp(-LARGEST_ERROR, LARGEST_ERROR);
+        let [last, before] = self.errors;
         let lag_s = self.seconds.max(SHORTEST_SMOOTHING_S);
         let change = PROPORTIONAL * (error - last)
             + INTEGRAL * error * elapsed_s / lag_s
             + DERIVATIVE * (error - 2.0 * last + before);
-        (self.seconds, self.errors) = (self.seconds * change.exp(), [error, last]);
+        self.seconds *= change.exp();
+        self.errors = [error, last];
         // Misses that were remembered together expire together, so the smoothing must span their wave.
         self.smoothed = self.smoothed.blend((-elapsed_s / lag_s).exp(), OriginResults::default());
     }

@@ -1,6 +1,6 @@
 //! The headers and parameters that are known not to change whether a thing is found. Any other may name a user.
 
-/// Origins may choose their answer by these, and then say so in `Vary`.
+/// The headers that an origin may choose its answer by. It then says so in `Vary`.
 pub const NEGOTIATING_HEADERS: [&str; 5] = ["accept", "accept-language", "origin", "referer", "user-agent"];
 
 const BROWSER_HEADERS: &[&str] = &[
@@ -49,7 +49,8 @@ const TRACING_HEADERS: &[&str] = &[
     "x-request-start",
 ];
 
-/// Not those that choose the site, as `X-Forwarded-Host` does, nor those that pass on a login or a country.
+/// The headers that proxies add. It leaves out those that choose the site, as `X-Forwarded-Host` does, and those that
+/// pass on a login or a country.
 const PROXY_HEADERS: &[&str] = &[
     "akamai-origin-hop",
     "cdn-loop",
@@ -86,7 +87,7 @@ const PROXY_HEADERS: &[&str] = &[
     "x-varnish",
 ];
 
-/// Advertisers and newsletters add these to links.
+/// The parameters that advertisers and newsletters add to links.
 const TRACKING_PARAMETERS: &[&str] = &[
     "_ga",
     "_gl",
@@ -124,7 +125,7 @@ pub fn is_harmless_parameter(name: &[u8]) -> bool {
     lists(TRACKING_PARAMETERS, name)
 }
 
-/// A final `*` in one of `names` stands for any text.
+/// Whether `name` is one of `names`, in which a final `*` stands for any text.
 fn lists(names: &[&str], name: &[u8]) -> bool {
     names.iter().any(|listed| match listed.as_bytes() {
         [prefix @ .., b'*'] => name.starts_with(prefix),

@@ -12,7 +12,8 @@ use crate::policy::Route;
 use crate::protocol::{Existence, MissReport, Verdict};
 use crate::state::{Outbox, Reporting, Telemetry};
 
-/// An older miss might outlast the tombstone of an ID that was published meanwhile.
+/// The slowest answer whose miss is remembered. An older miss might outlast the tombstone of an ID that was published
+/// meanwhile.
 const SLOWEST_MISS: Duration = Duration::from_secs(10);
 
 /// The origin's answer to one request.
@@ -49,7 +50,8 @@ impl MissMemory {
             }
         }
         let left_ms = verdict.map_or(0, |verdict| verdict.remembered_ms);
-        if let (Some(variants), Some(remember)) = (check.variants, &check.remember)
+        if let Some(variants) = check.variants
+            && let Some(remember) = &check.remember
             && left_ms > 0
             && !check.is_missing_here()
         {
@@ -68,24 +70,25 @@ impl MissMemory {
         now: Time,
     ) {
         let label = &route.name.0;
-        let lasts_ms =
-            route.remember().map_or(0, |remember| self.count_result(label, remember, result.is_empty, now));
+        let lasts_ms = match route.remember() {
+            Some(remember) => self.count_result(label, remember, result.is_empty, now),
+            None => 0,
+        };
         let Some(check) = check else { return };
         count_mistakes(check, label, result, &mut reporting.telemetry, now);
         if !result.is_empty {
-            match check.stale_misses() {
-                StaleMisses::Likely if result.succeeded => {
-                    self.end_misses(check.key, &mut reporting.outbox, now)
+            if result.succeeded {
+                match check.stale_misses() {
+                    StaleMisses::Likely => self.end_misses(check.key, &mut reporting.outbox, now),
+                    StaleMisses::Possible => reporting.outbox.add_found(check.key, check.is_writer),
+                    StaleMisses::None => {}
                 }
-                StaleMisses::Possible if result.succeeded => {
-                    reporting.outbox.add_found(check.key, check.is_writer)
-                }
-                _ => {}
             }
             return;
         }
         let stale_at = result.forwarded_at + SLOWEST_MISS;
-        if let (Some(variant), Some(remember)) = (check.variant, &check.remember)
+        if let Some(variant) = check.variant
+            && let Some(remember) = &check.remember
             && check.is_get
             && !check.was_remembered()
             && now < stale_at

@@ -12,11 +12,11 @@ use crate::policy::{Policy, Remember, Route};
 use crate::protocol::{MAX_MISS_VARIANTS, TOMBSTONE_MS};
 use crate::state::{Keep, Store, Table};
 
-/// Further routes keep their `for`.
+/// The most routes whose lifetimes a worker adapts. Further routes keep their `for`.
 const MAX_ROUTE_TTLS: usize = 4096;
 const SHARE_EVERY_MS: u64 = 250;
 const CONTROLLER_LIFE_MS: u64 = 600_000;
-/// No one answer counts as more than this many times the target.
+/// The most that one answer's load counts, in multiples of the target.
 const MOST_LOAD: f64 = 3.0;
 /// A client that keeps writing is noted, and reported, once in this time.
 const WRITER_RENEWAL_MS: u64 = 5000;
@@ -154,7 +154,10 @@ impl MissMemory {
     /// Notes the load that the origin reports, with any status.
     pub fn count_load(&mut self, route: &Arc<str>, remember: &Remember, response: &Response<'_>) {
         let Some(control) = &remember.control else { return };
-        if let Some((load, route_ttl)) = response.load(&control.header).zip(self.route_ttl(route)) {
+        let load = response.load(&control.header);
+        if let Some(route_ttl) = route_ttl(&mut self.route_ttls, route)
+            && let Some(load) = load
+        {
             route_ttl.results.reports += 1.0;
             route_ttl.results.load += load.min(MOST_LOAD * control.load);
         }
@@ -162,12 +165,12 @@ impl MissMemory {
 
     /// Notes one of the origin's results, and returns how long a miss is now remembered.
     pub fn count_result(&mut self, route: &Arc<str>, remember: &Remember, is_empty: bool, now: Time) -> u64 {
-        let has_dial = remember.control.as_ref().filter(|_| self.route_ttl(route).is_some());
-        let Some((control, route_ttl)) = has_dial.zip(self.route_ttls.get_mut(route)) else {
-            return remember.lasts_ms;
-        };
+        let Some(control) = &remember.control else { return remember.lasts_ms };
+        let Some(route_ttl) = route_ttl(&mut self.route_ttls, route) else { return remember.lasts_ms };
         route_ttl.results.count += 1.0;
-        route_ttl.results.empty += f64::from(u8::from(is_empty));
+        if is_empty {
+            route_ttl.results.empty += 1.0;
+        }
         if now.ms().abs_diff(route_ttl.shared_ms) >= SHARE_EVERY_MS {
             let key = KeyHasher::unkeyed().part(0, route.as_bytes()).finish().within(self.namespace);
             let keep = Keep { worth: 0, until_ms: now.ms() + CONTROLLER_LIFE_MS };
@@ -179,9 +182,9 @@ impl MissMemory {
         }
         route_ttl.lasts_ms.unwrap_or(remember.lasts_ms)
     }
+}
 
-    fn route_ttl(&mut self, route: &Arc<str>) -> Option<&mut RouteTtl> {
-        let has_room = self.route_ttls.len() < MAX_ROUTE_TTLS || self.route_ttls.contains_key(route);
-        has_room.then(|| self.route_ttls.entry(route.clone()).or_default())
-    }
+/// The entry of `route`, which is added if there is room.
+fn route_ttl<'a>(all: &'a mut BTreeMap<Arc<str>, RouteTtl>, route: &Arc<str>) -> Option<&'a mut RouteTtl> {
+    if all.len() < MAX_ROUTE_TTLS { Some(all.entry(route.clone()).or_default()) } else { all.get_mut(route) }
 }

@@ -11,7 +11,7 @@ use crate::policy::{Index, Indexes, Policy, Route};
 use crate::protocol::{Publication, Writer};
 use crate::state::{Outbox, Reporting};
 
-/// Holds `ID` or `INDEX=ID`, or several with commas between.
+/// The origin's header that publishes IDs. It holds `ID` or `INDEX=ID`, or several with commas between.
 const PUBLISH_HEADER: &str = "x-nilgate-publish";
 const LOAD_HEADER: &str = "x-nilgate-load";
 const MAX_PUBLISHED: usize = 256;

@@ -7,13 +7,11 @@ use super::harmless::{NEGOTIATING_HEADERS, is_harmless_header, is_harmless_param
 use crate::base::{Body, Key, KeyHasher, Mode, Response, path};
 use crate::id::canonical;
 use crate::policy::{Remember, Route, RoutedRequest};
-use crate::request::{Source, SourceKind};
-
-const JWT_METADATA: [&str; 3] = ["metadata", "filter_metadata", "envoy.filters.http.jwt_authn"];
+use crate::request::{JWT_METADATA, Source, SourceKind};
 
 #[derive(Clone, Copy)]
 pub struct MissVariants {
-    /// With the headers that origins negotiate by.
+    /// The variant that includes the headers which origins negotiate by.
     pub as_sent: Key,
     pub plain: Key,
 }
@@ -50,7 +48,7 @@ pub fn tidy_target(target: &[u8], ignored: &[Box<[u8]>]) -> Vec<u8> {
 }
 
 impl MissVariants {
-    /// For a GET or a HEAD of the tidy `target`. `None` if the origin might give it an answer of its own.
+    /// The variants of a GET or a HEAD of the tidy `target`. `None` if the origin might give it an answer of its own.
     pub fn of(
         routed: &RoutedRequest<'_>,
         route: &Route,

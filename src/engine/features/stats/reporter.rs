@@ -14,8 +14,9 @@ use crate::protocol::{Announcement, Anomaly, LimitSize, MAX_ENVOY_NAME_BYTES, MA
 use crate::state::{Chore, Outbox, OutcomeCounts, Reporting, Store, cell_name};
 
 const PERIOD: Duration = Duration::from_secs(1);
-const ANNOUNCE_PERIOD_MS: u64 = 2500;
-/// A reload leaves at most two for each worker that had traffic, and only an outage lets them pile up.
+const ANNOUNCE_PERIOD: Duration = Duration::from_millis(2500);
+/// The most reports that replaced workers may leave behind. A reload leaves at most two for each worker that had
+/// traffic, and only an outage lets them pile up.
 const MAX_UNSENT: usize = 512;
 
 pub struct StatsReporter {
@@ -44,7 +45,7 @@ impl StatsReporter {
         let version = env!("CARGO_PKG_VERSION").into();
         Self {
             announcement: Announcement { id, name: "".into(), policy: policy.digest(), version },
-            announcing: Chore::new(store, &name, ANNOUNCE_PERIOD_MS),
+            announcing: Chore::new(store, &name, ANNOUNCE_PERIOD),
             top_clients: TopClients::new(random.key()),
             random,
             sender,
@@ -102,7 +103,8 @@ impl StatsReporter {
         self.counts.absorb(&decisions);
         let outbox = &mut reporting.outbox;
         if !outbox.has_stats() {
-            // Only a worker that has been heard takes these on: callouts from Envoy's main thread may never be.
+            // Only a worker that has delivered a report takes these on. Callouts from Envoy's main thread may never
+            // arrive.
             if self.sealed > 0 {
                 outbox
                     .add_stats(self.store.update(&self.unsent_cell, std::mem::take::<VecDeque<StatsReport>>));

@@ -6,14 +6,15 @@ use std::net::{IpAddr, Ipv6Addr};
 use crate::base::Key;
 
 const BUCKETS: usize = 256;
-/// So that a few heavy clients in one bucket do not vote each other out.
+/// The slots in a bucket. With several, a few heavy clients in one bucket do not vote each other out.
 const WAYS: usize = 4;
 
 /// An IPv4 address, or the /64 that one IPv6 subscriber has, in the form of an IPv6 address.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Subscriber(u128);
 
-/// It never counts more than a client sent, and is exact until a bucket has more than [`WAYS`] clients.
+/// Counts requests by client. It never counts more than a client sent, and is exact until a bucket has more than
+/// [`WAYS`] clients.
 pub struct Sketch {
     buckets: Vec<[Slot; WAYS]>,
 }
@@ -21,7 +22,7 @@ pub struct Sketch {
 #[derive(Clone, Copy, Default)]
 struct Slot {
     client: Subscriber,
-    /// Since it took the slot.
+    /// The client's requests since it took the slot.
     count: u32,
     votes: u32,
 }
@@ -34,7 +35,7 @@ impl Subscriber {
         })
     }
 
-    /// Multiply-shift. `seed` is secret, so that no client can aim at a bucket.
+    /// A multiply-shift hash. `seed` is secret, so that no client can aim at a bucket.
     pub fn hash(self, seed: Key) -> usize {
         let seed = u128::from_le_bytes(seed.0);
         let high = ((self.0 >> 64) as u64).wrapping_mul((seed >> 64) as u64 | 1);
@@ -56,7 +57,8 @@ impl Sketch {
     pub fn add(&mut self, client: Subscriber, hash: usize) {
         let bucket = &mut self.buckets[hash % BUCKETS];
         if let Some(slot) = bucket.iter_mut().find(|slot| slot.client == client) {
-            (slot.count, slot.votes) = (slot.count.saturating_add(1), slot.votes.saturating_add(1));
+            slot.count = slot.count.saturating_add(1);
+            slot.votes = slot.votes.saturating_add(1);
         } else if let Some(weakest) = bucket.iter_mut().min_by_key(|slot| slot.votes) {
             match weakest.votes {
                 0 => *weakest = Slot { client, count: 1, votes: 1 },
@@ -65,7 +67,7 @@ impl Sketch {
         }
     }
 
-    /// The `most` heaviest. The sketch starts afresh.
+    /// Returns the `most` heaviest clients, and starts afresh.
     pub fn take(&mut self, most: usize) -> Vec<(IpAddr, u64)> {
         let all = self.buckets.as_flattened_mut().iter_mut().map(std::mem::take);
         let mut slots: Vec<_> = all.filter(|slot| slot.count > 0).collect();
@@ -83,13 +85,18 @@ mod tests {
 
     #[test]
     fn heavy_clients_stand_out_among_a_hundred_thousand() {
-        let (mut sketch, seed) = (Sketch::default(), Random::new(b"seed").key());
+        let mut sketch = Sketch::default();
+        let seed = Random::new(b"seed").key();
         let address = |number: u32| IpAddr::from(Ipv4Addr::from(0x0b00_0000 + number));
+        let mut add = |number: u32| {
+            let client = Subscriber::of(address(number));
+            sketch.add(client, client.hash(seed));
+        };
         for light in 0..100_000 {
-            let heavy = (light % 10 == 0).then_some(light / 10 % 10);
-            for client in heavy.into_iter().chain([light + 10]).map(|it| Subscriber::of(address(it))) {
-                sketch.add(client, client.hash(seed));
+            if light % 10 == 0 {
+                add(light / 10 % 10);
             }
+            add(light + 10);
         }
         let mut found = sketch.take(10);
         found.sort_unstable();

@@ -29,7 +29,8 @@ impl Stopwatch {
         self.timed.contains_key(&stream)
     }
 
-    /// `status` is `None` for a client that left. Its wait counts, or an origin that hangs would look fast.
+    /// Counts how long the origin took. `status` is `None` for a client that left. Its wait counts, or an origin that
+    /// hangs would look fast.
     pub fn stop(&mut self, stream: StreamId, status: Option<u16>, counts: &mut OutcomeCounts, now: Time) {
         let Some((route, started_at)) = self.timed.remove(&stream) else { return };
         let took = now.since(started_at);

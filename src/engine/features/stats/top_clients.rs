@@ -8,7 +8,7 @@ use crate::base::{Key, Outcome, Time};
 use crate::decision::GateHit;
 use crate::protocol::{Incident, StatsReport};
 
-/// From each sketch, in a bulletin.
+/// The clients from each sketch that go into a statistics report.
 const REPORTED_CLIENTS: usize = 24;
 const SAMPLED_STOPS: usize = 8;
 
@@ -17,7 +17,7 @@ pub struct TopClients {
     seed: Key,
     heavy: Sketch,
     refused: Sketch,
-    /// A client has one slot, so its flood does not crowd out the others.
+    /// A sample of refusals. A client has one slot, so its flood does not crowd out the others.
     stops: [Option<SampledRefusal>; SAMPLED_STOPS],
 }
 
@@ -51,16 +51,20 @@ impl TopClients {
         });
     }
 
-    /// Starts afresh with `seed`, so that no two clients share a slot for long.
+    /// Returns what it has noted, and starts afresh with `seed`, so that no two clients share a slot for long.
     pub fn take(&mut self, seed: Key) -> StatsReport {
         self.seed = seed;
-        let incident = |SampledRefusal { address, route, gate, outcome, reason, at_ms }| {
-            (Incident { address, route, gate, outcome: outcome.label().into(), reason: reason.into() }, at_ms)
-        };
+        let mut incidents = Vec::new();
+        for stop in self.stops.iter_mut().filter_map(Option::take) {
+            let SampledRefusal { address, route, gate, outcome, reason, at_ms } = stop;
+            let incident =
+                Incident { address, route, gate, outcome: outcome.label().into(), reason: reason.into() };
+            incidents.push((incident, at_ms));
+        }
         StatsReport {
             heavy: self.heavy.take(REPORTED_CLIENTS),
             refused: self.refused.take(REPORTED_CLIENTS),
-            incidents: self.stops.iter_mut().filter_map(Option::take).map(incident).collect(),
+            incidents,
             ..StatsReport::default()
         }
     }

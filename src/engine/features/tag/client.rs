@@ -36,7 +36,8 @@ pub struct Visit {
 }
 
 impl Tagger {
-    /// `is_pardoned` says whether an operator has freed an address of its tags.
+    /// Finds who sent a request, and its tags. `is_pardoned` says whether an operator has freed an address of its
+    /// tags.
     pub fn recognize(
         &self,
         routed: &RoutedRequest<'_>,
@@ -65,23 +66,24 @@ impl Tagger {
             return KnownClient::default();
         }
 
-        let visit = rule_to_count(routed, &tags, now).map(|rule| {
-            let resource = policy.hasher.part(b'o', request.authority());
-            Visit {
-                rule: rule.clone(),
-                address,
-                agent,
-                cookie,
-                resource: if rule.distinct {
-                    Some(resource.part(b'u', request.target()).finish().short())
-                } else {
-                    None
-                },
-                is_cross_site: request.is_cross_site_subresource(),
-                is_https: request.is_https(),
-            }
-        });
-        KnownClient { tags, own, tagged_address, visit }
+        let Some(rule) = rule_to_count(routed, &tags, now) else {
+            return KnownClient { tags, own, tagged_address, visit: None };
+        };
+        let resource = if rule.distinct {
+            Some(policy.hasher.part(b'o', request.authority()).part(b'u', request.target()).finish().short())
+        } else {
+            None
+        };
+        let visit = Visit {
+            rule: rule.clone(),
+            address,
+            agent,
+            cookie,
+            resource,
+            is_cross_site: request.is_cross_site_subresource(),
+            is_https: request.is_https(),
+        };
+        KnownClient { tags, own, tagged_address, visit: Some(visit) }
     }
 }
 

@@ -19,21 +19,19 @@ const MAX_TEXT_BYTES: usize = 512;
 pub struct Visitor {
     pub id: Key,
     pub expires_ms: u64,
-    /// On the route where it last missed, which the number stands for.
+    /// A number that stands for the route where it last missed, and its streak there.
     pub streak: (u32, Streak),
     pub tag: Option<Tag>,
 }
 
 impl Signer {
-    /// A Set-Cookie value.
+    /// The Set-Cookie value that carries `visitor`.
     pub fn issue(&self, visitor: &Visitor, https: bool, now: Time) -> Option<String> {
         let mut bytes = postcard::to_allocvec(&(VERSION, visitor)).ok()?;
         let signature = self.sign(&bytes)?;
         bytes.extend_from_slice(&signature[..SIGNATURE_BYTES]);
-        let (value, seconds) = (
-            BASE64_URL_SAFE_NO_PAD.encode(bytes),
-            visitor.expires_ms.saturating_sub(now.ms()).div_ceil(1000),
-        );
+        let value = BASE64_URL_SAFE_NO_PAD.encode(bytes);
+        let seconds = visitor.expires_ms.saturating_sub(now.ms()).div_ceil(1000);
         let secure = if https { "; Secure" } else { "" };
         Some(format!("{NAME}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"))
     }
@@ -46,10 +44,14 @@ impl Signer {
     }
 
     fn verify(&self, text: &[u8]) -> Option<Visitor> {
-        let bytes = (self.can_sign() && text.len() <= MAX_TEXT_BYTES)
-            .then(|| BASE64_URL_SAFE_NO_PAD.decode(text).ok())??;
+        if !self.can_sign() || text.len() > MAX_TEXT_BYTES {
+            return None;
+        }
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?;
         let (signed, signature) = bytes.split_last_chunk::<SIGNATURE_BYTES>()?;
-        self.has_signed(signed, signature).then_some(())?;
+        if !self.has_signed(signed, signature) {
+            return None;
+        }
         postcard::from_bytes(signed.strip_prefix(&[VERSION])?).ok()
     }
 }

@@ -41,13 +41,8 @@ impl Tag {
         let (scope, gate) = match (own_route, self.terms) {
             (None, Some((scope, action))) => {
                 let mode = policy.mode.max(if self.shadow { Mode::Shadow } else { Mode::Enforce });
-                (
-                    scope,
-                    Cow::Owned(Gate {
-                        action,
-                        ..Gate::new(PolicyLevel::Metadata, GateSlot::Tag, "tag", mode)
-                    }),
-                )
+                let gate = Gate { action, ..Gate::new(PolicyLevel::Metadata, GateSlot::Tag, "tag", mode) };
+                (scope, Cow::Owned(gate))
             }
             _ => {
                 let rule =

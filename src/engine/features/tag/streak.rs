@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use crate::base::Time;
 use crate::protocol::{MAX_REPORTED_MISSES, StreakMiss};
 
-/// Workers read the clock a moment before they write, and Envoys' clocks differ a little.
+/// How far a streak's times may be ahead of the clock. Workers read the clock a moment before they write, and Envoys'
+/// clocks differ a little.
 const MAX_LEAD_US: u64 = 1_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Streak {
     pub reset_us: u64,
-    /// Oldest first, and all after `reset_us`.
+    /// The misses, oldest first, and all after `reset_us`.
     pub misses: Vec<StreakMiss>,
 }
 
@@ -35,7 +36,7 @@ impl Streak {
         self.misses.sort_unstable_by_key(|miss| miss.at_us);
     }
 
-    /// Undoes what a clock that has stepped back left in the future, where no hit could end a miss, and a
+    /// Undoes what a clock that has stepped back left in the future, where no found result could end a miss, and a
     /// reset would hide every new one.
     pub fn rewind(&mut self, now: Time) {
         let horizon_us = now.us() + MAX_LEAD_US;
@@ -54,7 +55,7 @@ impl Streak {
         self.misses.drain(..self.misses.len().saturating_sub(count));
     }
 
-    /// As much as a cookie or a report carries.
+    /// The streak, cut to as much as a cookie or a report carries.
     #[must_use]
     pub fn abridged(mut self) -> Self {
         self.keep_latest(MAX_REPORTED_MISSES);

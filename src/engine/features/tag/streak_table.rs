@@ -7,11 +7,11 @@ use crate::state::{Keep, Store, Table};
 
 pub struct StreakTable(Table<Streak>);
 
-/// A streak after news of it.
+/// A streak after a result has been merged into it.
 pub struct MergedStreak {
     pub streak: Streak,
     pub had_misses: bool,
-    /// Its misses are used up, so exactly one worker sees this.
+    /// The streak is complete. That uses its misses up, so exactly one worker sees this.
     pub completed: bool,
 }
 
@@ -24,14 +24,14 @@ impl StreakTable {
         &self,
         tag_rule: &TagRule,
         client: Key,
-        news: &Streak,
+        update: &Streak,
         completes: bool,
         now: Time,
     ) -> MergedStreak {
         self.0.update_in(tag_rule.table_id, client.within(tag_rule.table_id), now, |known| {
             let had_misses = !known.misses.is_empty();
             known.rewind(now);
-            known.merge(news, now.us().saturating_sub(tag_rule.within_ms * 1000));
+            known.merge(update, now.us().saturating_sub(tag_rule.within_ms * 1000));
             known.keep_latest(tag_rule.after as usize);
             let streak = known.clone();
             let completed = completes && streak.misses.len() == tag_rule.after as usize;
@@ -42,12 +42,12 @@ impl StreakTable {
         })
     }
 
-    /// Ends a streak that another Envoy saw end. `entry` is the client's key within the tagging's table ID.
+    /// Ends a streak that another Envoy saw end. `entry` is the client's key within the rule's table ID.
     pub fn end(&self, entry: Key, reset_us: u64, until_ms: u64, now: Time) {
         self.0.update(entry, now, |known| {
             let had_misses = !known.misses.is_empty();
             known.merge(&Streak::ended_at(reset_us), 0);
-            (had_misses.then(|| keep(known, until_ms)), ())
+            if had_misses { (Some(keep(known, until_ms)), ()) } else { (None, ()) }
         });
     }
 }

@@ -21,7 +21,7 @@ impl TagTable {
         self.table.get(client.within(self.namespace), now)
     }
 
-    /// Returns false, and changes nothing, if the client has such a tag already.
+    /// Adds the tag. Returns false, and changes nothing, if the client has such a tag already.
     pub fn add(&self, client: Key, tag: &Tag, now: Time) -> bool {
         self.add_unless_held(client, tag, now.ms(), now)
     }

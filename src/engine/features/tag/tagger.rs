@@ -46,7 +46,7 @@ impl Tagger {
         if visit.streak_in_cookie().misses.is_empty() {
             return None;
         }
-        // Else the cookie would carry the old misses to an Envoy that has not heard of this result.
+        // Else the cookie would carry the old misses to an Envoy that does not know of this result.
         visit.set_cookie(signer, &Visitor { streak: (visit.route_id(), ended), ..visitor.clone() }, now)
     }
 
@@ -113,7 +113,8 @@ impl Tagger {
         self.streaks.end(end.entry, end.reset_us, now.ms() + end.within_ms, now);
     }
 
-    /// Answers an [`OperatorOrder::RecallTags`], by publishing the tags on `address` and those earned there.
+    /// Answers a [`RecallTags`](crate::protocol::OperatorOrder::RecallTags) order, by publishing the tags on
+    /// `address` and those earned there.
     pub fn republish(&self, address: Key, outbox: &mut Outbox, now: Time) {
         for client in [address, earned_at(address)] {
             for tag in self.tags.tags(client, now) {
@@ -122,21 +123,27 @@ impl Tagger {
         }
     }
 
-    /// Adds `news` to the client's streak, and reports the result.
-    fn merge(&self, candidate: &TagCandidate, news: &Streak, outbox: &mut Outbox, now: Time) -> MergedStreak {
+    /// Adds `update` to the client's streak, and reports the result.
+    fn merge(
+        &self,
+        candidate: &TagCandidate,
+        update: &Streak,
+        outbox: &mut Outbox,
+        now: Time,
+    ) -> MergedStreak {
         let TagCandidate { rule, client } = candidate;
-        let completes = !news.misses.is_empty();
-        let merged = self.streaks.merge(rule, client.own, news, completes, now);
+        let completes = !update.misses.is_empty();
+        let merged = self.streaks.merge(rule, client.own, update, completes, now);
         if outbox.is_connected() {
             let Streak { reset_us, misses } = merged.streak.clone().abridged();
             // Most results that are not empty change nothing elsewhere.
             let is_urgent = merged.had_misses || !misses.is_empty();
-            let (after, within_ms) = (rule.after, rule.within_ms);
+
             let report = StreakReport {
                 name: rule.streak.clone(),
                 key: client.own,
-                after,
-                within_ms,
+                after: rule.after,
+                within_ms: rule.within_ms,
                 reset_us,
                 misses,
                 completes,
@@ -185,7 +192,7 @@ impl Tagger {
         true
     }
 
-    /// Returns whether the tag is new.
+    /// Puts a tag in this Envoy's table. Returns whether it is new.
     fn store(&self, entry: &TagEntry, now: Time) -> bool {
         let is_new = self.tags.add(entry.client, &entry.tag, now);
         if is_new && let Some(address) = entry.address {

@@ -1,4 +1,4 @@
-//! How often a tagged client may still miss at the origin, which may have never heard of the cache-only header.
+//! How often a tagged client may still miss at the origin, which may ignore the cache-only header.
 //!
 //! A request takes a turn before it goes, or parallel ones would all pass, and keeps the turn only if it misses.
 
@@ -10,7 +10,7 @@ use crate::state::{Keep, Store, Table};
 /// How long all of a holder's turns take to come back.
 const ALL_TURNS_MS: u64 = 10_000;
 const CLIENT_TURNS: u64 = 10;
-/// More than one client can spend, so that it cannot shut its neighbours out.
+/// An address's turns. They are more than one client can spend, so it cannot shut its neighbours out.
 const ADDRESS_TURNS: u64 = 2 * CLIENT_TURNS;
 
 pub struct TurnTable(Table<Turns>);
@@ -103,7 +103,7 @@ impl Turns {
     }
 }
 
-/// Expiry also frees the turns of requests that are never answered.
+/// How long an entry is kept. Its expiry also frees the turns of requests that are never answered.
 fn keep(now: Time) -> Keep {
     Keep { worth: 0, until_ms: now.ms() + ALL_TURNS_MS }
 }

@@ -22,7 +22,7 @@ use serde::Deserialize;
 
 use self::document::SourceDocument;
 pub(crate) use self::json::count_items;
-pub(crate) use self::reader::{MAX_COOKIE_COPIES, ReadSettings, Reader};
+pub(crate) use self::reader::{JWT_METADATA, MAX_COOKIE_COPIES, ReadSettings, Reader};
 use self::spelling::Spelling;
 pub use self::value::Value;
 use crate::base::path::{PathReading, fold_case};

@@ -22,6 +22,8 @@ use crate::request::matcher::Captures;
 pub const MAX_COOKIE_COPIES: usize = 4;
 /// Where Envoy's `set_filter_state` filter leaves the TLS inspector's fingerprint.
 const JA4_STATE: [&str; 2] = ["filter_state", "nilgate.ja4"];
+/// Where Envoy's JWT filter leaves the payloads that it has verified.
+pub const JWT_METADATA: [&str; 3] = ["metadata", "filter_metadata", "envoy.filters.http.jwt_authn"];
 
 /// Every copy of a value; none if it is missing or empty.
 type Copies<'a> = Result<Rc<[Value<'a>]>, Problem>;
@@ -273,32 +275,26 @@ impl<'a> Reader<'a> {
                 values.extend(self.query()?.values(name));
                 values
             }
-            SourceKind::Claim(claim) => {
-                let lookup = |payload: &String| {
-                    (request.attribute)(&[
-                        "metadata",
-                        "filter_metadata",
-                        "envoy.filters.http.jwt_authn",
-                        payload,
-                        claim,
-                    ])
-                };
-                self.settings
-                    .jwt_payloads
-                    .iter()
-                    .find_map(lookup)
-                    .map(|raw| Value::new(letter, claim_text(raw)))
-                    .into_iter()
-                    .collect()
-            }
-            SourceKind::Ja4 => {
-                let fingerprint = (request.attribute)(&JA4_STATE).filter(|text| text != b"-");
-                fingerprint.map(|text| Value::new(letter, text)).into_iter().collect()
-            }
+            SourceKind::Claim(name) => match self.claim(name) {
+                Some(text) => vec![Value::new(letter, text)],
+                None => Vec::new(),
+            },
+            SourceKind::Ja4 => match (request.attribute)(&JA4_STATE) {
+                // Envoy's formatter writes a dash for a value that it lacks.
+                Some(text) if text != b"-" => vec![Value::new(letter, text)],
+                _ => Vec::new(),
+            },
             SourceKind::Suspicion => one(suspicion::score(headers).to_string()),
             SourceKind::Text(text) => one(text.clone()),
             SourceKind::Joined(parts) => vec![Value::new(letter, self.join(parts)?)],
         })
+    }
+
+    /// A claim of the first verified JWT payload that has it.
+    fn claim(&self, name: &str) -> Option<Vec<u8>> {
+        let [root, filters, jwt_filter] = JWT_METADATA;
+        let read = |payload: &String| (self.request.attribute)(&[root, filters, jwt_filter, payload, name]);
+        self.settings.jwt_payloads.iter().find_map(read).map(claim_text)
     }
 
     fn join(&self, parts: &[Alternative]) -> Result<Vec<u8>, Problem> {

@@ -20,10 +20,11 @@ use crate::protocol::{
 
 /// How long a published ID waits for a limiter that can store it.
 const PUBLICATION_LIFE: Duration = Duration::from_secs(600);
-/// Two for each route or limit that can be watched.
+/// The most reports on series: two for each route or limit that can be watched.
 const MAX_SERIES_REPORTS: usize = 2 * MAX_QUEUED;
 
-/// With no limiter it takes only the reports on series, which the Envoy then learns from by itself.
+/// The reports that wait for a sync. With no limiter it takes only the reports on series, which the Envoy then learns
+/// from by itself.
 #[derive(Default)]
 pub struct Outbox {
     is_connected: bool,
@@ -163,7 +164,7 @@ impl Outbox {
         !self.stats.is_empty()
     }
 
-    /// The caller bounds these, by adding none while some are left.
+    /// Queues statistics reports. The caller bounds them, by adding none while some are left.
     pub fn add_stats(&mut self, reports: impl IntoIterator<Item = StatsReport>) {
         self.stats.extend(reports);
     }
