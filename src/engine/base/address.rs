@@ -11,7 +11,7 @@ use super::json::List;
 /// Who sent a request, as Envoy sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
-    /// With `::ffff:` folded to IPv4.
+    /// The client's address, with `::ffff:` folded to IPv4.
     pub address: IpAddr,
     /// It was taken from X-Forwarded-For, so some proxy is trusted.
     pub forwarded: bool,
@@ -49,7 +49,7 @@ pub struct Grouping {
 }
 
 impl Grouping {
-    /// One IPv6 subscriber has a whole /64 to choose from.
+    /// One client: an IPv4 address, or the /64 that an IPv6 subscriber has to choose from.
     pub const CLIENT: Self = Self { v4_prefix: 32, v6_prefix: 64 };
 
     /// A prefix that is not given is the whole address.
@@ -81,7 +81,7 @@ fn carried_ipv4(address: IpAddr) -> Option<IpAddr> {
     if peer.is_private() { None } else { Some(peer.address) }
 }
 
-/// As `to_string` gives it, at a fraction of the cost for IPv4.
+/// An address as `to_string` gives it, at a fraction of the cost for IPv4.
 pub fn address_text(address: IpAddr) -> Vec<u8> {
     let IpAddr::V4(v4) = address else { return address.to_string().into_bytes() };
     let mut text = Vec::with_capacity(16);
@@ -155,7 +155,7 @@ impl Networks {
         self.lists(address) || carried_ipv4(address).is_some_and(|inner| self.lists(inner))
     }
 
-    /// Unlike [`Self::contains`], it does not look inside an IPv6 address.
+    /// Whether `address` itself is listed. Unlike [`Self::contains`], it does not look inside an IPv6 address.
     pub(crate) fn lists(&self, address: IpAddr) -> bool {
         let (number, is_v4) = number(address);
         let ranges = if is_v4 { &self.v4 } else { &self.v6 };

@@ -2,11 +2,11 @@
 
 use super::outcome::Outcome;
 
-/// Shared by the workers of one Envoy.
+/// The storage that the workers of one Envoy share, and their metrics and log.
 pub trait Host {
     /// A cell's bytes, empty if it was never stored, and its version. Cells cannot be deleted.
     fn load(&self, cell: &str) -> (Vec<u8>, u32);
-    /// Fails if the cell has been stored since `version` was loaded.
+    /// Writes a cell. Fails if it has been stored since `version` was loaded.
     fn store(&self, cell: &str, value: &[u8], version: u32) -> bool;
     fn signal(&self, signal: Signal<'_>);
 }
@@ -32,14 +32,14 @@ pub enum Signal<'a> {
         sign: &'static str,
         is_on: bool,
     },
-    /// In the bytes that one worker holds for request bodies. The gauge is the sum over workers.
+    /// A change in the bytes that one worker holds for request bodies. The gauge is the sum over workers.
     HeldBytes {
         change: i64,
     },
     Log(&'a str),
 }
 
-/// How often [`Edge::poll`] is due while a request waits, and otherwise.
+/// How often [`Edge::poll`](crate::edge::Edge::poll) is due while a request waits, and otherwise.
 pub const BUSY_TICK_MS: u64 = 5;
 
 pub const IDLE_TICK_MS: u64 = 100;

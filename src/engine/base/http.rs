@@ -5,7 +5,7 @@ use super::path;
 
 const OWN_PREFIX: &[u8] = b"x-nilgate-";
 
-/// Names are in lower case, with HTTP/2's pseudo-headers among them.
+/// A message's headers. Names are in lower case, with HTTP/2's pseudo-headers among them.
 #[derive(Clone, Debug, Default)]
 pub struct Headers<'a>(pub Vec<(&'a [u8], &'a [u8])>);
 
@@ -70,11 +70,10 @@ impl<'a> Headers<'a> {
             .any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
     }
 
-    /// Takes out, and names, the headers that only nilgate may send. CGI and its heirs read `_` as `-`.
+    /// Takes out, and names, the headers that only nilgate may send, however they are spelled.
     pub fn remove_reserved(&mut self) -> impl Iterator<Item = &'a [u8]> {
         let is_reserved = |(name, _): &mut (&[u8], &[u8])| {
-            let letters = name.iter().map(|letter| if *letter == b'_' { &b'-' } else { letter });
-            letters.take(OWN_PREFIX.len()).eq(OWN_PREFIX)
+            name.get(..OWN_PREFIX.len()).is_some_and(|start| is_same_header(start, OWN_PREFIX))
         };
         self.0.extract_if(.., is_reserved).map(|(name, _)| name)
     }
@@ -90,7 +89,7 @@ impl<'a> Headers<'a> {
             let (key, value) = pair.split_at(pair.iter().position(|byte| *byte == b'=')?);
             let value = value[1..].trim_ascii();
             let unquoted = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
-            fits(key.trim_ascii()).then_some(unquoted.unwrap_or(value))
+            if fits(key.trim_ascii()) { Some(unquoted.unwrap_or(value)) } else { None }
         })
     }
 }
@@ -107,8 +106,10 @@ impl Body<'_> {
             && headers.get("upgrade").is_some()
             && headers.get("transfer-encoding").is_none()
             && length.is_none();
+        if is_handshake {
+            return Self::Whole(&[]);
+        }
         match length {
-            _ if is_handshake => Self::Whole(&[]),
             Some(0) => Self::Whole(&[]),
             Some(length) if length > max_body as u64 => Self::TooLarge,
             _ => Self::Pending,
@@ -130,7 +131,7 @@ impl<'a> Request<'a> {
         matches!(self.method(), b"GET" | b"HEAD")
     }
 
-    /// As Envoy tells them, when it turns a refusal into a gRPC status.
+    /// Whether it is a gRPC call, by the test that Envoy uses when it turns a refusal into a gRPC status.
     pub fn is_grpc(&self) -> bool {
         let rest = self.headers.get("content-type").and_then(|kind| kind.strip_prefix(b"application/grpc"));
         matches!(rest, Some([] | [b'+', ..]))
@@ -144,14 +145,14 @@ impl<'a> Request<'a> {
         self.headers.is(":scheme", "https") || self.headers.is("x-forwarded-proto", "https")
     }
 
-    /// A browser's preflight has no body, so a request cannot be smuggled past a limit as one.
+    /// Whether it is a CORS preflight. A browser's has no body, so a request cannot be smuggled past a limit as one.
     pub fn is_preflight(&self) -> bool {
         self.method() == b"OPTIONS"
             && self.body == Body::Whole(&[])
             && ["origin", "access-control-request-method"].iter().all(|name| self.headers.get(name).is_some())
     }
 
-    /// Another site's page made the browser send this, and the user did not go here.
+    /// Whether another site's page made the browser send this, and the user did not go here.
     pub fn is_cross_site_subresource(&self) -> bool {
         let destination = self.headers.get("sec-fetch-dest");
         let navigates =
@@ -173,7 +174,7 @@ impl Response<'_> {
     /// Whether the origin dealt with the request for `target`. It did not if it only sent the client to the same
     /// page, with a final slash or on another host or scheme.
     pub fn is_own_answer_to(&self, target: &[u8]) -> bool {
-        let location = self.headers.get("location").filter(|_| (300..400).contains(&self.status()));
+        let location = if (300..400).contains(&self.status()) { self.headers.get("location") } else { None };
         self.from_origin && !location.is_some_and(|location| path::leads_back(location, target))
     }
 
@@ -184,8 +185,14 @@ impl Response<'_> {
     }
 }
 
-/// Unique among the requests in progress.
+/// A request's number, which is unique among the requests in progress.
 pub type StreamId = u32;
+
+/// Whether two names are one header to CGI and its heirs, which read `_` as `-`.
+pub fn is_same_header(one: &[u8], other: &[u8]) -> bool {
+    let dashed = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
+    one.len() == other.len() && one.iter().map(dashed).eq(other.iter().map(dashed))
+}
 
 /// An authority without its port, case and final dot.
 pub fn host_name(authority: &[u8]) -> String {

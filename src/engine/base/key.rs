@@ -1,4 +1,4 @@
-//! Client keys: what a counter or a mark is about, reduced to a fixed-size hash.
+//! Client keys: what a counter or a penalty is about, reduced to a fixed-size hash.
 
 use std::fmt;
 use std::hash::Hasher;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
-/// Written as 22 characters of URL-safe base64, on the wire and in Redis keys.
+/// A 128-bit hash. It is written as 22 characters of URL-safe base64, on the wire and in Redis keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(pub [u8; 16]);
 
@@ -23,12 +23,13 @@ impl KeyHasher {
         Self(SipHasher24::new_with_key(&digest.first_chunk().copied().unwrap_or_default()))
     }
 
-    /// For what limiters and commands must hash too, with no secret.
+    /// A hasher for what limiters and commands must hash too, with no secret.
     pub fn unkeyed() -> Self {
         Self(SipHasher24::new())
     }
 
-    /// The kind and the length keep two parts from running together, and a header from posing as an address.
+    /// Adds a part. Its kind and its length keep two parts from running together, and a header from posing as an
+    /// address.
     #[must_use]
     pub fn part(mut self, kind: u8, value: &[u8]) -> Self {
         self.0.write(&[kind]);

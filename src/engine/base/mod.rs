@@ -19,8 +19,8 @@ pub use self::address::{Grouping, Peer, address_text, parse_network};
 pub use self::gate::{Action, Gate, GateId, Mode, NO_NAME};
 pub(crate) use self::gate::{GateSlot, PolicyLevel, Scope};
 pub use self::host::{BUSY_TICK_MS, Host, IDLE_TICK_MS, Signal};
-pub(crate) use self::http::host_name;
 pub use self::http::{Body, Headers, Request, Response, RouteHint, StreamId};
+pub(crate) use self::http::{host_name, is_same_header};
 pub(crate) use self::json::{
     Checked, Either, Env, List, Name, OrFalse, Secret, Status, Whole, Within, between, clock_seconds, fault,
     is_default, offset_seconds, read_json, require, suggestion,

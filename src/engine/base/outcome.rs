@@ -2,7 +2,7 @@
 
 use super::gate::Mode;
 
-/// `docs/metrics.md` says what each means.
+/// One outcome. `docs/metrics.md` says what each means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Passed,

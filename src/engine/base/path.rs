@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
 
-/// A path's length, times the ways of reading it: 2 KiB in all eight ways, or 8 KiB in two.
+/// The most work on one path, as its length times the ways of reading it: 2 KiB in all eight ways, or 8 KiB in two.
 const MAX_READING_BYTES: usize = 16 << 10;
 
 /// A path decoded once, with slashes merged and dot segments resolved.
@@ -33,7 +33,9 @@ impl<'a> PathReading<'a> {
                 b'%' | b'\\' | b';' => return None,
                 b'.' if at == start => return None,
                 b'/' => {
-                    segments.extend((at > start).then(|| Cow::Borrowed(&path[start..at])));
+                    if at > start {
+                        segments.push(Cow::Borrowed(&path[start..at]));
+                    }
                     start = at + 1;
                 }
                 _ => {}
@@ -84,7 +86,7 @@ impl<'a> PathReading<'a> {
         Self::read(without_query(target), Dialect { separators: &['/'], drops_parameters: false })
     }
 
-    /// With a leading slash, and no trailing one but for the root.
+    /// The path with a leading slash, and no trailing one but for the root.
     pub fn text(&self) -> String {
         format!("/{}", self.segments.join("/"))
     }
@@ -93,7 +95,7 @@ impl<'a> PathReading<'a> {
         self.text() + if self.segments.is_empty() { "" } else { "/" }
     }
 
-    /// With a trailing slash if the path had one.
+    /// The path, with a trailing slash if it had one.
     pub fn text_as_sent(&self) -> String {
         if self.trailing_slash { self.text_with_slash() } else { self.text() }
     }
@@ -103,9 +105,9 @@ impl<'a> PathReading<'a> {
         for raw in path.split(|byte| *byte == b'/') {
             let decoded = percent_decode(raw).decode_utf8_lossy();
             if decoded.contains(dialect.separators) {
-                decoded
-                    .split(dialect.separators)
-                    .for_each(|part| reading.push(part.to_owned().into(), dialect));
+                for part in decoded.split(dialect.separators) {
+                    reading.push(part.to_owned().into(), dialect);
+                }
             } else {
                 reading.push(decoded, dialect);
             }
@@ -114,7 +116,9 @@ impl<'a> PathReading<'a> {
     }
 
     fn push(&mut self, mut segment: Cow<'a, str>, dialect: Dialect) {
-        if let Some(at) = segment.find(';').filter(|_| dialect.drops_parameters) {
+        if dialect.drops_parameters
+            && let Some(at) = segment.find(';')
+        {
             match &mut segment {
                 Cow::Borrowed(text) => *text = &text[..at],
                 Cow::Owned(text) => text.truncate(at),

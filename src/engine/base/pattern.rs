@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::reason::{Problem, Reason};
 
-/// Matching takes time in proportion to this, for each byte of input.
+/// The largest compiled pattern. Matching one byte takes time in proportion to its size.
 const MAX_COMPILED_BYTES: usize = 64 << 10;
 /// One request's steps. A step is one character of a pattern, tried at one byte of a text.
 const BUDGET_STEPS: usize = 750_000;
@@ -104,13 +104,21 @@ pub fn fixed_start(regex: &str) -> &str {
     &rest[..(rest.len() - after.len()).saturating_sub(last_is_optional.into())]
 }
 
-/// It errs towards yes: brackets cannot be counted once they are escaped or in a class.
+/// Whether `regex` has a `|` outside all groups. It errs towards yes: brackets cannot be counted once they are
+/// escaped or in a class.
 fn has_outer_alternative(regex: &str) -> bool {
     let mut depth = 0;
     let mut is_countable = true;
-    regex.chars().zip(regex.chars().skip(1).chain([' '])).any(|(letter, next)| {
-        is_countable &= letter != '[' && !(letter == '\\' && "()".contains(next));
-        depth += i32::from(letter == '(') - i32::from(letter == ')');
-        letter == '|' && (depth == 0 || !is_countable)
-    })
+    let mut letters = regex.chars().peekable();
+    while let Some(letter) = letters.next() {
+        match letter {
+            '[' => is_countable = false,
+            '\\' if matches!(letters.peek(), Some('(' | ')')) => is_countable = false,
+            '(' => depth += 1,
+            ')' => depth -= 1,
+            '|' if depth == 0 || !is_countable => return true,
+            _ => {}
+        }
+    }
+    false
 }

@@ -4,7 +4,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 pub struct Signer {
-    /// Keyed, and fed the namespace, so that one site's cookie means nothing on another.
+    /// One MAC for each secret. Each has been fed the namespace, so that one site's cookie means nothing on another.
     secrets: Vec<Hmac<Sha256>>,
 }
 
@@ -23,7 +23,7 @@ impl Signer {
         Some(self.secrets.first()?.clone().chain_update(message).finalize().into_bytes().into())
     }
 
-    /// `signature` may be cut short, so the caller fixes its length.
+    /// Whether any of the secrets signed `message`. `signature` may be cut short, so the caller fixes its length.
     pub fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
         self.secrets
             .iter()

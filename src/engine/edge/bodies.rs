@@ -14,7 +14,7 @@ use crate::policy::RouteChoice;
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_ADDRESS_BYTES: usize = 4 << 20;
 const MAX_WORKER_BYTES: usize = 64 << 20;
-/// Bodies are given up on ticks, and more come in between. At this multiple of a bound, they are turned away.
+/// The multiple of a bound at which bodies are turned away. They are given up on ticks, and more come in between.
 const OVERSHOOT: usize = 2;
 /// About what Envoy keeps for a request, besides its headers and body.
 const REQUEST_BYTES: usize = 8 << 10;
@@ -35,19 +35,19 @@ struct HeldBody {
     since: Time,
     head_bytes: usize,
     body_bytes: usize,
-    /// Until the body has come. After that the request may still wait for its verdict.
+    /// The request's route, until the body has come. After that the request may still wait for its verdict.
     choice: Option<RouteChoice>,
 }
 
 #[derive(Default)]
 struct Share {
     bytes: usize,
-    /// Envoy numbers streams in order, so the first is the oldest.
+    /// The requests whose bodies are still coming. Envoy numbers streams in order, so the first is the oldest.
     unfinished: BTreeSet<StreamId>,
 }
 
 impl Bodies {
-    /// Returns whether there is room.
+    /// Holds a request for its body. Returns false if there is no room.
     pub fn hold(&mut self, stream: StreamId, request: &Request<'_>, choice: RouteChoice, now: Time) -> bool {
         let address = Grouping::CLIENT.apply(request.peer.address);
         let header_bytes: usize =
@@ -63,7 +63,7 @@ impl Bodies {
         true
     }
 
-    /// The body has `body_bytes` by now. Returns whether there is room.
+    /// Notes that the body has `body_bytes` by now. Returns false if there is no room.
     fn grow(&mut self, stream: StreamId, body_bytes: usize) -> bool {
         let Some(held) = self.held.get(&stream) else { return true };
         let more = body_bytes.saturating_sub(held.body_bytes);
@@ -112,10 +112,16 @@ impl Bodies {
         self.crowded_out().is_some()
     }
 
+    /// The oldest unfinished body of an address that is past its bound, or else of a worker that is.
     fn crowded_out(&self) -> Option<StreamId> {
-        let of_addresses = self.crowded.iter().filter_map(|address| self.by_address.get(address));
-        let of_worker = Some(&self.all).filter(|all| all.bytes > MAX_WORKER_BYTES);
-        of_addresses.chain(of_worker).find_map(|share| share.unfinished.first().copied())
+        for address in &self.crowded {
+            if let Some(share) = self.by_address.get(address)
+                && let Some(oldest) = share.unfinished.first()
+            {
+                return Some(*oldest);
+            }
+        }
+        if self.all.bytes > MAX_WORKER_BYTES { self.all.unfinished.first().copied() } else { None }
     }
 
     fn charge(&mut self, address: IpAddr, bytes: usize) -> bool {
@@ -139,7 +145,8 @@ impl Edge {
         &self.bodies.all.unfinished
     }
 
-    /// An awaited body has `bytes` by now. Returns what to present the request with, if it must wait no longer.
+    /// Notes that an awaited body has `bytes` by now. Returns what to present the request with, if it must wait no
+    /// longer.
     pub fn on_body_data(&mut self, stream: StreamId, bytes: usize) -> Option<Body<'static>> {
         if bytes > self.policy.max_body {
             Some(Body::TooLarge)

@@ -8,7 +8,7 @@ use crate::protocol::{FeedEvent, OperatorOrder};
 use crate::state::{PenaltyCandidate, QueuedStreak, SyncEvent};
 
 impl Edge {
-    /// `status` is `None` if the callout could not be made, or ended with no headers.
+    /// Takes in the end of a callout. `status` is `None` if the callout could not be made, or ended with no headers.
     pub fn on_answer(&mut self, call: CallId, status: Option<u16>, body: &[u8], now: Time) {
         let Some(limiter) = &mut self.limiter else { return };
         match call {
@@ -48,7 +48,9 @@ impl Edge {
                     now,
                 );
             }
-            callouts.extend(limiter.sync(&mut self.reporting.outbox, now));
+            if let Some(sync) = limiter.sync(&mut self.reporting.outbox, now) {
+                callouts.push(sync);
+            }
         }
         self.outputs.extend(callouts.into_iter().map(Output::Call));
         for request in overdue {

@@ -5,7 +5,7 @@
 use super::Edge;
 use crate::base::Time;
 
-/// The two clocks are not read at one instant, so a smaller difference is noise.
+/// The smallest step that counts. The two clocks are not read at one instant, so a smaller difference is noise.
 const SMALLEST_STEP_US: u64 = 1000;
 
 impl Edge {

@@ -35,11 +35,9 @@ impl Edge {
         if exchange.is_refused() {
             // A client over a limit learns nothing of what exists.
         } else if exchange.is_guess() {
-            let refusal = match exchange.cache_only() {
-                Some(cause) => Some(cause.cache_miss()),
-                None => exchange.existence.as_ref().and_then(|check| check.refusal()),
-            };
-            exchange.hits.extend(refusal);
+            if let Some(refusal) = exchange.refusal_of_guess() {
+                exchange.hits.push(refusal);
+            }
             self.settle_as_miss(exchange, now);
         } else if let Some(ticket) = &mut exchange.ticket {
             match self.throttle.admit(exchange.stream, ticket, now) {
@@ -67,7 +65,9 @@ impl Edge {
 
         let refusal = Decision::refusal(&exchange.hits);
         let mut decision = Decision::from_hits(&exchange.label, &exchange.hits);
-        if let (Some(refusal), Some(reply)) = (refusal, &mut decision.reply) {
+        if let Some(refusal) = refusal
+            && let Some(reply) = &mut decision.reply
+        {
             if let Some(cookie) = exchange.set_cookie.take() {
                 reply.headers.push(("set-cookie", cookie.into()));
             }
@@ -89,7 +89,7 @@ impl Edge {
             exchange.phase = Phase::Answered;
         } else {
             exchange.phase = Phase::Forwarded;
-            // Now, so that the other Envoys have heard by the time that the client has its answer.
+            // Report the write now, so that the other Envoys know of it by the time that the client has its answer.
             if let Some(write) = &exchange.write {
                 self.misses.note_writer(write, &mut self.reporting.outbox, now);
             }

@@ -38,7 +38,7 @@ pub struct Exchange {
 
     pub visit: Option<Visit>,
     pub ticket: Option<Box<Ticket>>,
-    /// For a refusal that stands for an empty result.
+    /// The cookie for a refusal that stands for an empty result.
     pub set_cookie: Option<String>,
 
     pub prompt: Option<Box<Prompt>>,
@@ -128,6 +128,14 @@ impl Exchange {
     /// Whether it asks for what is known not to exist.
     pub fn is_guess(&self) -> bool {
         self.existence.as_ref().is_some_and(|check| check.is_guess())
+    }
+
+    /// The refusal of a guess: a cache miss if the client is sent to the cache, and otherwise the gate's own.
+    pub fn refusal_of_guess(&self) -> Option<GateHit> {
+        match self.cache_only() {
+            Some(cause) => Some(cause.cache_miss()),
+            None => self.existence.as_ref()?.refusal(),
+        }
     }
 
     pub fn schedule_renewal(&mut self, now: Time) {

@@ -97,7 +97,8 @@ impl<'a, 'r> GateRun<'a, 'r> {
         if let Some(result) = self.pass_over(planned) {
             return result;
         }
-        let (routed, now) = (self.routed, self.now);
+        let routed = self.routed;
+        let now = self.now;
         match planned {
             PlannedGate::List(list) => self.catch(check_list(list, routed.request)),
             PlannedGate::Routing => self.catch(check_routing(routed)),

@@ -63,7 +63,7 @@ pub struct Edge {
     bans: Bans,
     adaptive: AdaptiveLimits,
     misses: MissMemory,
-    /// `None` unless the limiter is to hear of statistics.
+    /// `None` unless statistics go to the limiter.
     stats: Option<StatsReporter>,
     reporting: Reporting,
     limiter: Option<LimiterClient>,
@@ -79,7 +79,7 @@ pub struct Edge {
 }
 
 impl Edge {
-    /// `seed` is secret, and differs for each worker.
+    /// Starts a worker. `seed` is secret, and differs for each worker.
     pub fn new(policy: Policy, host: Rc<dyn Host>, seed: &[u8]) -> Self {
         let mut random = Random::new(seed);
         let store = Store::new(host.clone(), random.key());
@@ -152,14 +152,14 @@ impl Edge {
         self.limiter.as_ref().is_some_and(|limiter| limiter.has_work(&self.reporting.outbox, now))
     }
 
-    /// Whether the next [`Self::poll`] is due in [`BUSY_TICK_MS`].
+    /// Whether the next [`Self::poll`] is due in [`BUSY_TICK_MS`](crate::base::BUSY_TICK_MS).
     pub fn is_busy(&self, now: Time) -> bool {
         self.alarms.first().is_some_and(|(at, _)| *at < now + Duration::from_millis(2 * IDLE_TICK_MS))
             || self.bodies.is_crowded()
             || self.limiter.as_ref().is_some_and(LimiterClient::is_awaited)
     }
 
-    /// Whether [`Self::retire`] would now lose nothing that the limiter should hear.
+    /// Whether [`Self::retire`] would now lose nothing that the limiter should be told.
     pub fn is_drained(&self) -> bool {
         self.limiter.as_ref().is_none_or(|limiter| limiter.is_drained(&self.reporting.outbox))
     }

@@ -25,12 +25,12 @@ impl Edge {
         self.exchanges.get(&stream).is_some_and(|exchange| matches!(exchange.phase, Phase::Watching(_)))
     }
 
-    /// Whether the request is one of the few whose response [`Self::on_timed`] should hear of.
+    /// Whether the request is one of the few whose response should go to [`Self::on_timed`].
     pub fn times(&self, stream: StreamId) -> bool {
         self.stats.as_ref().is_some_and(|stats| stats.times(stream))
     }
 
-    /// `status` is `None` if no response came.
+    /// Ends the timing of a request. `status` is `None` if no response came.
     pub fn on_timed(&mut self, stream: StreamId, status: Option<u16>, now: Time) {
         if let Some(stats) = &mut self.stats {
             stats.stop_timing(stream, status, now);
@@ -48,7 +48,8 @@ impl Edge {
         if let Some(check) = &mut exchange.existence {
             check.on_response(response);
         }
-        let (route, write) = (exchange.route.as_deref(), exchange.write.as_deref());
+        let route = exchange.route.as_deref();
+        let write = exchange.write.as_deref();
         let removals =
             self.misses.on_response(&self.policy, route, write, response, &mut self.reporting, now);
 

@@ -14,11 +14,11 @@ use crate::request::{Reader, Source};
 
 pub struct Trace {
     pub choice: RouteChoice,
-    /// As matching reads it.
+    /// The path, as matching reads it.
     pub path: String,
     /// Every route of the policy, in order.
     pub routes: Vec<(Arc<str>, RouteFit)>,
-    /// In the order in which the request meets them.
+    /// The gates, in the order in which the request meets them.
     pub steps: Vec<GateStep>,
 }
 
@@ -98,7 +98,9 @@ impl Recorder {
             for hit in &hits {
                 steps.push(self.step(planned, &hit.gate, *result, Some(hit), &routed.reader));
             }
-            if let (Some(gate), []) = (planned.gate(), hits.as_slice()) {
+            if hits.is_empty()
+                && let Some(gate) = planned.gate()
+            {
                 steps.push(self.step(planned, gate, *result, None, &routed.reader));
             }
         }

@@ -6,7 +6,7 @@ use super::format::{Format, Preset, decimal};
 use crate::base::timestamp;
 
 const DAY_MS: i128 = 86_400_000;
-/// No two presets' epochs are this close, and few tables rest for this long.
+/// How old the newest ID may be. No two presets' epochs are this close, and few tables rest for this long.
 const LONGEST_REST_MS: i128 = 730 * DAY_MS;
 /// A preset is named if it makes the newest ID younger than this.
 const LATELY_MS: i128 = 90 * DAY_MS;
@@ -27,7 +27,7 @@ pub struct Census<'a> {
     now_ms: i128,
     count: u64,
     ahead: u64,
-    /// Of all IDs, and of those that are not ahead.
+    /// The newest of all IDs, and of those that are not ahead.
     newest: Dated,
     newest_past: Dated,
 }
@@ -40,8 +40,15 @@ struct Dated {
 
 impl<'a> Census<'a> {
     pub fn new(formats: &'a [Format], max_future_ms: u64, now_ms: u64) -> Self {
-        let (newest, newest_past) = Default::default();
-        Self { formats, max_future_ms, now_ms: now_ms.into(), count: 0, ahead: 0, newest, newest_past }
+        Self {
+            formats,
+            max_future_ms,
+            now_ms: now_ms.into(),
+            count: 0,
+            ahead: 0,
+            newest: Dated::default(),
+            newest_past: Dated::default(),
+        }
     }
 
     pub fn add(&mut self, id: &str) {
@@ -68,14 +75,16 @@ impl<'a> Census<'a> {
     pub fn misfit(&self) -> Option<String> {
         let Self { count, ahead, newest, newest_past, .. } = self;
         if *ahead > (count / STRAYS).max(STRAYS).min(count / 2) {
-            let (id, date) = (&newest.id, newest.date());
+            let id = &newest.id;
+            let date = newest.date();
             let cause = self.cause(newest);
             return Some(format!(
                 "{ahead} of {count} IDs lie beyond `max_future`: {id} would be from {date}. {cause}"
             ));
         }
         if *count > 0 && newest_past.at_ms < self.now_ms - LONGEST_REST_MS {
-            let (id, date) = (&newest_past.id, newest_past.date());
+            let id = &newest_past.id;
+            let date = newest_past.date();
             return Some(format!(
                 "even the newest ID, {id}, would be from {date}. {}",
                 self.cause(newest_past)

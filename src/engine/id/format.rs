@@ -131,8 +131,10 @@ pub fn canonical(id: &str) -> Cow<'_, str> {
 }
 
 pub fn decimal(id: &[u8]) -> Option<u64> {
-    let plain = id.len() <= 20 && id.iter().all(u8::is_ascii_digit);
-    plain.then(|| str::from_utf8(id).ok()?.parse().ok())?
+    if id.len() > 20 || !id.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    str::from_utf8(id).ok()?.parse().ok()
 }
 
 fn ulid_ms(id: &[u8]) -> Option<u64> {
@@ -151,8 +153,9 @@ fn uuidv7_ms(id: &[u8]) -> Option<u64> {
         }
         _ => return None,
     };
-    let (version, variant) = (value >> 76 & 0xf, value >> 62 & 0b11);
-    (version == 7 && variant == 0b10).then_some((value >> 80) as u64)
+    let version = value >> 76 & 0xf;
+    let variant = value >> 62 & 0b11;
+    if version == 7 && variant == 0b10 { Some((value >> 80) as u64) } else { None }
 }
 
 /// A KSUID is 160 bits in base 62, of which the top 32 are the time.
@@ -162,7 +165,8 @@ fn ksuid_seconds(id: &[u8]) -> Option<u64> {
         let mut carry = digit(BASE62, *letter)?;
         for word in words.iter_mut().rev() {
             let wide = u64::from(*word) * 62 + carry;
-            (*word, carry) = (wide as u32, wide >> 32);
+            *word = wide as u32;
+            carry = wide >> 32;
         }
         if carry != 0 {
             return None;

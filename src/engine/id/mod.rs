@@ -54,7 +54,8 @@ impl IdRange {
         decoded
     }
 
-    /// Passes if any format fits. Otherwise the problem is that of the first format that could read the ID.
+    /// Checks an ID, which passes if any format fits. Otherwise the problem is that of the first format that could
+    /// read the ID.
     pub fn check(&self, id: &[u8], now_ms: u64) -> Result<(), Problem> {
         let number = decimal(id);
         if number.is_some_and(|number| number < self.legacy_below) {
@@ -63,7 +64,7 @@ impl IdRange {
         let mut first_problem = None;
         for format in &self.formats {
             let Some(period) = format.period_ms(id) else { continue };
-            let number = number.filter(|_| matches!(format, Format::Decimal(_)));
+            let number = if matches!(format, Format::Decimal(_)) { number } else { None };
             match self.check_time(period, now_ms.into()).and_then(|()| self.check_fields(number)) {
                 Ok(()) => return Ok(()),
                 Err(problem) => first_problem = first_problem.or(Some(problem)),
@@ -77,11 +78,12 @@ impl IdRange {
     pub fn reads_like(&self, other: &Self) -> bool {
         let fields =
             |range: &Self| Vec::from_iter(range.fields.iter().map(|it| (it.bits, it.values.clone())));
-        (&self.formats, self.legacy_below, fields(self))
-            == (&other.formats, other.legacy_below, fields(other))
+        self.formats == other.formats
+            && self.legacy_below == other.legacy_below
+            && fields(self) == fields(other)
     }
 
-    /// An ID stands for its whole period, and passes if any of that is in range.
+    /// Checks an ID's time. It stands for its whole period, and passes if any of that is in range.
     fn check_time(&self, period: Range<i128>, now_ms: i128) -> Result<(), Problem> {
         if period.start > now_ms + i128::from(self.max_future_ms) {
             return Err(Problem::new(Reason::IdFuture, "The time in the ID lies in the future."));
@@ -93,13 +95,15 @@ impl IdRange {
     }
 
     fn check_fields(&self, number: Option<u64>) -> Result<(), Problem> {
-        let unlisted =
-            |number| self.fields.iter().find(|field| !field.values.contains(&field.bits.read(number)));
-        match number.and_then(unlisted) {
-            Some(field) => {
-                Err(Problem::new(Reason::IdField, format!("The ID's {} is not one in use.", field.name)))
+        let Some(number) = number else { return Ok(()) };
+        for field in &self.fields {
+            if !field.values.contains(&field.bits.read(number)) {
+                return Err(Problem::new(
+                    Reason::IdField,
+                    format!("The ID's {} is not one in use.", field.name),
+                ));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 }

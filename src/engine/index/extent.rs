@@ -19,7 +19,7 @@ const SORTED_ROWS: u64 = 32;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Extent {
     from_ms: u64,
-    /// Of decimal IDs.
+    /// The range of the decimal IDs.
     numbers: RangeInclusive<u64>,
     /// The load's watermark. Later IDs are left to whoever vouches for them.
     until_ms: u64,
@@ -53,7 +53,7 @@ impl Extent {
         issued_ms >= self.until_ms || (issued_ms >= self.from_ms && is_among)
     }
 
-    /// No more than either covers.
+    /// The extent that covers no more than either does.
     pub fn narrowed(&self, other: &Self) -> Self {
         let lowest = *self.numbers.start().max(other.numbers.start());
         let highest = *self.numbers.end().min(other.numbers.end());
@@ -102,7 +102,8 @@ impl ExportOrder {
         self.rows[0] = Some(next);
     }
 
-    /// Rows that are sorted by when they were made may be up to `lag_ms` out of order.
+    /// The IDs that the rows speak for. Rows that are sorted by when they were made may be up to `lag_ms` out of
+    /// order.
     pub fn extent(&self, plan: &IndexPlan, watermark_ms: u64, lag_ms: u64) -> Extent {
         let mut extent = Extent { until_ms: watermark_ms, ..Extent::default() };
         let [_, Some(last), Some(previous)] = &self.rows else { return extent };
@@ -120,7 +121,9 @@ impl ExportOrder {
             }
         }
         // Where a business line lies above the time, an export by ID goes through time once for each line.
-        if let (Some(numbers), Some(number)) = (&self.numbers, last.number) {
+        if let Some(numbers) = &self.numbers
+            && let Some(number) = last.number
+        {
             if number == *numbers.end() || last.risen >= SORTED_ROWS {
                 extent.numbers = 0..=number;
             } else if number == *numbers.start() || last.fallen >= SORTED_ROWS {

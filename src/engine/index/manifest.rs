@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::extent::Extent;
 use super::plan::{IndexPlan, Spot};
 
-/// After this a load is taken to have been killed.
+/// The time after which a load is taken to have been killed.
 const LONGEST_LOAD_MS: u64 = 86_400_000;
 /// An export this old was not made for this load.
 const STALE_MS: u64 = 600_000;
@@ -19,7 +19,7 @@ const PROMPT_MS: u64 = 60_000;
 pub struct Manifest {
     /// Redis's replication ID when this was written. A failover or a restore changes it.
     pub lineage: String,
-    /// A part is whole only if it bears this. A manifest that was lost or in doubt never has its seal back.
+    /// The stamp that a part must bear to be whole. A manifest that was lost or in doubt never has its seal back.
     pub seal: String,
     /// Whether a load has finished under this seal.
     pub is_loaded: bool,
@@ -53,9 +53,9 @@ pub struct Edition {
 /// What a load's IDs speak for.
 #[derive(Clone, Default)]
 pub struct Export {
-    /// By the IDs themselves. It is never after `as_of_ms`.
+    /// How far the export reaches, by the IDs themselves. It is never after `as_of_ms`.
     pub watermark_ms: u64,
-    /// By the clock, or by the operator's word. A copy looks newer than it is.
+    /// When it was made, by the clock or as the operator says. A copy looks newer than it is.
     pub as_of_ms: u64,
     pub extent: Extent,
     pub is_from_table: bool,
@@ -70,12 +70,15 @@ impl Export {
 impl Manifest {
     /// The edition that answers, if Redis, whose lineage is now `lineage`, can have lost nothing.
     pub fn trusted(&self, lineage: &str) -> Option<&Edition> {
-        self.live.as_ref().filter(|_| self.is_loaded && self.lineage == lineage)
+        if self.is_loaded && self.lineage == lineage { self.live.as_ref() } else { None }
     }
 
     /// The editions that published IDs go to.
     pub fn editions(&self, now_ms: u64) -> impl Iterator<Item = &Edition> {
-        let next = self.next.as_ref().filter(|_| now_ms < self.loading_ms + LONGEST_LOAD_MS);
+        let next = match &self.next {
+            Some(next) if now_ms < self.loading_ms + LONGEST_LOAD_MS => Some(next),
+            _ => None,
+        };
         self.live.iter().chain(next)
     }
 
@@ -96,7 +99,7 @@ impl Manifest {
     /// The time between the last load's IDs and the first that was published, for which nobody vouches.
     pub fn gap(&self) -> Option<Range<u64>> {
         let published = self.published.as_ref()?;
-        (self.watermark_ms < published.start).then_some(self.watermark_ms..published.start)
+        if self.watermark_ms < published.start { Some(self.watermark_ms..published.start) } else { None }
     }
 
     /// Starts a load, in place of any other. `is_whole` says that no part of the live edition has been lost.
@@ -109,7 +112,7 @@ impl Manifest {
         is_whole: bool,
         now_ms: u64,
     ) {
-        let kept = self.trusted(lineage).filter(|_| is_whole);
+        let kept = if is_whole { self.trusted(lineage) } else { None };
         let keeps_parts = kept.is_some_and(|live| live.plan.tag == edition.plan.tag);
         // A table is read after the loss. A file may have been exported before it, however new it looks.
         let may_be_earlier = !export.is_from_table || export.is_stale(&edition.plan, now_ms);
@@ -126,29 +129,37 @@ impl Manifest {
             edition.first_period = edition.first_period.min(same.first_period);
         }
         if self.lineage != lineage {
-            (self.lineage, self.seal, self.is_loaded) = (lineage.into(), format!("{loader:016x}"), false);
+            self.lineage = lineage.into();
+            self.seal = format!("{loader:016x}");
+            self.is_loaded = false;
         }
         // A part that was lost comes back with no more than the load knows.
         self.watermark_ms = self.watermark_ms.min(export.watermark_ms);
         self.extent = self.extent.narrowed(&export.extent);
-        (self.next, self.loader, self.loading_ms) = (Some(edition), loader, now_ms);
+        self.next = Some(edition);
+        self.loader = loader;
+        self.loading_ms = now_ms;
     }
 
-    /// False if Redis may have lost something, or another load has begun, since [`Self::begin`].
+    /// Ends a load. Returns false if Redis may have lost something, or another load has begun, since [`Self::begin`].
     pub fn finish(&mut self, lineage: &str, loader: u64, ids: u64, export: &Export, now_ms: u64) -> bool {
-        let is_own = (self.loader, &*self.lineage) == (loader, lineage);
-        let Some(edition) = self.next.take_if(|_| is_own && now_ms < self.loading_ms + LONGEST_LOAD_MS)
-        else {
+        let is_own = self.loader == loader && self.lineage == lineage;
+        if !is_own || self.next.is_none() || now_ms >= self.loading_ms + LONGEST_LOAD_MS {
             return false;
-        };
-        (self.live, self.is_loaded, self.watermark_ms) = (Some(edition), true, export.watermark_ms);
-        (self.extent, self.is_from_table) = (export.extent.clone(), export.is_from_table);
-        (self.loaded_ms, self.loaded_ids) = (now_ms, ids);
+        }
+        self.live = self.next.take();
+        self.is_loaded = true;
+        self.watermark_ms = export.watermark_ms;
+        self.extent = export.extent.clone();
+        self.is_from_table = export.is_from_table;
+        self.loaded_ms = now_ms;
+        self.loaded_ids = ids;
         self.join();
         true
     }
 
-    /// For one who has read the table from the watermark on. Nobody can vouch for IDs that are yet to be issued.
+    /// Moves the watermark, for a caller that has read the table from the watermark on. Nobody can vouch for IDs that
+    /// are yet to be issued.
     pub fn vouch(&mut self, watermark_ms: u64, now_ms: u64) {
         self.watermark_ms = self.watermark_ms.max(watermark_ms.min(now_ms));
         self.join();
@@ -179,12 +190,12 @@ impl Manifest {
 }
 
 impl Edition {
-    /// Those whose IDs can be valid.
+    /// The periods whose IDs can be valid.
     pub fn periods(&self, now_ms: u64) -> RangeInclusive<u32> {
         self.plan.first_period(now_ms).unwrap_or(0).max(self.first_period)..=self.plan.last_period(now_ms)
     }
 
-    /// Those that have parts.
+    /// The periods that have parts.
     pub fn periods_with_rollover(&self, now_ms: u64) -> RangeInclusive<u32> {
         *self.periods(now_ms).start()..=*self.plan.rollover(now_ms).end()
     }

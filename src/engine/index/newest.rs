@@ -17,7 +17,7 @@ pub struct Newest {
 }
 
 impl Newest {
-    /// An ID that is dated after `now_ms` shows nothing.
+    /// Counts an ID. One that is dated after `now_ms` shows nothing.
     pub fn add(&mut self, issued: &Range<u64>, now_ms: u64) {
         if issued.start > now_ms {
             return;
@@ -30,10 +30,11 @@ impl Newest {
         }
     }
 
-    /// The source has every ID that was issued before this, if no row takes longer than `lag_ms` to get there.
+    /// The time before which the source has every ID, if no row takes longer than `lag_ms` to get there.
     pub fn watermark_ms(&self, lag_ms: u64) -> u64 {
         let fullest = self.counts.values().copied().max().unwrap_or(1);
-        let (strays, mut passed) = (self.strays(), 0);
+        let strays = self.strays();
+        let mut passed = 0;
         for (start_ms, count) in self.counts.iter().rev() {
             passed += count;
             if passed > strays {

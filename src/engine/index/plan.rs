@@ -12,17 +12,17 @@ use crate::id::{Format, IdRange, canonical, decimal};
 /// What a part holds before its bits.
 pub const HEADER_BYTES: u32 = 48;
 const DAY_MS: u64 = 86_400_000;
-/// A period's parts are made in this time before its first ID can be valid.
+/// How long before its first ID can be valid a period's parts are made.
 const ROLLOVER_MS: u64 = DAY_MS / 4;
-/// A bitmap is exact, so it may take this much even where a Bloom filter would take less.
+/// The memory that a bitmap may take even where a Bloom filter would take less, since it is exact.
 const SMALL_BYTES: u64 = 64 << 20;
 const MAX_BITMAPS: u64 = 100_000;
-/// Redis's own, for a key with an expiry.
+/// Redis's own overhead for a key with an expiry.
 const KEY_BYTES: u64 = 160;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IndexPlan {
-    /// In the names of its keys. Plans with one tag put every ID in the same bits.
+    /// A part of the names of its keys. Plans with one tag put every ID in the same bits.
     pub tag: String,
     pub formats: Vec<Format>,
     pub legacy_below: u64,
@@ -72,7 +72,7 @@ impl fmt::Display for Unplaced {
 }
 
 impl IndexPlan {
-    /// `daily` is the most IDs in a day.
+    /// Plans an index. `daily` is the most IDs in a day.
     pub fn new(range: &IdRange, daily: u64, false_positive: f64) -> Self {
         let layouts = range.formats.iter().filter_map(Format::layout);
         let coarse = layouts.filter(|layout| layout.unit_ms >= DAY_MS).max_by_key(|layout| layout.unit_ms);
@@ -122,7 +122,8 @@ impl IndexPlan {
     /// Where to look, and when the ID was issued. `None` if two formats fit, as it may have been published by one.
     pub fn find(&self, id: &str, now_ms: u64) -> Option<(Spot, Range<u64>)> {
         let mut fits = self.formats.iter().filter_map(|format| self.spot(format, id, now_ms).ok());
-        fits.next().filter(|_| fits.next().is_none())
+        let first = fits.next()?;
+        if fits.next().is_none() { Some(first) } else { None }
     }
 
     /// Whether `id` may be a plain integer. That reads as a time just after the epoch, however new it is.
@@ -151,12 +152,12 @@ impl IndexPlan {
         Some(self.start_ms(period).max(0) as u64 + self.span_ms + self.max_age_ms?)
     }
 
-    /// The oldest that `max_age` admits.
+    /// The oldest period that `max_age` admits.
     pub fn first_period(&self, now_ms: u64) -> Option<u32> {
         Some(self.period_at(now_ms.saturating_sub(self.max_age_ms?)))
     }
 
-    /// The newest whose IDs can be valid.
+    /// The newest period whose IDs can be valid.
     pub fn last_period(&self, now_ms: u64) -> u32 {
         self.period_at(now_ms + self.max_future_ms)
     }
@@ -207,7 +208,10 @@ impl IndexPlan {
 
     fn as_bitmap(&self, range: &IdRange) -> Option<Self> {
         let [Format::Decimal(layout)] = range.formats.as_slice() else { return None };
-        let shape = Shape::bitmap(layout, &range.fields).filter(|_| layout.unit_ms >= 1000)?;
+        if layout.unit_ms < 1000 {
+            return None;
+        }
+        let shape = Shape::bitmap(layout, &range.fields)?;
         let capacity = u64::from(shape.part_bytes()) * 8 * shape.slots().len() as u64;
         Some(Self { origin_ms: layout.epoch_ms, span_ms: layout.unit_ms, capacity, shape, ..self.clone() })
     }

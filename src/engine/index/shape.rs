@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::base::KeyHasher;
 use crate::id::{Field, Layout};
 
-/// One read serves a look-up. Blocks of 64 bytes would take a tenth more memory at 0.01%.
+/// The size of a Bloom filter's block, so that one read serves a look-up. Blocks of 64 bytes would take a tenth more
+/// memory at 0.01%.
 const BLOCK_BYTES: u32 = 256;
 const BLOCK_BITS: u32 = BLOCK_BYTES * 8;
-/// With its header a part stays just under 1 MiB, one of the sizes that Redis allocates.
+/// The most blocks in a part. With its header it stays just under 1 MiB, one of the sizes that Redis allocates.
 const MAX_BLOCKS: u32 = 4095;
 const MAX_FREE_BITS: u32 = 22;
 const MAX_LINES: usize = 4096;
@@ -25,7 +26,7 @@ pub enum Shape {
 }
 
 impl Shape {
-    /// `None` if the layout leaves too many bits free.
+    /// The exact shape for a layout. `None` if it leaves too many bits free.
     pub fn bitmap(layout: &Layout, fields: &[Field]) -> Option<Self> {
         let line_mask = fields.iter().fold(0, |mask, field| mask | field.bits.mask()) & !layout.time.mask();
         let free_mask = !(line_mask | layout.time.mask());
@@ -34,7 +35,9 @@ impl Shape {
         }
         let mut lines = vec![0];
         for field in fields {
-            (lines.len() * field.values.len() <= MAX_LINES).then_some(())?;
+            if lines.len() * field.values.len() > MAX_LINES {
+                return None;
+            }
             let own = |value: &u64| gather(value << field.bits.shift, line_mask) as u32;
             lines = lines.iter().flat_map(|line| field.values.iter().map(move |it| line | own(it))).collect();
         }
@@ -43,7 +46,7 @@ impl Shape {
         Some(Self::Bitmap { line_mask, free_mask, lines })
     }
 
-    /// The smallest that keeps to `false_positive` with `capacity` IDs.
+    /// The smallest Bloom filter that keeps to `false_positive` with `capacity` IDs.
     pub fn bloom(capacity: u64, false_positive: f64) -> Self {
         let hashes = (-false_positive.log2()).round().max(1.0) as u32;
         let fits = |load: &u32| blocked_error((*load).into(), hashes) <= false_positive;
@@ -53,7 +56,7 @@ impl Shape {
         Self::Bloom { parts: parts as u32, blocks: blocks.div_ceil(parts) as u32, hashes }
     }
 
-    /// One for each part of a period.
+    /// The slots: one for each part of a period.
     pub fn slots(&self) -> Vec<u32> {
         match self {
             Self::Bitmap { lines, .. } => lines.clone(),
@@ -74,7 +77,11 @@ impl Shape {
             Self::Bitmap { line_mask, free_mask, lines } => {
                 let number = id.parse().ok()?;
                 let line = gather(number, *line_mask) as u32;
-                lines.binary_search(&line).ok().map(|_| (line, gather(number, *free_mask)))
+                if lines.binary_search(&line).is_ok() {
+                    Some((line, gather(number, *free_mask)))
+                } else {
+                    None
+                }
             }
             Self::Bloom { parts, .. } => {
                 let hash = u128::from_le_bytes(KeyHasher::unkeyed().part(b'i', id.as_bytes()).finish().0);
@@ -92,7 +99,7 @@ impl Shape {
         number as u32 * bytes..(number as u32 + 1) * bytes
     }
 
-    /// Counted from the start of the block, the highest bit of a byte first, as in Redis.
+    /// A seed's bits. They count from the start of the block, the highest bit of a byte first, as in Redis.
     pub fn bits(&self, seed: u64) -> impl Iterator<Item = u32> + use<> {
         let (count, exact) = match self {
             Self::Bitmap { .. } => (1, Some(seed as u32 % 8)),
@@ -101,7 +108,7 @@ impl Shape {
         (1..=count).map(move |draw| exact.unwrap_or_else(|| mix(seed, draw) as u32 % BLOCK_BITS))
     }
 
-    /// A part with no ID has no bytes, so `block` may be empty.
+    /// Whether all of a seed's bits are set. A part with no ID has no bytes, so `block` may be empty.
     pub fn holds(&self, block: &[u8], seed: u64) -> bool {
         self.bits(seed)
             .all(|bit| block.get(bit as usize / 8).is_some_and(|byte| byte & (0x80 >> (bit % 8)) != 0))
@@ -109,7 +116,9 @@ impl Shape {
 
     pub fn add(&self, part: &mut [u8], seed: u64) {
         let first = self.block(seed).start;
-        self.bits(seed).for_each(|bit| part[(first + bit / 8) as usize] |= 0x80 >> (bit % 8));
+        for bit in self.bits(seed) {
+            part[(first + bit / 8) as usize] |= 0x80 >> (bit % 8);
+        }
     }
 
     /// About how many IDs a part holds, from the share of its bits that are set.
@@ -136,7 +145,8 @@ impl Shape {
 
 /// The false-positive rate with `load` IDs a block on average. Their number in one block is Poisson.
 fn blocked_error(load: f64, hashes: u32) -> f64 {
-    let (mut chance, mut error) = ((-load).exp(), 0.0);
+    let mut chance = (-load).exp();
+    let mut error = 0.0;
     for count in 1..BLOCK_BITS {
         chance *= load / f64::from(count);
         let density = 1.0 - (-f64::from(count * hashes) / f64::from(BLOCK_BITS)).exp();
@@ -147,13 +157,15 @@ fn blocked_error(load: f64, hashes: u32) -> f64 {
 
 /// The bits of `number` under `mask`, side by side.
 fn gather(number: u64, mut mask: u64) -> u64 {
-    let (mut gathered, mut taken) = (0, 0);
+    let mut gathered = 0;
+    let mut taken = 0;
     while mask != 0 {
         let shift = mask.trailing_zeros();
         let run = (mask >> shift).trailing_ones();
         let ones = u64::MAX >> (64 - run);
         gathered |= (number >> shift & ones) << taken;
-        (mask, taken) = (mask & !(ones << shift), taken + run);
+        mask &= !(ones << shift);
+        taken += run;
     }
     gathered
 }

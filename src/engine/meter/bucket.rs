@@ -6,9 +6,9 @@
 use super::{Counting, MAX_WINDOW_MS, Meter, Take, log};
 
 const REFUNDABLE_SPENDS: usize = 16;
-/// A huge bucket with a trickle of a refill would otherwise give times that overflow.
+/// The longest wait. A huge bucket with a trickle of a refill would otherwise give times that overflow.
 const LONGEST_MS: u64 = 100 * MAX_WINDOW_MS;
-/// Two log entries' worth: the time and the whole tokens, then the part of one.
+/// The size of a stored level, which is two log entries: the time and the whole tokens, then the part of one.
 const LEVEL_BYTES: usize = 2 * log::ENTRY_BYTES;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,7 +19,7 @@ pub enum Bucket {
     Leaky,
 }
 
-/// A token is `window_ms` units, so exactly `limit` units drain each millisecond.
+/// A bucket's level at one time. A token is `window_ms` units, so exactly `limit` units drain each millisecond.
 #[derive(Clone, Copy, Default)]
 struct Level {
     at_ms: u64,
@@ -85,12 +85,12 @@ impl Counting for Bucket {
 }
 
 impl Bucket {
-    /// A leaky bucket holds its queue, and the request that is leaving.
+    /// The tokens that it holds. A leaky bucket holds its queue, and the request that is leaving.
     fn size(self, meter: &Meter) -> u32 {
         meter.burst.saturating_add((self == Self::Leaky).into())
     }
 
-    /// Forced spends run up a debt of one window at most.
+    /// The highest level. Forced spends run up a debt of one window at most.
     fn brim(self, meter: &Meter) -> u128 {
         units(meter, u64::from(self.size(meter)) + u64::from(meter.limit))
     }
@@ -110,13 +110,14 @@ impl Bucket {
 
     fn read<'a>(self, meter: &Meter, state: &'a [u8]) -> (Level, &'a [u8]) {
         let [first, second, ..] = state.as_chunks().0 else { return Default::default() };
-        let ((at_ms, tokens), (part, _)) = (log::read(first), log::read(second));
+        let (at_ms, tokens) = log::read(first);
+        let (part, _) = log::read(second);
         // The part was measured in the window of its time, which may have been longer.
         let units = units(meter, tokens.into()) + u128::from(part).min(units(meter, 1) - 1);
         (Level { at_ms, units: units.min(self.brim(meter)) }, &state[LEVEL_BYTES..])
     }
 
-    /// A bucket that has run dry has no history that matters.
+    /// As [`Self::read`], but a bucket that has run dry has no history that matters.
     fn read_live(self, meter: &Meter, state: &[u8], now_ms: u64) -> (Level, Vec<u8>) {
         let is_dry = self.level(meter, state).drained(meter, now_ms).units == 0;
         let (past, spends) = self.read(meter, if is_dry { &[] } else { state });

@@ -1,6 +1,6 @@
 //! Slots on lease: each is held for one window, unless it is renewed or released.
 //!
-//! The state is the number of released slots, their recent_items, then the recent_items of held ones. Released slots are
+//! The state is the number of released slots, those slots, then the held ones. Released slots are
 //! remembered for a moment, so that a renewal which the release overtook does not take the slot again.
 
 use super::{Counting, MAX_ITEMS, Meter, Take, log, recent_items};
@@ -34,7 +34,8 @@ impl Counting for Concurrency {
 
     fn rewind(&self, _: &Meter, state: &mut Vec<u8>, now_ms: u64) {
         let (released, held) = split(state);
-        let (mut released, mut held) = (released.to_vec(), held.to_vec());
+        let mut released = released.to_vec();
+        let mut held = held.to_vec();
         log::rewind::<{ log::ENTRY_BYTES }>(&mut released, now_ms);
         log::rewind::<{ log::ENTRY_BYTES }>(&mut held, now_ms);
         *state = join(&released, &held);

@@ -61,6 +61,7 @@ impl Counting for Distinct {
 
 /// When it joined, when it was last seen, and its count.
 fn history(entry: &[u8; ENTRY_BYTES]) -> (u64, u64, u8) {
-    let (seen_ms, &[.., a, b, c, count]) = (recent_items::read(entry).0, entry);
+    let (seen_ms, _) = recent_items::read(entry);
+    let [.., a, b, c, count] = *entry;
     (seen_ms.saturating_sub(u32::from_be_bytes([0, a, b, c]).into()), seen_ms, count)
 }

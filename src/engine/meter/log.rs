@@ -20,16 +20,18 @@ pub fn prune(log: &mut Vec<u8>, life_ms: u64, now_ms: u64) {
     keep_newest(log, count);
 }
 
-/// A time that is not after the newest entry's joins that entry, so the log stays in order.
+/// Adds a cost. A time that is not after the newest entry's joins that entry, so the log stays in order.
 pub fn add(log: &mut Vec<u8>, at_ms: u64, cost: u32) {
+    if cost == 0 {
+        return;
+    }
     match log.as_chunks_mut().0.last_mut() {
-        _ if cost == 0 => {}
         Some(last) if read(last).0 >= at_ms => *last = write(read(last).0, read(last).1.saturating_add(cost)),
         _ => log.extend(write(at_ms, cost)),
     }
 }
 
-/// Returns whether there was an entry at `at_ms`.
+/// Takes `cost` off the entry at `at_ms`. Returns whether there was one.
 pub fn remove(log: &mut Vec<u8>, at_ms: u64, cost: u32) -> bool {
     let entries = log.as_chunks_mut().0;
     let Some(index) = entries.iter().rposition(|entry| read(entry).0 == at_ms) else { return false };
@@ -64,6 +66,7 @@ pub fn read(&[a, b, c, d, e, f, cost @ ..]: &LogEntry) -> (u64, u32) {
 }
 
 pub fn write(at_ms: u64, cost: u32) -> LogEntry {
-    let ([_, _, a, b, c, d, e, f], [g, h, i, j]) = (at_ms.to_be_bytes(), cost.to_be_bytes());
+    let [_, _, a, b, c, d, e, f] = at_ms.to_be_bytes();
+    let [g, h, i, j] = cost.to_be_bytes();
     [a, b, c, d, e, f, g, h, i, j]
 }

@@ -98,10 +98,18 @@ impl Meter {
     /// The largest cost that fits now, if that is less than `low`.
     pub fn left(&self, state: &[u8], now_ms: u64) -> Option<u32> {
         let fits = |cost| self.wait_ms(state, now_ms, Take { cost, item: 0 }) == 0;
-        let (mut left, mut too_much) = (0, Some(self.low).filter(|low| *low > 0 && !fits(*low))?);
+        if self.low == 0 || fits(self.low) {
+            return None;
+        }
+        let mut left = 0;
+        let mut too_much = self.low;
         while too_much - left > 1 {
             let middle = left.midpoint(too_much);
-            *(if fits(middle) { &mut left } else { &mut too_much }) = middle;
+            if fits(middle) {
+                left = middle;
+            } else {
+                too_much = middle;
+            }
         }
         Some(left)
     }

@@ -18,7 +18,7 @@ impl<'a, const N: usize> RecentItems<'a, N> {
         self.entries.iter().rfind(|entry| read(entry).1 == item)
     }
 
-    /// A known item always fits.
+    /// How long until `item` fits. A known item always does.
     pub fn wait_ms(&self, meter: &Meter, now_ms: u64, item: u32) -> u64 {
         match self.entries.len().checked_sub(meter.limit as usize) {
             Some(last_to_leave) if self.find(item).is_none() => {
@@ -42,7 +42,7 @@ impl<'a, const N: usize> RecentItems<'a, N> {
         text
     }
 
-    /// With `item` as the newest of at most `most`.
+    /// The entries, with `item` as the newest of at most `most`.
     pub fn with(&self, item: u32, now_ms: u64, extra: &[u8], most: usize) -> Vec<u8> {
         let mut text = self.without(item);
         text.extend(log::write(self.stamp(now_ms), item));

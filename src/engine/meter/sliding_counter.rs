@@ -3,7 +3,7 @@
 use super::{Counting, Meter, Take, log};
 
 const PARTS: u64 = 10;
-/// Twice what one window needs, as a lengthened window keeps the old parts beside the new.
+/// The most entries. That is twice what one window needs, as a lengthened window keeps the old parts beside the new.
 const MAX_ENTRIES: usize = 24;
 
 pub struct SlidingCounter;
@@ -12,10 +12,11 @@ impl Counting for SlidingCounter {
     fn wait_ms(&self, meter: &Meter, state: &[u8], now_ms: u64, take: Take) -> u64 {
         let Some(room) = meter.limit.checked_sub(take.cost).map(u64::from) else { return meter.window_ms };
         let entries = log::live(state, life_ms(meter), now_ms);
-        let (mut newer, mut oldest_from_ms) = (entries.clone().map(|(_, cost)| cost).sum::<u64>(), now_ms);
+        let mut newer: u64 = entries.clone().map(|(_, cost)| cost).sum();
         if newer <= room {
             return 0;
         }
+        let mut oldest_from_ms = now_ms;
         for (at_ms, cost) in entries {
             let ends_ms = at_ms + life_ms(meter);
             newer -= cost;

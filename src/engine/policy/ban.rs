@@ -8,13 +8,13 @@ use super::context::CompileContext;
 use super::limit::{Limit, MAX_KEY_PARTS, OnMissing};
 use super::route::Route;
 use crate::base::{
-    Action, Checked, Gate, GateSlot, Key, KeyHasher, List, Mode, Scope, Span, Status, Within, between,
-    require,
+    Action, Checked, Gate, GateSlot, Key, KeyHasher, List, Mode, NO_NAME, Scope, Span, Status, Within,
+    between, require,
 };
 use crate::meter::MAX_LIMIT;
 use crate::request::Source;
 
-/// A ban is remembered for as long again, and that must fit a mark's life.
+/// The longest ban. It is remembered for as long again, and both must fit a feed entry's life.
 pub const LONGEST_BAN: Span = Span::seconds(180 * 86_400);
 
 /// Shuts out a client that the limit keeps refusing.
@@ -43,7 +43,7 @@ pub struct BanDocument {
 
 pub struct BanRule {
     pub gate: Gate,
-    /// "-" at the top level.
+    /// [`NO_NAME`] at the top level.
     pub route: Arc<str>,
     /// Names its strikes in Redis. A shadow ban has its own.
     pub name: Arc<str>,
@@ -81,9 +81,9 @@ impl BanDocument {
             "other routes could not read this key; give the ban a `key` with no body field or capture";
         require(scope == Scope::Route || !key.iter().any(Source::belongs_to_a_route), "scope", cause)?;
 
-        let (mode, action) =
-            (limit.gate.mode.max(self.mode.unwrap_or_default()), self.action.unwrap_or_default());
-        let route = context.route.map_or_else(|| "-".into(), |route| route.name.0.clone());
+        let mode = limit.gate.mode.max(self.mode.unwrap_or_default());
+        let action = self.action.unwrap_or_default();
+        let route = context.route.map_or_else(|| NO_NAME.into(), |route| route.name.0.clone());
         let name =
             format!("{route}/{}~ban{}", limit.gate.name, if mode == Mode::Shadow { "~shadow" } else { "" });
         let gate =
@@ -107,12 +107,12 @@ impl BanDocument {
 }
 
 impl BanRule {
-    /// It shuts out whoever names the account, its owner too.
+    /// Whether it shuts out whoever names the account, its owner too.
     pub fn is_lockout(&self) -> bool {
         !self.key.iter().any(Source::proves_the_client)
     }
 
-    /// A route that is off, or in shadow, is so for other routes' bans too.
+    /// Whether it applies on `route`. A route that is off, or in shadow, is so for other routes' bans too.
     pub fn reaches(&self, route: Option<&Route>) -> bool {
         self.scope == Scope::Route || route.is_none_or(|route| route.mode <= self.gate.mode)
     }

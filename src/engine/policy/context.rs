@@ -51,7 +51,9 @@ impl Source {
     /// Fails if it can never be read on `route`.
     pub fn check(&self, route: Option<&Route>) -> Checked {
         for kind in self.kinds() {
-            if let (SourceKind::Capture(name), Some(route)) = (kind, route) {
+            if let SourceKind::Capture(name) = kind
+                && let Some(route) = route
+            {
                 let cause = format_args!("the route's `match` has no `{{{name}}}`");
                 require(route.capture(name).is_some(), "", cause)?;
             }

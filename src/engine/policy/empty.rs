@@ -124,12 +124,12 @@ impl Empty {
     }
 
     pub fn fits_body(&self, body: &[u8]) -> bool {
-        let found = serde_json::from_slice(body).ok();
-        self.json.as_ref().zip(found).is_some_and(|(pattern, found)| has_fields(&found, pattern))
+        let Some(pattern) = &self.json else { return false };
+        serde_json::from_slice(body).is_ok_and(|found| has_fields(&found, pattern))
     }
 }
 
-/// An empty object stands for itself, or it would fit every object.
+/// Whether `found` has all that `pattern` has. An empty object stands for itself, or it would fit every object.
 fn has_fields(found: &Value, pattern: &Value) -> bool {
     match pattern.as_object().filter(|fields| !fields.is_empty()) {
         Some(fields) => {
@@ -143,8 +143,8 @@ impl TagDocument {
     fn compile(self, context: CompileContext<'_>, route: &Name) -> Checked<TagRule> {
         let after = between(self.after.unwrap_or(3), 1, MAX_STREAK, "after")?;
         let per_address = between(self.per_address.unwrap_or(100), 1, MAX_LIMIT, "per_address")?;
-        let (within, lasts) =
-            (self.within.unwrap_or(Span::seconds(300)), self.lasts.unwrap_or(Span::seconds(600)));
+        let within = self.within.unwrap_or(Span::seconds(300));
+        let lasts = self.lasts.unwrap_or(Span::seconds(600));
         within.up_to(LONGEST_TAG, "within")?;
         lasts.up_to(LONGEST_TAG, "for")?;
         let mode = context.mode.max(self.mode.unwrap_or_default());

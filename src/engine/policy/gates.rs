@@ -10,11 +10,12 @@ use super::plan::PlannedGate;
 use super::rule::RuleDocument;
 use crate::base::{Action, Checked, Gate, GateSlot, Name, Networks, Scope, Within, fault, require};
 
-/// With four copies of a cookie each, the top level's and a route's limits and a pass fit one question.
+/// The most limits at one level. With four copies of a cookie each, the top level's and a route's limits and a pass
+/// fit one question.
 pub const MAX_LIMITS: usize = 16;
 const MAX_RULES: usize = 256;
 
-/// In the order in which a request meets them.
+/// One level's gates, in the order in which a request meets them.
 #[derive(Default)]
 pub struct Gates(Vec<PlannedGate>);
 

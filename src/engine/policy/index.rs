@@ -107,11 +107,14 @@ impl Index {
 impl Policy {
     /// What a load would make of an index. `None` if no route in `routes` uses it.
     pub fn index_plan(&self, name: &str) -> Option<IndexPlan> {
-        let (index, (_, first)) = (self.indexes.get(name)?, self.users(name).next()?);
+        let index = self.indexes.get(name)?;
+        let (_, first) = self.users(name).next()?;
         let mut range = first.range.clone();
         for (_, check) in self.users(name) {
-            range.max_age_ms =
-                range.max_age_ms.zip(check.range.max_age_ms).map(|(one, other)| one.max(other));
+            range.max_age_ms = match (range.max_age_ms, check.range.max_age_ms) {
+                (Some(one), Some(other)) => Some(one.max(other)),
+                _ => None,
+            };
             range.max_future_ms = range.max_future_ms.max(check.range.max_future_ms);
         }
         Some(IndexPlan::new(&range, index.capacity, index.false_positive))

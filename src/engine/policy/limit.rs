@@ -122,7 +122,7 @@ pub struct Limit {
     /// Each count is one client's alone.
     pub is_personal: bool,
     pub when_reads_body: bool,
-    /// In its key, its cost or its condition.
+    /// Whether its key, its cost or its condition reads the body.
     pub reads_body: bool,
 }
 
@@ -139,7 +139,7 @@ impl LimitDocument {
         let adaptive = self.adaptive.map(|it| it.compile(&name, &meter)).transpose().within("adaptive")?;
         // Counts of its own, so that a shadow limit never spends an enforced one's quota.
         let name = if mode == Mode::Shadow { name + "~shadow" } else { name };
-        let (action, status, message) = (self.action.unwrap_or_default(), self.status, self.message);
+        let action = self.action.unwrap_or_default();
         if let Some(refusals) = self.drop_after {
             require(
                 (1..MAX_LIMIT).contains(&refusals),
@@ -149,7 +149,8 @@ impl LimitDocument {
             require(action.stops(), "drop_after", "counts refusals, and this `action` refuses nothing")?;
         }
         let gate = context.gate(GateSlot::Limit(position), self.name.0, self.mode);
-        let gate = Gate { action, status, message, ..gate }.checked_as_penalty(context)?;
+        let gate = Gate { action, status: self.status, message: self.message, ..gate }
+            .checked_as_penalty(context)?;
         let limit = Limit {
             is_personal: self.key.iter().any(Source::is_personal),
             key: self.key.0.into_iter().map(Source::into_key_part).collect(),
@@ -193,7 +194,7 @@ impl LimitDocument {
         let limit = between(self.limit, 1, if lists_items { MAX_ITEMS } else { MAX_LIMIT }, "limit")?;
         require(!lists_items || self.cost.is_none(), "cost", "`concurrency` and `distinct` take no cost")?;
 
-        let lease = (algorithm == Algorithm::Concurrency).then_some(DEFAULT_LEASE);
+        let lease = if algorithm == Algorithm::Concurrency { Some(DEFAULT_LEASE) } else { None };
         let window = self.window.or(lease).ok_or_else(|| fault("window", "missing field `window`"))?;
         window.up_to(Span { ms: MAX_WINDOW_MS }, "window")?;
         require(lease.is_none() || window.ms >= 1000, "window", "a slot's lease must be at least 1s")?;
@@ -217,7 +218,8 @@ impl LimitDocument {
         };
         let refundable = lease.is_some() || matches!(self.count, Some(Either::Long(_)));
         let meter = Meter { algorithm, limit, window_ms: window.ms, burst, refundable, low: 0 };
-        let (Some(warn_at), most) = (self.warn_at, meter.capacity()) else { return Ok(meter) };
+        let Some(warn_at) = self.warn_at else { return Ok(meter) };
+        let most = meter.capacity();
         require(!lists_items && !leaky, "warn_at", "is not for `concurrency`, `distinct` or `leaky_bucket`")?;
         between(warn_at, 1, most, "warn_at")?;
         Ok(Meter { low: most - warn_at + 1, ..meter })

@@ -58,10 +58,10 @@ use crate::base::{
 use crate::request::Match;
 
 const MAX_SECRETS: usize = 4;
-/// Of site-wide bans, and of challenges with a `url`: each costs every request a little.
+/// The most site-wide bans, and the most challenges with a `url`. Each costs every request a little.
 const MAX_SITE_WIDE: usize = 16;
 const DEFAULT_MAX_BODY: u32 = 64 << 10;
-/// Half of Envoy's default buffer, which must also hold the chunk that passes the limit.
+/// The largest `max_body`: half of Envoy's default buffer, which must also hold the chunk that passes the limit.
 const LARGEST_MAX_BODY: u32 = 512 << 10;
 
 /// A nilgate policy.
@@ -151,7 +151,7 @@ pub struct Policy {
     pub routes: Vec<Arc<Route>>,
     pub site_bans: Vec<Arc<BanRule>>,
     pub challenge: Arc<Challenge>,
-    /// Those with a `url`, whose passes the origin grants. The top level's is last.
+    /// The challenges with a `url`, whose passes the origin grants. The top level's is last.
     pub granted: Vec<Arc<Challenge>>,
     pub refuses_bad_routes: bool,
     pub max_body: usize,
@@ -192,7 +192,8 @@ impl Policy {
         unique("routes", document.routes.iter().map(|route| &route.name))?;
 
         let namespace = document.namespace.map_or_else(|| "default".into(), |name| name.0);
-        let (mode, has_secrets) = (document.mode.unwrap_or_default(), !document.secrets.is_empty());
+        let mode = document.mode.unwrap_or_default();
+        let has_secrets = !document.secrets.is_empty();
         let context = CompileContext {
             namespace: &namespace,
             level: PolicyLevel::Top,
@@ -266,13 +267,12 @@ impl Policy {
 
     /// Reads a route that an Envoy route's metadata holds.
     pub fn parse_route(&self, text: &str) -> Result<Route, PolicyError> {
-        let (has_secrets, indexes) = (self.signer.can_sign(), &self.indexes);
         let context = CompileContext {
             namespace: &self.namespace,
             level: PolicyLevel::Top,
             mode: self.mode,
-            has_secrets,
-            indexes,
+            has_secrets: self.signer.can_sign(),
+            indexes: &self.indexes,
             route: None,
         };
         let route = read_json::<RouteDocument>(text)?.compile(context, PolicyLevel::Metadata)?;
@@ -283,7 +283,7 @@ impl Policy {
         require(is_local, "", cause).map(|()| route)
     }
 
-    /// The one that a request to `route` meets.
+    /// The challenge that a request to `route` meets.
     pub fn challenge_on<'a>(&'a self, route: Option<&'a Route>) -> &'a Arc<Challenge> {
         route.and_then(|route| route.challenge.as_ref()).unwrap_or(&self.challenge)
     }
@@ -336,7 +336,8 @@ impl Policy {
         })
     }
 
-    /// One history can serve several limits only if they all keep it in the same way.
+    /// Checks the limits that share a counter. One history can serve several limits only if they all keep it in the
+    /// same way.
     fn check_shared_counters(&self) -> Checked {
         let mut first_uses = BTreeMap::new();
         for (path, limit) in self.limits() {

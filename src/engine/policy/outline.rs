@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Policy;
-use crate::base::{Key, KeyHasher, MAX_POLICY_BYTES};
+use crate::base::{Key, KeyHasher, MAX_POLICY_BYTES, read_json};
 
-/// Even with every byte escaped, it leaves half of a sync for the rest.
+/// The longest outline. Even with every byte escaped, it leaves half of a sync for the rest.
 pub const MAX_OUTLINE_BYTES: usize = MAX_POLICY_BYTES / 4;
 const SIGNING_SECRET: &str = "SECRET";
 const KEY_SECRET: &str = "KEY_SECRET";
@@ -27,33 +27,34 @@ pub struct Outline {
 #[derive(Clone, Debug, PartialEq)]
 pub enum OutlineError {
     TooLarge,
-    /// By a later release, most likely.
+    /// It does not parse, most likely because a later release wrote it.
     Unreadable(String),
     NeedsKeySecret,
     WrongKeySecret,
 }
 
 impl Policy {
-    /// Differs whenever the text or `key_secret` does.
+    /// A hash that differs whenever the text or `key_secret` does.
     pub fn digest(&self) -> Key {
         self.hasher.part(u8::MAX, self.text.as_bytes()).finish()
     }
 
     pub fn outline(&self) -> Outline {
-        let text = self.text.trim_start_matches('\u{feff}');
-        let mut fields: Map<String, Value> = serde_json::from_str(text).unwrap_or_default();
+        let mut fields: Map<String, Value> = read_json(&self.text).unwrap_or_default();
         fields.remove("limiter");
         replace(&mut fields, "key_secret", json!({"env": KEY_SECRET}));
-        let secrets = self.signer.can_sign().then(|| json!({"env": SIGNING_SECRET}));
-        replace(&mut fields, "secrets", secrets.into_iter().collect());
+        let secrets = if self.signer.can_sign() { json!([{"env": SIGNING_SECRET}]) } else { json!([]) };
+        replace(&mut fields, "secrets", secrets);
         each_level(&mut fields, hide_conditions);
         let fitting = |fields: &Map<_, _>| {
             serde_json::to_string(fields).ok().filter(|text| text.len() <= MAX_OUTLINE_BYTES)
         };
-        let (whole, proof) = (fitting(&fields), proof(self.hasher));
+        let proof = proof(self.hasher);
+        if let Some(text) = fitting(&fields) {
+            return Outline { text, lacks_lists: false, proof };
+        }
         each_level(&mut fields, |level| level.retain(|name, _| name != "allow" && name != "deny"));
-        let lacks_lists = whole.is_none();
-        Outline { text: whole.or_else(|| fitting(&fields)).unwrap_or_default(), lacks_lists, proof }
+        Outline { text: fitting(&fields).unwrap_or_default(), lacks_lists: true, proof }
     }
 }
 
@@ -64,14 +65,18 @@ impl Outline {
             return Err(OutlineError::TooLarge);
         }
         let secret = key_secrets.iter().find(|it| proof(KeyHasher::new(it.as_bytes())) == self.proof);
-        let reveal =
-            |name: &str| Some(secret.filter(|_| name == KEY_SECRET).map_or(STAND_IN, |it| it).into());
+        let reveal = |name: &str| match secret {
+            Some(secret) if name == KEY_SECRET => Some(secret.clone()),
+            _ => Some(STAND_IN.to_owned()),
+        };
         let policy =
             Policy::parse(&self.text, &reveal).map_err(|it| OutlineError::Unreadable(it.to_string()))?;
-        let keys = match key_secrets {
-            _ if proof(policy.hasher) == self.proof => Ok(()),
-            [] => Err(OutlineError::NeedsKeySecret),
-            _ => Err(OutlineError::WrongKeySecret),
+        let keys = if proof(policy.hasher) == self.proof {
+            Ok(())
+        } else if key_secrets.is_empty() {
+            Err(OutlineError::NeedsKeySecret)
+        } else {
+            Err(OutlineError::WrongKeySecret)
         };
         Ok((policy, keys))
     }
@@ -81,7 +86,7 @@ fn proof(hasher: KeyHasher) -> Key {
     hasher.part(u8::MAX, &[]).finish()
 }
 
-/// A condition may list API keys or accounts, and no client's key depends on one.
+/// Replaces each `when`. A condition may list API keys or accounts, and no client's key depends on one.
 fn hide_conditions(level: &mut Map<String, Value>) {
     for list in ["rules", "limits"] {
         for gate in objects(level, list) {

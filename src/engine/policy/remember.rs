@@ -73,8 +73,8 @@ pub struct TtlControl {
 
 impl RememberDocument {
     pub fn compile(self, context: CompileContext<'_>, empty: &[Status]) -> Checked<Remember> {
-        let (lasts, local) =
-            (self.lasts.unwrap_or(Span::seconds(30)), self.local.unwrap_or(Span::seconds(5)));
+        let lasts = self.lasts.unwrap_or(Span::seconds(30));
+        let local = self.local.unwrap_or(Span::seconds(5));
         lasts.up_to(LONGEST, "for")?;
         require(local <= Span::seconds(60), "local", "must be at most 60s")?;
         let ignore = self.ignore.unwrap_or_default();
@@ -125,7 +125,8 @@ impl Remember {
 
 impl ControlDocument {
     fn compile(self) -> Checked<TtlControl> {
-        let (min, max) = (self.min.unwrap_or(Span::seconds(5)), self.max.unwrap_or(Span::seconds(300)));
+        let min = self.min.unwrap_or(Span::seconds(5));
+        let max = self.max.unwrap_or(Span::seconds(300));
         min.up_to(LONGEST, "min")?;
         max.up_to(LONGEST, "max")?;
         require(min <= max, "min", "must not be above `max`")?;

@@ -49,9 +49,9 @@ pub struct Route {
     pub id: Option<Arc<IdCheck>>,
     pub empty: Option<Arc<Empty>>,
     pub challenge: Option<Arc<Challenge>>,
-    /// Those that it declares itself. [`Policy::plan`] has all that its requests meet.
+    /// The gates that it declares itself. [`Policy::plan`](super::Policy::plan) has all that its requests meet.
     pub gates: Gates,
-    /// Made at first use, as most routes of a large policy are idle in any one worker.
+    /// Its plan. That is made at first use, as most routes of a large policy are idle in any one worker.
     pub(super) plan: OnceLock<RoutePlan>,
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Policy;
+use super::gates::Gates;
 use super::limit::{Count, Limit, OnMissing};
 use super::route::Route;
 use crate::base::Mode;
@@ -10,8 +11,9 @@ use crate::id::Format;
 use crate::request::Source;
 
 /// An ID layout that ends sooner than this gets a warning.
-const NOTICE_MS: i128 = 2 * 366 * 86_400_000;
-/// A limit that follows the load recovers from a tenth in 58 windows: with this one, ten minutes.
+const LAYOUT_WARNING_MS: i128 = 2 * 366 * 86_400_000;
+/// The longest window that suits a limit which follows the load. It recovers from a tenth in 58 windows: with this
+/// one, ten minutes.
 const LONGEST_LOAD_WINDOW_MS: u64 = 10_000;
 
 impl Policy {
@@ -94,21 +96,23 @@ impl Policy {
         ))
     }
 
-    /// Guesses are counted by status, and a script can solve a challenge for more of them.
+    /// Warns if only challenges guard a route's guesses, since a script can solve them for more.
     fn solvable(&self, route: &Route) -> Option<String> {
         let counts_guesses = |limit: &&Arc<Limit>| matches!(limit.count, Count::Statuses(_));
         let guards: Vec<_> = route.gates.limits().filter(counts_guesses).collect();
         let challenge = self.challenge_on(Some(route));
         let gain = u64::from(challenge.budget.meter().limit) * u64::from(challenge.cap.meter().limit);
-        (!guards.is_empty() && guards.iter().all(|limit| limit.gate.challenges())).then(|| {
-            format!("limits: by solving challenges an address gets {gain} more tries an hour; add a higher limit that refuses")
-        })
+        if guards.is_empty() || !guards.iter().all(|limit| limit.gate.challenges()) {
+            return None;
+        }
+        let advice = "add a higher limit that refuses";
+        Some(format!("limits: by solving challenges an address gets {gain} more tries an hour; {advice}"))
     }
 
     fn forgeable(&self, route: &Route) -> Option<String> {
         route.gates.limits().next()?;
-        let inherited = self.gates.limits().filter(|_| route.inherit);
-        if !route.gates.limits().chain(inherited).all(|limit| can_be_dodged(limit)) {
+        let are_dodged = |gates: &Gates| gates.limits().all(|limit| can_be_dodged(limit));
+        if !are_dodged(&route.gates) || (route.inherit && !are_dodged(&self.gates)) {
             return None;
         }
         let advice = "add a limit on `ip` or on a verified claim";
@@ -130,11 +134,13 @@ fn layout_ending(route: &Route, now_ms: u64) -> Option<String> {
         _ => i128::MAX,
     });
     let left_ms = ends.max()?.saturating_sub(now_ms.into());
+    if left_ms >= LAYOUT_WARNING_MS {
+        return None;
+    }
     let when = if left_ms > 0 {
         format!("run out in {} days", left_ms / 86_400_000)
     } else {
         "have run out".to_owned()
     };
-    (left_ms < NOTICE_MS)
-        .then(|| format!("id.format: the time bits {when}; list the next layout beside this one"))
+    Some(format!("id.format: the time bits {when}; list the next layout beside this one"))
 }

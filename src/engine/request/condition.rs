@@ -78,18 +78,13 @@ impl Condition {
 
     fn holds_in(&self, trial: &Trial<'_, '_>) -> Result<bool, Problem> {
         match self {
-            Self::All(parts) => {
-                any(parts, |part| part.holds_in(trial).map(|holds| !holds)).map(|fails| !fails)
-            }
+            Self::All(parts) => all(parts, |part| part.holds_in(trial)),
             Self::Any(parts) => any(parts, |part| part.holds_in(trial)),
             Self::Not(part) => part.holds_in(trial).map(|holds| !holds),
             Self::Time(schedule) => Ok(schedule.includes(trial.now)),
             Self::Present(source) => Ok(!trial.reader.copies(source)?.is_empty()),
             Self::Passes(source, tests) => {
-                let passes = |value: &Value<'_>| {
-                    let fails = |test: &Test| test.passes(value, source, trial.budget).map(|passes| !passes);
-                    any(tests, fails).map(|fails| !fails)
-                };
+                let passes = |value: &Value<'_>| all(tests, |test| test.passes(value, source, trial.budget));
                 match trial.reader.scalars(source)?.as_slice() {
                     [sent, named] if sent.is_method() => {
                         trial.has_met_override.set(true);
@@ -133,15 +128,34 @@ impl Test {
     }
 }
 
+/// As [`Iterator::any`], but it also stops at the first problem.
 fn any<T>(items: &[T], holds: impl Fn(&T) -> Result<bool, Problem>) -> Result<bool, Problem> {
-    items.iter().map(holds).find(|result| result != &Ok(false)).unwrap_or(Ok(false))
+    for item in items {
+        if holds(item)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// As [`Iterator::all`], but it also stops at the first problem.
+fn all<T>(items: &[T], holds: impl Fn(&T) -> Result<bool, Problem>) -> Result<bool, Problem> {
+    for item in items {
+        if !holds(item)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 impl TryFrom<ConditionDocument> for Condition {
     type Error = &'static str;
 
     fn try_from(given: ConditionDocument) -> Result<Self, &'static str> {
-        if given.above.zip(given.below).is_some_and(|(above, below)| above >= below) {
+        if let Some(above) = given.above
+            && let Some(below) = given.below
+            && above >= below
+        {
             return Err("no number is both `above` and `below` these");
         }
         let listed = given.one_of.map(|values| listed(&values, given.from.as_ref())).transpose()?;
@@ -174,10 +188,10 @@ impl TryFrom<ConditionDocument> for Condition {
             given.time.map(Self::Time),
         ];
         let mut kinds = kinds.into_iter().chain([on_value]).flatten();
-        kinds
-            .next()
-            .filter(|_| kinds.next().is_none())
-            .ok_or("give exactly one of `from`, `all`, `any`, `not` and `time`")
+        match (kinds.next(), kinds.next()) {
+            (Some(only), None) => Ok(only),
+            _ => Err("give exactly one of `from`, `all`, `any`, `not` and `time`"),
+        }
     }
 }
 

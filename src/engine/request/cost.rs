@@ -86,9 +86,12 @@ impl Measure {
     }
 }
 
-/// Brackets in strings and GraphQL comments count for nothing, so that they cannot flatten a deep query.
+/// How deeply brackets nest. Those in strings and GraphQL comments count for nothing, so that they cannot flatten a
+/// deep query.
 fn depth(text: &str) -> usize {
-    let (mut deepest, mut open, mut rest) = (0, 0usize, text.as_bytes());
+    let mut deepest = 0;
+    let mut open = 0usize;
+    let mut rest = text.as_bytes();
     while let [first, after @ ..] = rest {
         rest = after;
         match first {

@@ -56,7 +56,8 @@ impl TryFrom<ScheduleDocument> for Schedule {
             }
             None => Ok(0),
         };
-        let (start, end) = (clock(given.from)? % DAY_SECONDS, clock(given.to)?);
+        let start = clock(given.from)? % DAY_SECONDS;
+        let end = clock(given.to)?;
         let mut days = [given.days.is_none(); 7];
         for day in given.days.unwrap_or_default().iter() {
             let index =

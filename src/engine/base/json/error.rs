@@ -29,7 +29,7 @@ where
     Ok(value)
 }
 
-/// Errors gain their path on the way out of the document.
+/// Lets an error gain its path on the way out of the document.
 pub trait Within {
     #[must_use]
     fn within(self, parent: impl fmt::Display) -> Self;
@@ -41,6 +41,7 @@ impl<T> Within for Checked<T> {
     }
 }
 
+/// Reads a JSON object. An editor may have put a byte order mark before it.
 pub fn read_json<T: DeserializeOwned>(text: &str) -> Checked<T> {
     require(
         text.len() <= MAX_POLICY_BYTES,
@@ -67,7 +68,8 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
 }
 
 fn explain(error: &serde_path_to_error::Error<serde_json::Error>) -> PolicyError {
-    let (path, message) = (error.path().to_string(), error.inner().to_string());
+    let message = error.inner().to_string();
+    let path = error.path().to_string();
     let path = path.trim_end_matches('?').trim_matches('.');
     // serde puts the offending name first in back quotes, then the names that it knows.
     let mut quoted = message.split('`').skip(1).step_by(2);

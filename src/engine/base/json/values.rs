@@ -89,28 +89,36 @@ impl TryFrom<Value> for Moment {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let from_text = |text: &str| {
-            let (local, offset) = match text.split_at_checked(text.len().checked_sub(6)?)? {
-                _ if text.len() == 10 => (format!("{text}T00:00:00"), 0),
-                (local, offset) if offset.starts_with(['+', '-']) => {
-                    (local.to_owned(), offset_seconds(offset)?)
-                }
-                _ => (text.to_ascii_uppercase(), 0),
-            };
-            let since = humantime::parse_rfc3339_weak(&local).ok()?.duration_since(UNIX_EPOCH).ok()?;
-            Some(since.as_millis() as i64 - i64::from(offset) * 1000)
-        };
-        let unix_ms = value.as_i64().or_else(|| from_text(value.as_str()?));
+        let unix_ms = value.as_i64().or_else(|| parse_moment(value.as_str()?));
         let advice = "write one from 1970 on, such as \"2020-01-01T00:00:00Z\"";
         unix_ms.map(|unix_ms| Self { unix_ms }).ok_or_else(|| format!("{value} is not a time: {advice}"))
     }
 }
 
+/// Reads a date, or a time with or without an offset, as Unix milliseconds.
+fn parse_moment(text: &str) -> Option<i64> {
+    let (local, offset) = text.split_at_checked(text.len().checked_sub(6)?)?;
+    if text.len() == 10 {
+        utc_ms(&format!("{text}T00:00:00"))
+    } else if offset.starts_with(['+', '-']) {
+        Some(utc_ms(local)? - i64::from(offset_seconds(offset)?) * 1000)
+    } else {
+        utc_ms(&text.to_ascii_uppercase())
+    }
+}
+
+fn utc_ms(text: &str) -> Option<i64> {
+    let since_1970 = humantime::parse_rfc3339_weak(text).ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(since_1970.as_millis() as i64)
+}
+
 /// Reads "HH:MM", up to "24:00".
 pub fn clock_seconds(text: &str) -> Option<i32> {
     let (hours, minutes) = text.split_once(':')?;
-    let (hours, minutes) = (i32::from(hours.parse::<u8>().ok()?), i32::from(minutes.parse::<u8>().ok()?));
-    Some(hours * 3600 + minutes * 60).filter(|seconds| minutes < 60 && *seconds <= 86_400)
+    let hours = i32::from(hours.parse::<u8>().ok()?);
+    let minutes = i32::from(minutes.parse::<u8>().ok()?);
+    let seconds = hours * 3600 + minutes * 60;
+    if minutes < 60 && seconds <= 86_400 { Some(seconds) } else { None }
 }
 
 /// Reads "+08:00" or "-05:00".
@@ -172,7 +180,7 @@ struct FromEnv {
 }
 
 impl Secret {
-    /// A token in a variable is taken at any length: the limiter has the same one, and warns.
+    /// The limiter's token. One in a variable is taken at any length: the limiter has the same one, and warns.
     pub fn reveal_token(&self, env: Env<'_>) -> Checked<String> {
         match &self.0 {
             Either::Short(_) => self.reveal(env),

@@ -109,7 +109,7 @@ impl Bans {
         }
     }
 
-    /// Answers an [`OperatorOrder::Recall`], by publishing what this Envoy holds on that entry.
+    /// Answers an [`OperatorOrder::Recall`] by publishing what this Envoy holds on that entry.
     pub fn republish(&self, asked: BanEntry, outbox: &mut Outbox, now: Time) {
         let state = self.table.get(asked.entry, now);
         if state == BanState::default() {

@@ -32,7 +32,7 @@ pub enum RoutingProblem {
     PathTooLong,
     /// Its readings, or the regular expressions, would take too much work.
     TooLongToMatch,
-    /// With the cause, the first time that this metadata is seen.
+    /// The Envoy route's metadata is bad. This holds the cause, the first time that this metadata is seen.
     BadMetadata(Option<String>),
 }
 
@@ -43,7 +43,7 @@ impl From<RoutingProblem> for RouteChoice {
 }
 
 impl RouteChoice {
-    /// For a request that may lead either way. `None` if it cannot meet the enforced gates of both.
+    /// The choice for a request that may lead either way. `None` if it cannot meet the enforced gates of both.
     pub(super) fn of_both(routed: &RoutedRequest<'_>, first: &Self, second: &Self) -> Option<Self> {
         let policy = routed.policy;
         if second.trouble.is_some() {

@@ -16,9 +16,9 @@ pub(crate) use self::shortlist::Shortlist;
 use super::route::Route;
 use crate::base::{Body, Request, RouteHint};
 
-/// Routes compiled from metadata. Past this the cache starts afresh.
+/// The most routes from metadata that are kept compiled. Past this the cache starts afresh.
 const MAX_CACHED_ROUTES: usize = 4096;
-/// Without the query.
+/// The longest path, without its query.
 pub const MAX_PATH_BYTES: usize = 8192;
 
 #[derive(Default)]
@@ -40,7 +40,8 @@ impl Router {
     }
 
     fn choose(&mut self, routed: &RoutedRequest<'_>) -> RouteChoice {
-        let (policy, request) = (routed.policy, routed.request);
+        let policy = routed.policy;
+        let request = routed.request;
         let named = match request.route {
             RouteHint::None => return in_policy(routed),
             RouteHint::Config(json) => self.cached(json, || {
@@ -98,7 +99,8 @@ pub(crate) fn by_own_match(route: &Arc<Route>, routed: &RoutedRequest<'_>) -> Ro
 }
 
 fn in_policy(routed: &RoutedRequest<'_>) -> RouteChoice {
-    let (policy, request) = (routed.policy, routed.request);
+    let policy = routed.policy;
+    let request = routed.request;
     if policy.routes.is_empty() {
         return RouteChoice::default();
     }

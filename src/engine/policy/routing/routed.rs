@@ -18,7 +18,7 @@ pub struct RoutedRequest<'a> {
 }
 
 impl<'a> RoutedRequest<'a> {
-    /// With no route yet.
+    /// A request that has no route yet.
     pub fn new(policy: &'a Policy, request: &'a Request<'a>) -> Self {
         let settings = ReadSettings {
             hasher: &policy.hasher,

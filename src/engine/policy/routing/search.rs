@@ -73,7 +73,8 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
         Ok(search)
     }
 
-    /// A format suffix only adds gates: the request also meets those of the route that it would otherwise have.
+    /// The choice for a request with `method`. A format suffix only adds gates: the request also meets those of the
+    /// route that it would otherwise have.
     pub fn for_method(&self, method: &[u8]) -> RouteChoice {
         let takes_method = |matcher: &Match| matcher.takes_method(method);
         let (choice, has_suffix) = self.first_fit(Suffixes::for_method(method), takes_method);
@@ -96,7 +97,7 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
         rival.route.is_some() || rival.trouble.is_some()
     }
 
-    /// Among the routes that `is_wanted` picks. Also says whether the fit needs one of `suffixes`.
+    /// The first fit among the routes that `is_wanted` picks. Also says whether the fit needs one of `suffixes`.
     fn first_fit(&self, suffixes: Suffixes, is_wanted: impl Fn(&Match) -> bool) -> (RouteChoice, bool) {
         let Ok(found) = self.fit_each_reading(suffixes, is_wanted) else {
             return (RouteChoice::from(RoutingProblem::TooLongToMatch), false);
@@ -151,7 +152,8 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
         Ok(found)
     }
 
-    /// A route that is not enforced refuses nothing, so past its budget it only fails to fit.
+    /// How `path` fits one route. A route that is not enforced refuses nothing, so past its budget it only fails to
+    /// fit.
     fn fit(
         &self,
         route: &Route,
@@ -170,7 +172,8 @@ impl<'a, 'r> RouteSearch<'a, 'r> {
     }
 
     fn shortlisted(&self, shortlist: &Shortlist, is_plain: bool) -> Vec<usize> {
-        let (host, mut likely) = (|| self.host(), Vec::new());
+        let host = || self.host();
+        let mut likely = Vec::new();
         for reading in self.readings.iter().map(|path| &path.reading) {
             shortlist.gather(host, &reading.segments, &mut likely);
             // A prefix does not tell a separator from a slash within a segment.
@@ -259,8 +262,13 @@ mod tests {
             let policy = parse(&Vec::from_iter(routes.filter(|it| parse(std::slice::from_ref(it)).is_ok()))).unwrap();
             for (host, path) in asked {
                 let headers = Headers(vec![(b":authority", host.as_bytes()), (b":path", path.as_bytes())]);
-                let (peer, route, body) = (Peer::parse(b""), RouteHint::None, Body::Pending);
-                let request = Request { headers, peer, route, body, attribute: &|_| None };
+                let request = Request {
+                    headers,
+                    peer: Peer::parse(b""),
+                    route: RouteHint::None,
+                    body: Body::Pending,
+                    attribute: &|_| None,
+                };
                 let [quick, slow] = [Some(&policy.shortlist), None].map(|shortlist| {
                     let routed = RoutedRequest::new(&policy, &request);
                     let search = RouteSearch::new(&policy.routes, shortlist, &routed).ok().unwrap();

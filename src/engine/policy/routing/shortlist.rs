@@ -25,10 +25,10 @@ pub struct Shortlist {
 
 impl Shortlist {
     pub fn new(routes: &[Arc<Route>]) -> Self {
-        let (mut root, mut size) = (Self::default(), 0);
-        for (index, matcher) in
-            routes.iter().enumerate().filter_map(|(at, it)| Some((at, it.matcher.as_ref()?)))
-        {
+        let mut root = Self::default();
+        let mut size = 0;
+        for (index, route) in routes.iter().enumerate() {
+            let Some(matcher) = &route.matcher else { continue };
             if size >= MAX_BYTES {
                 root.routes.push(index);
                 continue;
@@ -56,10 +56,13 @@ impl Shortlist {
     }
 
     fn descend(&self, segment: &str, later: &[impl AsRef<str>], found: &mut Vec<usize>) {
-        let (mut node, mut bytes) = (self, segment.bytes());
+        let mut node = self;
+        let mut bytes = segment.bytes();
         loop {
             found.extend(&node.routes);
-            if let (Some(next), [first, rest @ ..]) = (&node.next_segment, later) {
+            if let Some(next) = &node.next_segment
+                && let [first, rest @ ..] = later
+            {
                 next.descend(&fold_case(first.as_ref()), rest, found);
             }
             let Some(Ok(at)) = bytes.next().map(|byte| node.position(byte)) else { return };

@@ -3,7 +3,7 @@
 use super::shape::{Candidate, Captures};
 use crate::base::{Budget, OverBudget, Pattern, fixed_start};
 
-/// All must be found.
+/// A route's regular expressions, all of which must be found.
 pub struct Expressions {
     patterns: Vec<Pattern>,
     /// Unless the route is strict: the same, for a path with or without its trailing slash.
@@ -71,8 +71,11 @@ impl Expressions {
                 return Ok(None);
             }
             let Some(found) = pattern.0.captures(text) else { return Ok(None) };
-            captures
-                .extend(names.filter_map(|name| Some((name.into(), found.name(name)?.as_str().to_owned()))));
+            for name in names {
+                if let Some(group) = found.name(name) {
+                    captures.push((name.into(), group.as_str().to_owned()));
+                }
+            }
         }
         Ok(Some(captures))
     }

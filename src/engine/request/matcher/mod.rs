@@ -113,7 +113,7 @@ impl Match {
         matches!(self.shape, PathShape::Regex(_))
     }
 
-    /// `host` is as [`host_name`] gives it, and is asked for only if it matters.
+    /// Whether the host fits. `host` is as [`host_name`] gives it, and is asked for only if it matters.
     pub fn takes_host<'a>(&self, host: impl Fn() -> &'a String) -> bool {
         let fits = |pattern: &String| {
             pattern.strip_prefix('*').map_or(pattern == host(), |suffix| host().ends_with(suffix))
@@ -146,10 +146,10 @@ impl Match {
         self.shape.names_a_suffix()
     }
 
-    /// `None` if it takes hosts that it does not name.
+    /// The hosts that it names. `None` if it takes hosts that it does not name.
     pub(crate) fn whole_hosts(&self) -> Option<&[String]> {
         let are_whole = !self.hosts.is_empty() && self.hosts.iter().all(|host| !host.starts_with('*'));
-        are_whole.then_some(&self.hosts)
+        if are_whole { Some(&self.hosts) } else { None }
     }
 
     /// What the first segments of any path that fits start with, once their case is folded.

@@ -9,7 +9,7 @@ use super::suffix::Suffixes;
 use crate::base::path::{PathReading, fold_case, folds_to};
 use crate::base::{Budget, Checked, OverBudget, fault, require};
 
-/// Texts are in lower case, unless the shape was made strict.
+/// What a path must look like. Texts are in lower case, unless the shape was made strict.
 pub enum PathShape {
     Template { segments: Vec<Segment>, trailing_slash: bool },
     Prefix(String),
@@ -122,10 +122,10 @@ impl PathShape {
     pub fn capture(&self, name: &str) -> Option<bool> {
         match self {
             Self::Template { segments, .. } => {
-                segments.iter().any(|it| it.capture.as_deref() == Some(name)).then_some(true)
+                if segments.iter().any(|it| it.capture.as_deref() == Some(name)) { Some(true) } else { None }
             }
-            Self::Regex(expressions) => expressions.names().any(|it| it == name).then_some(false),
-            Self::Prefix(_) => None,
+            Self::Regex(expressions) if expressions.names().any(|it| it == name) => Some(false),
+            Self::Regex(_) | Self::Prefix(_) => None,
         }
     }
 
@@ -134,9 +134,9 @@ impl PathShape {
         match (self, later) {
             (Self::Prefix(ours), Self::Prefix(theirs)) => theirs.starts_with(ours),
             (Self::Prefix(ours), Self::Template { segments, .. }) => {
-                let mark =
+                let fixed_part =
                     |it: &Segment| format!("/{}{}", it.before, if it.capture.is_some() { "{" } else { "" });
-                (segments.iter().map(mark).collect::<String>() + "/").starts_with(ours)
+                (segments.iter().map(fixed_part).collect::<String>() + "/").starts_with(ours)
             }
             (Self::Template { segments: ours, .. }, Self::Template { segments: theirs, .. }) => {
                 let takes_any =
@@ -150,26 +150,35 @@ impl PathShape {
 
 impl Segment {
     fn parse(text: &str, strict: bool) -> Option<Self> {
-        let plain = |text: &str| (!text.contains(['{', '}', '*'])).then(|| cased(text, strict).into_owned());
+        let plain = |text: &str| {
+            if text.contains(['{', '}', '*']) { None } else { Some(cased(text, strict).into_owned()) }
+        };
         let Some((before, rest)) = text.split_once('{') else {
             return Some(Self { before: plain(text)?, capture: None, after: String::new() });
         };
         let (name, after) = rest.split_once('}')?;
         let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        is_name.then_some(Self { before: plain(before)?, capture: Some(name.into()), after: plain(after)? })
+        if !is_name {
+            return None;
+        }
+        Some(Self { before: plain(before)?, capture: Some(name.into()), after: plain(after)? })
     }
 
     /// The captured part of `text`, if it fits.
     fn read<'a>(&self, text: &'a str, strict: bool) -> Option<&'a str> {
         if self.capture.is_none() {
-            return is_same(text, &self.before, strict).then_some("");
+            return if is_same(text, &self.before, strict) { Some("") } else { None };
         }
         let (before, rest) = text.split_at_checked(self.before.len())?;
         let (value, after) = rest.split_at_checked(rest.len().checked_sub(self.after.len())?)?;
         // Most are empty, and comparing empty strings shows in a profile.
         let fits = |text: &str, wanted: &str| wanted.is_empty() || is_same(text, wanted, strict);
-        (!value.is_empty() && fits(before, &self.before) && fits(after, &self.after)).then_some(value)
+        if !value.is_empty() && fits(before, &self.before) && fits(after, &self.after) {
+            Some(value)
+        } else {
+            None
+        }
     }
 }
 
@@ -205,7 +214,9 @@ fn fit_template(
             }
             return None;
         };
-        captures.extend(segment.capture.clone().map(|name| (name, value.to_owned())));
+        if let Some(name) = &segment.capture {
+            captures.push((name.clone(), value.to_owned()));
+        }
     }
     Some(PathFit { captures, has_suffix: false })
 }

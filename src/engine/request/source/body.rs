@@ -47,15 +47,17 @@ impl<'a> Fields<'a> {
             return Ok(Self { json: None, form: Some(fields) });
         }
         let looks_like_json = matches!(body.trim_ascii_start(), [b'{' | b'[' | 0xef | 0xfe | 0xff | 0, ..]);
-        let json =
-            (looks_like_json || kind.contains("json")).then(|| serde_json::from_slice(body)).transpose();
-        let json = json.map_err(|_| malformed("valid JSON"))?;
+        let json = if looks_like_json || kind.contains("json") {
+            Some(serde_json::from_slice(body).map_err(|_| malformed("valid JSON"))?)
+        } else {
+            None
+        };
         let may_be_form = !kind.contains("json") || kind.contains("urlencoded");
         let form = if may_be_form { Some(Form::url_encoded(body, "body")?) } else { None };
         Ok(Self { json, form })
     }
 
-    /// A form that lacks the field is not JSON without it, but a body that cannot be read.
+    /// The values at `pointer`. A form that lacks the field is not JSON without it, but a body that cannot be read.
     pub fn json(&self, pointer: &[String]) -> Result<Vec<Value<'a>>, Problem> {
         let values = self.both(pointer)?;
         if values.is_empty() && self.json.is_none() && self.form.is_some() {
@@ -83,14 +85,17 @@ impl<'a> Fields<'a> {
                 return Err(Problem::new(Reason::ValueConflict, detail));
             }
         };
-        if let (Some(form), Some(name)) = (&self.form, flat_name(pointer)) {
+        if let Some(form) = &self.form
+            && let Some(name) = flat_name(pointer)
+        {
             values.extend(form.values(&name));
         }
         Ok(values)
     }
 }
 
-/// Envoy joins repeated Content-Type lines with a comma, and a multipart boundary may hold one too.
+/// Whether the request had several Content-Type lines. Envoy joins them with a comma, and a multipart boundary may
+/// hold one too.
 fn is_repeated(content_type: &str) -> bool {
     let Some((before, after)) = content_type.split_once(',') else { return false };
     let boundary_start =
@@ -104,7 +109,7 @@ fn is_repeated(content_type: &str) -> bool {
     }
 }
 
-/// `content_type` is in lower case.
+/// Whether each charset that it names reads as ASCII does. `content_type` is in lower case.
 pub fn has_plain_charset(content_type: &str) -> bool {
     content_type.split("charset").skip(1).all(|rest| {
         let name = rest.split(';').next().unwrap_or_default().trim_matches([' ', '=', '"']);

@@ -108,7 +108,8 @@ impl TryFrom<Either<String, SourceDocument>> for Source {
         let mut prefixes_unused = options.v4_prefix.or(options.v6_prefix).is_some();
         for alternative in &mut alternatives {
             if let SourceKind::Ip { v4_prefix, v6_prefix } = &mut alternative.kind {
-                (*v4_prefix, *v6_prefix) = (v4_prefix.or(options.v4_prefix), v6_prefix.or(options.v6_prefix));
+                *v4_prefix = v4_prefix.or(options.v4_prefix);
+                *v6_prefix = v6_prefix.or(options.v6_prefix);
                 prefixes_unused = false;
             } else {
                 alternative.spelling = alternative.spelling.or(spelling);
@@ -134,8 +135,10 @@ impl Alternative {
     }
 
     fn parse(text: String) -> Result<Self, String> {
-        let (prefix, name) =
-            text.split_once(':').map_or((&*text, None), |(prefix, name)| (prefix, Some(name.trim())));
+        let (prefix, name) = match text.split_once(':') {
+            Some((prefix, name)) => (prefix, Some(name.trim())),
+            None => (&*text, None),
+        };
         let lower = |name: &str| fold_case(name).into_owned();
         let kind = match (prefix.trim().to_ascii_lowercase().as_str(), name.filter(|name| !name.is_empty())) {
             ("ip", None) => SourceKind::Ip { v4_prefix: None, v6_prefix: None },

@@ -9,10 +9,10 @@ use super::value::Value;
 use crate::base::path::folds_to;
 use crate::base::{Problem, Reason};
 
-/// Rack's limit. PHP, Django and Express stop at 1,000.
+/// The most fields, which is Rack's limit. PHP, Django and Express stop at 1,000.
 pub const MAX_FIELDS: usize = 4096;
 
-/// The names share one buffer, and a value is decoded only when it is asked for.
+/// A form's fields. The names share one buffer, and a value is decoded only when it is asked for.
 #[derive(Default)]
 pub struct Form<'a> {
     /// Every name, decoded, end to end.
@@ -23,7 +23,7 @@ pub struct Form<'a> {
 }
 
 impl<'a> Form<'a> {
-    /// `what` names the text, for a refusal.
+    /// Reads a URL-encoded text. `what` names it, for a refusal.
     pub fn url_encoded(text: &'a [u8], what: &str) -> Result<Self, Problem> {
         let form = Self::of_pairs(pairs(text).take(MAX_FIELDS + 1));
         if form.fields.len() > MAX_FIELDS {

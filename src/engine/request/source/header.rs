@@ -1,7 +1,7 @@
 //! A request header's values.
 
 use super::value::Value;
-use crate::base::{Headers, Problem, Reason};
+use crate::base::{Headers, Problem, Reason, is_same_header};
 
 /// The schemes that are always written one way.
 pub const USUAL_SCHEMES: [&str; 2] = ["Bearer", "Basic"];
@@ -26,11 +26,12 @@ pub fn holds_credentials(name: &str) -> bool {
     matches!(name, "authorization" | "proxy-authorization")
 }
 
-/// Origins read a scheme in any case, with any space after it. One that has no usual spelling stays as it was
-/// sent, and is counted under its capitalised form too.
+/// The value of an Authorization header. Origins read a scheme in any case, with any space after it. One that has no
+/// usual spelling stays as it was sent, and is counted under its capitalised form too.
 pub fn credentials(kind: u8, text: &[u8]) -> Value<'_> {
     let Some(space) = text.iter().position(u8::is_ascii_whitespace) else { return Value::new(kind, text) };
-    let (scheme, token) = (&text[..space], text[space..].trim_ascii_start());
+    let scheme = &text[..space];
+    let token = text[space..].trim_ascii_start();
     let with_scheme = |scheme: &[u8]| [scheme, b" ", token].concat();
     let mut capitalised = scheme.to_ascii_lowercase();
     if let Some(first) = capitalised.first_mut() {
@@ -43,6 +44,5 @@ pub fn credentials(kind: u8, text: &[u8]) -> Value<'_> {
 }
 
 fn is_twin(key: &[u8], name: &[u8]) -> bool {
-    let dashed = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
-    key.len() == name.len() && key != name && key.iter().map(dashed).eq(name.iter().map(dashed))
+    is_same_header(key, name) && key != name
 }

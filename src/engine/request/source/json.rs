@@ -17,7 +17,7 @@ pub enum Fault {
     TooManyMembers,
 }
 
-/// `pointer` is in lower case: Go and .NET match field names in any case, so these do too.
+/// The values at `pointer`, which is in lower case. Go and .NET match field names in any case, so these do too.
 pub fn values<'a>(document: &'a RawValue, pointer: &[String]) -> Result<Vec<Value<'a>>, Fault> {
     let mut found = vec![document];
     for step in pointer {
@@ -104,7 +104,9 @@ impl<'de> Visitor<'de> for Children<'_, 'de> {
                 return Ok(());
             }
         }
-        self.found.extend(elements.next_element::<&RawValue>()?);
+        if let Some(element) = elements.next_element::<&RawValue>()? {
+            self.found.push(element);
+        }
         while elements.next_element::<IgnoredAny>()?.is_some() {}
         Ok(())
     }

@@ -11,14 +11,18 @@ pub fn plain(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     for letter in text.chars() {
         match replacement(letter) {
-            Some(parts) => parts.chars().for_each(|part| append(&mut plain, part)),
+            Some(parts) => {
+                for part in parts.chars() {
+                    append(&mut plain, part);
+                }
+            }
             None => append(&mut plain, letter),
         }
     }
     plain
 }
 
-/// Keeps accents. It only drops what cannot be seen, and narrows full-width forms.
+/// Drops what cannot be seen, and narrows full-width forms. It keeps accents.
 pub fn visible(text: &str) -> String {
     let shown = |letter: char| match letter {
         '\u{ad}'

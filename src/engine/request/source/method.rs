@@ -4,13 +4,13 @@ use super::MAX_COPIES;
 use super::form::Form;
 use super::reader::Reader;
 use super::value::Value;
-use crate::base::{Body, Problem, path};
+use crate::base::{Body, Problem, is_same_header, path};
 
 const FIELD: &str = "_method";
 /// PHP reads a dot in a name as an underscore.
 const PHP_FIELD: &str = ".method";
 const HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
-/// Other text is an application's own use of the name.
+/// The methods that an override can name. Other text is an application's own use of the name.
 const METHODS: [&str; 10] =
     ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "LINK", "UNLINK", "PURGE"];
 
@@ -18,7 +18,7 @@ const METHODS: [&str; 10] =
 pub type Override = Result<Option<&'static str>, Problem>;
 
 impl Reader<'_> {
-    /// The body is looked at only if it has come.
+    /// The method that the request asks to be taken for. The body is read only if it has come.
     pub fn method_override(&self, looks_in_body: bool) -> Override {
         if self.request.is_preflight() {
             return Ok(None);
@@ -82,6 +82,5 @@ fn url_encoded_fields(text: &[u8]) -> Result<Vec<Value<'_>>, Problem> {
 }
 
 fn is_override_header(name: &[u8]) -> bool {
-    let dashed = || name.iter().map(|byte| if *byte == b'_' { b'-' } else { *byte });
-    HEADERS.iter().any(|header| header.len() == name.len() && header.bytes().eq(dashed()))
+    HEADERS.iter().any(|header| is_same_header(name, header.as_bytes()))
 }

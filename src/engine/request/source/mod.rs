@@ -28,7 +28,7 @@ pub use self::value::Value;
 use crate::base::path::{PathReading, fold_case};
 use crate::base::{Either, Grouping, host_name};
 
-/// Of a cookie, a JSON field, or a value that `as` respells. No client has a use for more.
+/// The most copies of a cookie, a JSON field, or a value that `as` respells. No client has a use for more.
 const MAX_COPIES: usize = 16;
 
 /// The widest range of IPv6 that one subscriber is given.
@@ -83,7 +83,7 @@ pub enum SourceKind {
     /// Names of parameters and fields are in lower case, and match in any.
     Query(String),
     Capture(String),
-    /// From 0.
+    /// A segment of the path, counted from 0.
     Segment(usize),
     Json(Vec<String>),
     Form(String),
@@ -183,23 +183,24 @@ impl Source {
 
     /// `text` as this source would give it, so that a policy's own values compare equal to a request's.
     pub fn spell(&self, text: &str) -> String {
-        let first = self.alternatives.first();
-        match (
-            first.and_then(|alternative| alternative.spelling?.apply(text)),
-            first.map(|alternative| &alternative.kind),
-        ) {
-            (Some(spelled), _) => spelled,
-            (_, Some(SourceKind::Method)) => text.to_ascii_uppercase(),
-            (_, Some(SourceKind::Path { strict: false })) => {
+        let Some(first) = self.alternatives.first() else { return text.to_owned() };
+        if let Some(spelling) = first.spelling
+            && let Some(spelled) = spelling.apply(text)
+        {
+            return spelled;
+        }
+        match &first.kind {
+            SourceKind::Method => text.to_ascii_uppercase(),
+            SourceKind::Path { strict: false } => {
                 fold_case(&PathReading::as_nginx(text.as_bytes()).text()).into_owned()
             }
-            (_, Some(SourceKind::Host)) => host_name(text.as_bytes()),
-            (_, Some(SourceKind::Ip { v4_prefix, v6_prefix })) => match text.trim().parse::<IpAddr>() {
+            SourceKind::Host => host_name(text.as_bytes()),
+            SourceKind::Ip { v4_prefix, v6_prefix } => match text.trim().parse::<IpAddr>() {
                 Ok(address) => Grouping::of(*v4_prefix, *v6_prefix).apply(address.to_canonical()).to_string(),
                 Err(_) => text.to_owned(),
             },
-            (_, Some(kind @ SourceKind::Header(name))) if header::holds_credentials(name) => {
-                header::credentials(kind.key_letter(), text.as_bytes()).text().into_owned()
+            SourceKind::Header(name) if header::holds_credentials(name) => {
+                header::credentials(first.kind.key_letter(), text.as_bytes()).text().into_owned()
             }
             _ => text.to_owned(),
         }
@@ -228,7 +229,7 @@ impl SourceKind {
         }
     }
 
-    /// Hashed into keys, so these letters never change.
+    /// The letter that is hashed into keys with the value, so these letters never change.
     fn key_letter(&self) -> u8 {
         match self {
             Self::Ip { .. } => ADDRESS,
@@ -247,7 +248,8 @@ impl SourceKind {
     }
 }
 
-/// Only its name tells `x-api-key` from `x-tenant`. In doubt it is shared, as guesses must not lock customers out.
+/// Whether a value's name suggests one client. Only the name tells `x-api-key` from `x-tenant`. In doubt it is
+/// shared, as guesses must not lock customers out.
 fn names_a_client(name: &str) -> bool {
     const ENDINGS: &str = "account auth authorization clientid customer device email key sess session sid sub token \
                            uid user username visitor";

@@ -18,7 +18,8 @@ pub fn fields(content_type: &str, body: &[u8]) -> Option<Form<'static>> {
         return None;
     }
 
-    let (body, delimiter) = (String::from_utf8_lossy(body), format!("--{boundary}"));
+    let body = String::from_utf8_lossy(body);
+    let delimiter = format!("--{boundary}");
     // Rack ends the boundary at a comma, so it would see a part wherever the start of one stands alone.
     if let Some((start, _)) = delimiter.split_once(',')
         && start != "--"
@@ -42,7 +43,10 @@ fn field(part: &str) -> Option<(&str, &str)> {
     let mut name = None;
     // What is past the last line stays on it, and so is refused.
     for line in head.splitn(MAX_PART_HEADERS, "\r\n") {
-        let (header, text) = line.split_once(':').filter(|_| !line.contains(['\r', '\n']))?;
+        if line.contains(['\r', '\n']) {
+            return None;
+        }
+        let (header, text) = line.split_once(':')?;
         let lower = text.trim().to_ascii_lowercase();
         match header.to_ascii_lowercase().as_str() {
             "content-disposition" if name.is_none() => name = Some(field_name(text.trim())?),
@@ -64,5 +68,5 @@ fn field_name(disposition: &str) -> Option<&str> {
     // Some origins look for `name=` anywhere in the line, within a file's name too.
     let rest = rest.to_ascii_lowercase().replace("filename", "");
     let only_file_names = !rest.split("name").skip(1).any(|after| after.trim_start().starts_with(['=', '*']));
-    (only_file_names && !name.contains(['\\', '%', '\''])).then_some(name)
+    if only_file_names && !name.contains(['\\', '%', '\'']) { Some(name) } else { None }
 }

@@ -7,7 +7,8 @@ use super::{Source, SourceKind, header};
 use crate::base::{Grouping, address_text};
 
 impl Source {
-    /// Each name that is an address is tried for `ip`, and each other for any source that can hold an account.
+    /// The values for `names`. Each name that is an address is tried for `ip`, and each other for any source that can
+    /// hold an account.
     pub fn values_for(&self, names: &[String], routes: &[&str]) -> Vec<Value<'static>> {
         let as_address = |name: &String| name.trim().parse::<IpAddr>().ok().map(|it| it.to_canonical());
         let mut values = Vec::new();
@@ -47,7 +48,8 @@ impl Source {
     }
 }
 
-/// The texts that `place` would hold for `name`. An operator knows a token, and not the scheme before it.
+/// The texts that a source of this `kind` would hold for `name`. An operator knows a token, and not the scheme before
+/// it.
 fn as_sent(kind: &SourceKind, name: &str) -> Vec<String> {
     if !matches!(kind, SourceKind::Header(header) if header::holds_credentials(header)) {
         return vec![name.to_owned()];

@@ -82,7 +82,7 @@ pub fn canonical(text: &str, home: Option<Country>) -> Option<String> {
     }
     let rest = without_prefixes(&digits, home);
     let number = if rest.len() > LONGEST_NATIONAL { without_trunk_zero(rest) } else { rest.to_owned() };
-    (number.len() <= 15).then_some(number)
+    if number.len() <= 15 { Some(number) } else { None }
 }
 
 fn digits(text: &str) -> Option<String> {
@@ -99,7 +99,7 @@ fn digits(text: &str) -> Option<String> {
     Some(digits)
 }
 
-/// Prefixes are stripped for as long as there are any, so every spelling of a number loses the same digits.
+/// Strips prefixes for as long as there are any, so every spelling of a number loses the same digits.
 fn without_prefixes(digits: &str, home: Option<Country>) -> &str {
     let prefixes = Vec::from_iter(home.map_or("0", |home| home.prefixes).split('/').chain(["0"]));
     let fewest = home.map_or(1, Country::fewest_digits);

@@ -18,7 +18,7 @@ use crate::base::{
 };
 use crate::request::matcher::Captures;
 
-/// Browsers repeat a cookie once for each domain and path that set it.
+/// The most different copies of a cookie that count. Browsers repeat one once for each domain and path that set it.
 pub const MAX_COOKIE_COPIES: usize = 4;
 /// Where Envoy's `set_filter_state` filter leaves the TLS inspector's fingerprint.
 const JA4_STATE: [&str; 2] = ["filter_state", "nilgate.ja4"];
@@ -43,7 +43,7 @@ pub struct Reader<'a> {
     route: Option<Arc<str>>,
     captures: Captures,
     budget: Budget,
-    /// For gates and routes that are not enforced, which must use up nothing that others need.
+    /// The budget of the gates and routes that are not enforced, which must use up nothing that others need.
     shadow_budget: Budget,
     pub(super) override_in_head: OnceCell<Override>,
     pub(super) override_in_body: OnceCell<Override>,
@@ -137,7 +137,9 @@ impl<'a> Reader<'a> {
     /// As [`Self::scalars`], for values that name something, and so are short.
     pub fn names(&self, source: &Source) -> Result<Vec<Value<'a>>, Problem> {
         let values = self.scalars(source)?;
-        values.iter().try_for_each(|value| value.short(source).map(drop))?;
+        for value in &values {
+            value.short(source)?;
+        }
         Ok(values)
     }
 
@@ -218,7 +220,8 @@ impl<'a> Reader<'a> {
     }
 
     fn raw(&self, kind: &SourceKind) -> Result<Vec<Value<'a>>, Problem> {
-        let (request, headers) = (self.request, &self.request.headers);
+        let request = self.request;
+        let headers = &request.headers;
         let letter = kind.key_letter();
         let one = |text: String| vec![Value::new(letter, text.into_bytes())];
         let path = || self.path.get_or_init(|| PathReading::most_divided(request.target()));
@@ -228,12 +231,14 @@ impl<'a> Reader<'a> {
             }
             SourceKind::Route => one(self.route.as_deref().unwrap_or(NO_NAME).to_owned()),
             SourceKind::Host => {
-                one(Some(host_name(request.authority())).filter(|it| !it.is_empty()).unwrap_or("-".into()))
+                let host = host_name(request.authority());
+                one(if host.is_empty() { NO_NAME.to_owned() } else { host })
             }
             SourceKind::Method => {
                 let mut methods = vec![Value::new(letter, request.method().to_ascii_uppercase())];
-                methods
-                    .extend(self.method_override(true)?.map(|method| Value::new(letter, method.as_bytes())));
+                if let Some(named) = self.method_override(true)? {
+                    methods.push(Value::new(letter, named.as_bytes()));
+                }
                 methods
             }
             SourceKind::Path { strict: false } => one(fold_case(&path().text()).into_owned()),
@@ -259,9 +264,10 @@ impl<'a> Reader<'a> {
                 let found = self.captures.iter().filter(|(capture, _)| **capture == **name);
                 found.map(|(_, value)| Value::parameter(value.as_bytes().to_vec())).collect()
             }
-            SourceKind::Segment(index) => Vec::from_iter(
-                path().segments.get(*index).map(|text| Value::parameter(text.as_bytes().to_vec())),
-            ),
+            SourceKind::Segment(index) => match path().segments.get(*index) {
+                Some(text) => vec![Value::parameter(text.as_bytes().to_vec())],
+                None => Vec::new(),
+            },
             // Many frameworks merge the query into the body's fields, and let it win.
             SourceKind::Json(pointer) => {
                 let mut values = self.fields()?.json(pointer)?;
@@ -304,7 +310,9 @@ impl<'a> Reader<'a> {
             if copies.iter().any(|copy| copy.bytes != copies[0].bytes && !copy.is_method()) {
                 return Err(Problem::conflict(&Source { alternatives: vec![part.clone()] }));
             }
-            text.extend(copies.first().into_iter().flat_map(|value| value.bytes.iter()));
+            if let Some(value) = copies.first() {
+                text.extend_from_slice(&value.bytes);
+            }
         }
         Ok(text)
     }
@@ -324,7 +332,7 @@ fn too_many_copies(source: &str) -> Problem {
     Problem::new(Reason::ValueConflict, format!("The request has more than {MAX_COPIES} copies of {source}."))
 }
 
-/// Envoy gives a claim without its type: a number as eight bytes, and a boolean as one.
+/// A JWT claim as text. Envoy gives it without its type: a number as eight bytes, and a boolean as one.
 fn claim_text(raw: Vec<u8>) -> Vec<u8> {
     let is_text = str::from_utf8(&raw).is_ok_and(|text| !text.contains(char::is_control));
     match (raw.as_slice(), <[u8; 8]>::try_from(raw.as_slice())) {

@@ -14,7 +14,7 @@ pub enum Spelling {
 }
 
 impl Spelling {
-    /// `None` if `text` is not such a value.
+    /// The one text for all spellings of `text`. `None` if it is not such a value.
     pub fn apply(&self, text: &str) -> Option<String> {
         self.finish(&letters::plain(text))
     }
@@ -27,8 +27,10 @@ impl Spelling {
         // Where the origin keeps `josé` apart from `jose`, the one's login must not clear the other's failures.
         let mut readings = Vec::from_iter(self.finish(&letters::visible(text)));
         // MariaDB's default collation reads `ß` as `s`, and others as `ss`.
-        if text.contains('ß') {
-            readings.extend(self.apply(&text.replace('ß', "s")));
+        if text.contains('ß')
+            && let Some(reading) = self.apply(&text.replace('ß', "s"))
+        {
+            readings.push(reading);
         }
         readings.retain(|reading| reading != spelled);
         readings
@@ -48,7 +50,7 @@ impl Spelling {
     }
 }
 
-/// Text with no `@` is taken for a user name, since many logins accept either.
+/// The mailbox that an address reaches. Text with no `@` is taken for a user name, since many logins accept either.
 fn mailbox(address: &str) -> String {
     let Some((local, domain)) = address.rsplit_once('@') else { return address.to_owned() };
     // A `+` that was sent unescaped in a query arrives as a space.

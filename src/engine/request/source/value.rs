@@ -11,7 +11,7 @@ pub const MAX_SHORT_BYTES: usize = 8192;
 
 #[derive(Clone, Debug)]
 pub struct Value<'a> {
-    /// Hashed into keys, so these letters never change.
+    /// The letter of its source, which is hashed into keys. So these letters never change.
     pub kind: u8,
     pub bytes: Cow<'a, [u8]>,
     /// `bytes` is the text of a JSON array or object.
