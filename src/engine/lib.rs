@@ -1,6 +1,6 @@
 //! nilgate's policy and every decision. Time and storage are passed in; nothing here does I/O.
 //!
-//! Start at [`edge::Edge`], which takes a request through the gates of its [`policy::RoutePlan`].
+//! Start at [`edge::Edge`], which takes a request through the gates of its [plan](policy::Policy::plan).
 //! `docs/architecture.md` has the layers, and a test holds their order.
 
 pub mod base;

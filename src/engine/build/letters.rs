@@ -12,8 +12,11 @@ const LONGEST_REPLACEMENT: usize = 8;
 
 pub fn tables() -> crate::Result<String> {
     let equivalents = equivalents()?;
-    let (mut replaced, mut ends, mut replacements) = (Vec::new(), vec![0], String::new());
-    let (mut marks, mut pairs) = (Vec::<(char, char)>::new(), Vec::new());
+    let mut replaced = Vec::new();
+    let mut ends = vec![0];
+    let mut replacements = String::new();
+    let mut marks = Vec::<(char, char)>::new();
+    let mut pairs = Vec::new();
     for letter in ('\u{80}'..=char::MAX).filter(|letter| !HANGUL_SYLLABLES.contains(letter)) {
         let text = replacement(letter, &equivalents);
         if !text.chars().eq([letter]) && text.chars().count() <= LONGEST_REPLACEMENT {
@@ -27,7 +30,9 @@ pub fn tables() -> crate::Result<String> {
                 _ => marks.push((letter, letter)),
             }
         }
-        pairs.extend(own_parts(letter).map(|parts| (parts, letter)));
+        if let Some(parts) = own_parts(letter) {
+            pairs.push((parts, letter));
+        }
     }
     pairs.sort_unstable();
 

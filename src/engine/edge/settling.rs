@@ -98,7 +98,9 @@ impl Edge {
         if let Some(at_ms) = hold.local_ms {
             self.counts.settle(&hold.charge, Change::Refund(at_ms), now);
         }
-        if let (Some(limiter), Some(at_ms)) = (&mut self.limiter, hold.release_remote()) {
+        if let Some(at_ms) = hold.release_remote()
+            && let Some(limiter) = &mut self.limiter
+        {
             limiter.settle(&hold.charge, Change::Refund(at_ms), &self.reporting.telemetry);
         }
     }

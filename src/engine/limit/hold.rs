@@ -52,7 +52,7 @@ impl Hold {
         holds
     }
 
-    /// Marks the `late` charges that a request should pay, as it has gone on without their verdict.
+    /// Notes which of the `late` charges a request should pay, as it has gone on without their verdict.
     pub fn want_late(holds: &mut [Self], charges: &[PendingCharge], late: &[Rc<Cell<LateCharge>>]) {
         for (charge, late) in charges.iter().zip(late) {
             let is_its = |hold: &&mut Self| {

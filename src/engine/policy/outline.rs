@@ -97,7 +97,9 @@ fn hide_conditions(level: &mut Map<String, Value>) {
 
 fn each_level(top: &mut Map<String, Value>, change: impl Fn(&mut Map<String, Value>)) {
     change(top);
-    objects(top, "routes").for_each(change);
+    for route in objects(top, "routes") {
+        change(route);
+    }
 }
 
 fn objects<'a>(

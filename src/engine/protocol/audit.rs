@@ -28,7 +28,7 @@ pub struct AuditEvent {
     pub subjects: Vec<Key>,
     #[serde(skip_serializing_if = "is_default")]
     pub seconds: Option<u64>,
-    /// Who did it, by their own word.
+    /// Who did it, as they name themselves.
     #[serde(skip_serializing_if = "is_default")]
     pub operator: Option<String>,
     #[serde(skip_serializing_if = "is_default")]

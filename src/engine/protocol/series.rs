@@ -80,7 +80,8 @@ pub struct Norm {
 impl Norm {
     /// The mean plus `sigmas` deviations for a window of `minutes`. A short window has more chance in it.
     pub fn bound(self, minutes: f64, sigmas: f64) -> f64 {
-        let (mean, deviation) = (self.mean * minutes, self.deviation * minutes);
+        let mean = self.mean * minutes;
+        let deviation = self.deviation * minutes;
         mean + sigmas * (deviation * deviation + mean).sqrt()
     }
 }

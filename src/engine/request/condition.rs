@@ -199,11 +199,15 @@ fn listed(values: &[Json], source: Option<&Source>) -> Result<BTreeSet<String>, 
     if values.is_empty() {
         return Err("`in` lists no value");
     }
-    let text = |value: &Json| match value {
-        Json::String(text) => Ok(source.map_or_else(|| text.clone(), |source| source.spell(text))),
-        Json::Number(number) if number.is_f64() => Ok(number.as_f64().unwrap_or_default().to_string()),
-        Json::Number(_) | Json::Bool(_) => Ok(value.to_string()),
-        _ => Err("`in` lists strings, numbers or booleans"),
-    };
-    values.iter().map(text).collect()
+    let mut texts = BTreeSet::new();
+    for value in values {
+        let text = match value {
+            Json::String(text) => source.map_or_else(|| text.clone(), |source| source.spell(text)),
+            Json::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+            Json::Number(_) | Json::Bool(_) => value.to_string(),
+            _ => return Err("`in` lists strings, numbers or booleans"),
+        };
+        texts.insert(text);
+    }
+    Ok(texts)
 }

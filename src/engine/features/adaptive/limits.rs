@@ -69,12 +69,12 @@ impl AdaptiveLimits {
         }
     }
 
-    pub fn count(&mut self, route: &Arc<str>, sign: RouteMetric, now: Time) {
+    pub fn count(&mut self, route: &Arc<str>, metric: RouteMetric, now: Time) {
         if let Some(watch) = self.watches.get_mut(route) {
-            watch.current(now).counts[sign as usize] += 1;
+            watch.current(now).counts[metric as usize] += 1;
         } else if self.watches.len() < MAX_WATCHES {
             self.watches.insert(route.clone(), Watch::new(MINUTE_MS, METRIC_NAMES.len(), None, now));
-            self.count(route, sign, now);
+            self.count(route, metric, now);
         }
     }
 
@@ -189,8 +189,8 @@ impl AdaptiveLimits {
 
     pub fn anomalies(&self) -> impl Iterator<Item = Anomaly> {
         self.watches.iter().filter(|(_, watch)| watch.limit.is_none()).flat_map(|(route, watch)| {
-            let signs = METRIC_NAMES.into_iter().zip(&watch.outlook.anomalous).filter(|(_, is_on)| **is_on);
-            signs.map(|(sign, _)| Anomaly { route: route.clone(), sign: sign.into() })
+            let metrics = METRIC_NAMES.into_iter().zip(&watch.outlook.anomalous).filter(|(_, is_on)| **is_on);
+            metrics.map(|(name, _)| Anomaly { route: route.clone(), sign: name.into() })
         })
     }
 

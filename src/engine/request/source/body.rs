@@ -109,7 +109,7 @@ fn is_repeated(content_type: &str) -> bool {
     }
 }
 
-/// Whether each charset that it names reads as ASCII does. `content_type` is in lower case.
+/// Whether each charset that it names is UTF-8, ASCII or Latin-1. `content_type` is in lower case.
 pub fn has_plain_charset(content_type: &str) -> bool {
     content_type.split("charset").skip(1).all(|rest| {
         let name = rest.split(';').next().unwrap_or_default().trim_matches([' ', '=', '"']);

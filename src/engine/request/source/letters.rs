@@ -24,7 +24,11 @@ pub fn plain(text: &str) -> String {
 
 /// Drops what cannot be seen, and narrows full-width forms. It keeps accents.
 pub fn visible(text: &str) -> String {
-    let shown = |letter: char| match letter {
+    text.chars().filter_map(shown).collect()
+}
+
+fn shown(letter: char) -> Option<char> {
+    match letter {
         '\u{ad}'
         | '\u{200b}'..='\u{200f}'
         | '\u{202a}'..='\u{202e}'
@@ -33,8 +37,7 @@ pub fn visible(text: &str) -> String {
         '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(letter) - 0xfee0),
         _ if letter.is_control() => None,
         _ => Some(letter),
-    };
-    text.chars().filter_map(shown).collect()
+    }
 }
 
 fn replacement(letter: char) -> Option<&'static str> {

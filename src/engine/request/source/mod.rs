@@ -105,7 +105,9 @@ impl Source {
     /// In a key, an address stands for its subscriber unless the policy says otherwise.
     #[must_use]
     pub fn into_key_part(mut self) -> Self {
-        self.alternatives.iter_mut().for_each(Alternative::group_by_subscriber);
+        for alternative in &mut self.alternatives {
+            alternative.group_by_subscriber();
+        }
         self
     }
 
@@ -279,7 +281,11 @@ impl Alternative {
     fn group_by_subscriber(&mut self) {
         match &mut self.kind {
             SourceKind::Ip { v6_prefix, .. } => _ = v6_prefix.get_or_insert(Grouping::CLIENT.v6_prefix),
-            SourceKind::Joined(parts) => parts.iter_mut().for_each(Self::group_by_subscriber),
+            SourceKind::Joined(parts) => {
+                for part in parts {
+                    part.group_by_subscriber();
+                }
+            }
             _ => {}
         }
     }
