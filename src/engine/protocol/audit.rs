@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Key, is_default, timestamp};
 
-/// An address is the only client key that it holds in the clear.
+/// Something that the audit log records. An address is the only client key that it holds in the clear.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AuditEvent {
@@ -28,7 +28,7 @@ pub struct AuditEvent {
     pub subjects: Vec<Key>,
     #[serde(skip_serializing_if = "is_default")]
     pub seconds: Option<u64>,
-    /// Who did it, by their own word.
+    /// Who did it, as they name themselves.
     #[serde(skip_serializing_if = "is_default")]
     pub operator: Option<String>,
     #[serde(skip_serializing_if = "is_default")]

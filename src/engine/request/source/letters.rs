@@ -11,16 +11,24 @@ pub fn plain(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     for letter in text.chars() {
         match replacement(letter) {
-            Some(parts) => parts.chars().for_each(|part| append(&mut plain, part)),
+            Some(parts) => {
+                for part in parts.chars() {
+                    append(&mut plain, part);
+                }
+            }
             None => append(&mut plain, letter),
         }
     }
     plain
 }
 
-/// Keeps accents. It only drops what cannot be seen, and narrows full-width forms.
+/// Drops what cannot be seen, and narrows full-width forms. It keeps accents.
 pub fn visible(text: &str) -> String {
-    let shown = |letter: char| match letter {
+    text.chars().filter_map(shown).collect()
+}
+
+fn shown(letter: char) -> Option<char> {
+    match letter {
         '\u{ad}'
         | '\u{200b}'..='\u{200f}'
         | '\u{202a}'..='\u{202e}'
@@ -29,8 +37,7 @@ pub fn visible(text: &str) -> String {
         '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(letter) - 0xfee0),
         _ if letter.is_control() => None,
         _ => Some(letter),
-    };
-    text.chars().filter_map(shown).collect()
+    }
 }
 
 fn replacement(letter: char) -> Option<&'static str> {
