@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Context;
 use indicatif::HumanBytes;
 use nilgate_engine::index::{IndexPlan, Shape};
+use nilgate_tools::PolicyFile;
 
-use super::policy_file::PolicyFile;
+use super::terminal::{note, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,13 +18,14 @@ pub struct Arguments {
 pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     let file = PolicyFile::load(&arguments.file)?;
     file.require_key_secret().with_context(|| arguments.file.display().to_string())?;
-    file.print_warnings();
-    file.print_unset_variables();
+    for warning in [file.warnings(), file.unset_variable_warnings()].concat() {
+        note(&warning);
+    }
     let routes = file.policy.routes.len();
     let plural = if routes == 1 { "" } else { "s" };
     let indexes =
         file.policy.indexes.keys().filter_map(|name| Some(describe(name, &file.policy.index_plan(name)?)));
-    super::print(&format!(
+    print(&format!(
         "{}: valid, {routes} route{plural}\n{}",
         arguments.file.display(),
         String::from_iter(indexes)

@@ -1,11 +1,9 @@
-//! `nilgate wasm`: the module that this binary carries.
+//! `nilgate wasm`.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
-
-static MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nilgate.wasm"));
+/// The module that this binary carries. It is empty if the build had no Wasm target.
+pub static MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nilgate.wasm"));
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -14,14 +12,5 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<()> {
-    write(&arguments.file)
-}
-
-pub fn write(file: &Path) -> anyhow::Result<()> {
-    ensure!(
-        MODULE.starts_with(b"\0asm"),
-        "this nilgate was built without its Wasm module; run `rustup target add wasm32-unknown-unknown`, \
-         then build or install it again"
-    );
-    fs::write(file, MODULE).with_context(|| format!("cannot write {}", file.display()))
+    nilgate_tools::wasm::write(MODULE, &arguments.file)
 }

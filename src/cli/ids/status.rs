@@ -2,32 +2,25 @@
 
 use indicatif::HumanBytes;
 use nilgate_engine::base::timestamp;
-use serde_json::json;
-
-use super::{Target, Which};
-use crate::cli::print;
 use nilgate_limiter::index::{State, Status};
+use nilgate_tools::ids::{self, Which};
+
+use crate::cli::beside_redis;
+use crate::cli::terminal::{Terminal, print, print_json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    which: Which,
+    options: Which,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub async fn main(Arguments { which, json }: Arguments) -> anyhow::Result<()> {
-    let Target { catalog, index, plan, .. } = which.open().await?;
-    let mut status = catalog.status(&index).await?;
-    catalog.measure(&mut status).await?;
-    if catalog.manifest(&index).await?.manifest.live.is_some_and(|live| live.plan != plan) {
-        say!(
-            "warning: the policy has changed since the last load, and the index keeps its old shape until the next"
-        );
-    }
-    if json {
-        return print(&format!("{:#}\n", json!(status)));
+pub fn main(arguments: Arguments) -> anyhow::Result<()> {
+    let (index, status) = beside_redis(ids::status(arguments.options, &Terminal))?;
+    if arguments.json {
+        return print_json(&status);
     }
     let mut lines = vec![(&*index.name, describe(status.state).to_owned())];
     lines.extend(status.fault.clone().map(|fault| ("fault", fault)));

@@ -1,0 +1,52 @@
+//! `nilgate ban`, `unban` and `reset`.
+
+use nilgate_engine::base::Span;
+use nilgate_limiter::operator::{ActionPlan, OperatorAction};
+use nilgate_tools::operate::{Customer, Named};
+use nilgate_tools::parse_span;
+use serde_json::json;
+
+use super::terminal::print;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    customer: Customer,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// For the audit log and for `inspect`; the client never sees it
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    reason: String,
+}
+
+#[derive(clap::Args)]
+pub struct BanArguments {
+    #[command(flatten)]
+    common: Arguments,
+    /// How long it lasts
+    #[arg(long = "for", value_name = "TIME", default_value = "1h", value_parser = parse_span)]
+    lasts: Span,
+}
+
+pub fn ban(arguments: BanArguments) -> anyhow::Result<()> {
+    act(arguments.common, OperatorAction::Ban(arguments.lasts))
+}
+
+pub fn unban(arguments: Arguments) -> anyhow::Result<()> {
+    act(arguments, OperatorAction::Unban)
+}
+
+pub fn reset(arguments: Arguments) -> anyhow::Result<()> {
+    act(arguments, OperatorAction::Reset)
+}
+
+fn act(arguments: Arguments, action: OperatorAction) -> anyhow::Result<()> {
+    let Named { names, result: ActionPlan { act, outcome } } =
+        arguments.customer.act(action, &arguments.reason)?;
+    if arguments.json {
+        print(&format!("{}\n", json!({"outcome": outcome, "audit": act.event})))
+    } else {
+        print(&format!("{}: {outcome}\n", names.join(", ")))
+    }
+}

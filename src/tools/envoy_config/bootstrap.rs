@@ -1,0 +1,65 @@
+//! A whole configuration.
+
+use anyhow::{Context, ensure};
+use serde_json::{Value, json};
+
+use super::admin::admin;
+use super::listener::listener;
+use super::routes::{CACHE_CLUSTER, GRPC_CLUSTER, ORIGIN_CLUSTER};
+use super::{Proxy, cluster, limits};
+use crate::policy_file::PolicyFile;
+
+pub fn bootstrap(
+    proxy: &Proxy,
+    file: &PolicyFile,
+    filters: Vec<Value>,
+    buffer_bytes: usize,
+) -> anyhow::Result<Value> {
+    let upstream = proxy.upstream.as_ref().context("--upstream is required")?;
+    let mut clusters =
+        vec![cluster::origin(ORIGIN_CLUSTER, upstream), cluster::grpc_origin(GRPC_CLUSTER, upstream)];
+    clusters.extend(proxy.cache_upstream.iter().map(|cache| cluster::origin(CACHE_CLUSTER, cache)));
+    let mut listeners = vec![listener(proxy, upstream, filters, buffer_bytes)];
+    let admin = admin(proxy.admin);
+    listeners.extend(admin.listener);
+    clusters.extend(admin.cluster);
+    if let Some(limiter) = cluster::limiter(proxy, file) {
+        let name = &limiter["name"];
+        ensure!(
+            clusters.iter().all(|other| other["name"] != *name),
+            "limiter.cluster: {name} is the name of another cluster"
+        );
+        clusters.push(limiter);
+    }
+    let mut runtime = layered_runtime();
+    // The fragment is cut off, as nginx ignores it. By default such a request gets 400.
+    runtime["layers"][0]["static_layer"]["envoy.reloadable_features.http_reject_path_with_fragment"] =
+        json!(false);
+    Ok(json!({
+        "node": {"id": "nilgate", "cluster": "nilgate"},
+        "admin": {"address": admin.address},
+        "static_resources": {"listeners": listeners, "clusters": clusters},
+        "stats_config": stats_config(),
+        "layered_runtime": runtime,
+        "overload_manager": limits::overload_manager(proxy.max_heap),
+    }))
+}
+
+/// Turns the parts of the filter's metric names into labels. Envoy cuts out the outer group.
+pub fn stats_config() -> Value {
+    // Each label, with the pairs of label and value that can come before it.
+    let labels = [("route", 0), ("gate", 1), ("sign", 1), ("outcome", 2), ("event", 0)];
+    let tags = labels.map(|(label, before)| {
+        let start = format!(r"^wasmcustom\.nilgate\.[a-z_]+{}", r"\.[a-z]+\.[^.]+".repeat(before));
+        json!({"tag_name": label, "regex": format!(r"{start}(\.{label}\.([^.]+))")})
+    });
+    json!({"stats_tags": tags})
+}
+
+/// A callout that found its limiter gone is retried. The default pause could use up half of its timeout.
+pub fn layered_runtime() -> Value {
+    json!({"layers": [
+        {"name": "nilgate", "static_layer": {"upstream.base_retry_backoff_ms": 1}},
+        {"name": "admin", "admin_layer": {}},
+    ]})
+}

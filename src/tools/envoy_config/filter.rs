@@ -1,0 +1,89 @@
+//! The filter's entries in `http_filters`.
+
+use nilgate_engine::base::PROXIES_VARIABLE;
+use serde_json::{Value, json};
+
+use super::{Trust, type_url};
+use crate::policy_file::PolicyFile;
+
+pub const WASM: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
+
+/// The Wasm module, and what it is told besides the policy.
+pub struct Module<'a> {
+    pub path: &'a str,
+    pub trust: &'a Trust,
+}
+
+/// Envoy lets a filter wait for a body only under a flag that makes every large upload fail while it
+/// waits for a verdict. So the routes that read bodies get an entry of their own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Entry {
+    Headers,
+    Body,
+}
+
+impl Entry {
+    pub const ALL: [Self; 2] = [Self::Headers, Self::Body];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Headers => "nilgate",
+            Self::Body => "nilgate-body",
+        }
+    }
+
+    /// `None` when the policy has no use for this entry.
+    pub fn config(self, file: &PolicyFile, module: &Module) -> Option<Value> {
+        let mut plugin = json!({
+            "name": self.name(),
+            // The default leaves a worker answering 503 for good after one trap.
+            "failure_policy": "FAIL_RELOAD",
+            "reload_config": {"backoff": {"base_interval": "0.01s"}},
+            "vm_config": vm(file, module),
+            "configuration": string_value(&on_plain_lines(&file.text)),
+        });
+        if self == Self::Body {
+            file.policy.reads_body().then_some(())?;
+            plugin["root_id"] = json!("body");
+            plugin["allow_on_headers_stop_iteration"] = json!(true);
+        }
+        Some(json!({"@type": type_url(WASM), "config": plugin}))
+    }
+}
+
+pub fn entries(file: &PolicyFile, module: &Module) -> Vec<Value> {
+    let listed =
+        |entry: Entry| Some(json!({"name": entry.name(), "typed_config": entry.config(file, module)?}));
+    Entry::ALL.into_iter().filter_map(listed).collect()
+}
+
+fn vm(file: &PolicyFile, module: &Module) -> Value {
+    let mut vm = json!({
+        "vm_id": "nilgate",
+        "runtime": "envoy.wasm.runtime.v8",
+        "code": {"local": {"filename": module.path}},
+    });
+    let mut environment = Vec::from_iter(file.variables.iter().cloned());
+    if !file.variables.is_empty() {
+        vm["environment_variables"]["host_env_keys"] = json!(file.variables);
+    }
+    if let Some(trusted) = module.trust.for_filter() {
+        vm["environment_variables"]["key_values"] = json!({PROXIES_VARIABLE: trusted});
+        environment.push(trusted);
+    }
+    if !environment.is_empty() {
+        // A reload keeps the VM, and with it the old environment, unless this differs.
+        vm["configuration"] = string_value(&environment.join(" "));
+    }
+    vm
+}
+
+fn string_value(text: &str) -> Value {
+    json!({"@type": type_url("google.protobuf.StringValue"), "value": text})
+}
+
+/// YAML parsers disagree on whether these end a line. In JSON they occur only in strings.
+fn on_plain_lines(json: &str) -> String {
+    let escaped = |json: String, mark: char| json.replace(mark, &format!("\\u{:04x}", u32::from(mark)));
+    ['\u{85}', '\u{2028}', '\u{2029}'].into_iter().fold(json.to_owned(), escaped)
+}

@@ -1,0 +1,242 @@
+//! Builds an index from every ID that exists. Redis is not changed until all have been read.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, bail, ensure};
+use nilgate_engine::base::{Span, timestamp};
+use nilgate_engine::id::Census;
+use nilgate_engine::index::{Edition, Export, ExportOrder, HEADER_BYTES, Newest, Unplaced};
+use nilgate_limiter::index::{Load, read_watermark};
+use nilgate_limiter::now_ms;
+
+use super::file::IdFile;
+use super::sorter::Sorter;
+use super::{Target, Which};
+use crate::Output;
+use crate::flags::parse_span;
+
+const MAX_PARTS: u64 = 1_000_000;
+/// An index with fewer IDs than this may well halve from one load to the next.
+const SIZEABLE: u64 = 10_000;
+
+#[derive(clap::Args)]
+pub struct LoadOptions {
+    #[command(flatten)]
+    which: Which,
+    /// One ID a line, or a CSV file; - for standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// The column that holds the IDs [default: `id`, or the only one]
+    #[arg(long, value_name = "NAME|NUMBER")]
+    column: Option<String>,
+    /// Refuse no ID from this time on, even if the file has later ones
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| read_watermark(text.into()))]
+    as_of: Option<u64>,
+    /// The longest from the time in an ID to when its row can be exported
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_span)]
+    lag: Span,
+    /// Load it even if it looks cut short, rounded or of another format
+    #[arg(long)]
+    force: bool,
+}
+
+/// The IDs of a load so far.
+pub struct Gathered<'a> {
+    target: &'a Target,
+    output: &'a dyn Output,
+    sorter: Sorter,
+    started_ms: u64,
+    count: u64,
+    by_period: BTreeMap<u32, u64>,
+    census: Census<'a>,
+    newest: Newest,
+    order: ExportOrder,
+    skipped: BTreeMap<Unplaced, u64>,
+}
+
+/// Loads a file of IDs, and returns a report.
+pub async fn load(options: LoadOptions, output: &dyn Output) -> anyhow::Result<String> {
+    let LoadOptions { which, file: path, column, as_of, lag, force } = options;
+    let target = which.open().await?;
+    let is_piped = path.as_os_str() == "-";
+    ensure!(!is_piped || !io::stdin().is_terminal(), "name a file of IDs, or pipe them in");
+    let name = if is_piped { "standard input".into() } else { path.display().to_string() };
+    let file = if is_piped {
+        File::from(rustix::io::dup(io::stdin())?)
+    } else {
+        File::open(&path).context(name.clone())?
+    };
+    let facts = Some(file.metadata()?).filter(|facts| facts.is_file());
+    let bar = match &facts {
+        Some(facts) => {
+            output.progress_bar(Some(facts.len()), "reading {wide_bar} {bytes}/{total_bytes}, {eta} left")?
+        }
+        None => output.progress_bar(None, "reading {spinner} {bytes}")?,
+    };
+    let mut gathered = Gathered::new(&target, output)?;
+    gathered.read(bar.wrap_read(file), column.as_deref(), force).context(name)?;
+    drop(bar);
+
+    let written = facts.and_then(|facts| facts.modified().ok()?.duration_since(UNIX_EPOCH).ok());
+    let written_ms = written.map_or(u64::MAX, |written| written.as_millis() as u64);
+    let as_of_ms = as_of.unwrap_or(written_ms.min(gathered.started_ms).saturating_sub(lag.ms));
+    let mut export = gathered.export(as_of_ms, lag.ms);
+    export.extent = gathered.order.extent(&target.plan, export.watermark_ms, lag.ms);
+    gathered.load(export, force).await
+}
+
+impl<'a> Gathered<'a> {
+    pub fn new(target: &'a Target, output: &'a dyn Output) -> anyhow::Result<Self> {
+        let started_ms = now_ms();
+        Ok(Self {
+            target,
+            output,
+            sorter: Sorter::new().context("cannot make a temporary file; see TMPDIR")?,
+            started_ms,
+            count: 0,
+            by_period: BTreeMap::new(),
+            census: Census::new(&target.plan.formats, target.plan.max_future_ms, started_ms),
+            newest: Newest::default(),
+            order: ExportOrder::default(),
+            skipped: BTreeMap::new(),
+        })
+    }
+
+    pub fn add(&mut self, id: &str) -> anyhow::Result<()> {
+        // Of two formats that fit, the earlier reading promises less.
+        let mut earliest: Option<Range<u64>> = None;
+        let placed = self.target.plan.spots(id, self.started_ms, |spot, issued| {
+            self.sorter.add(spot);
+            *self.by_period.entry(spot.part.period).or_default() += 1;
+            if earliest.as_ref().is_none_or(|known| issued.start < known.start) {
+                earliest = Some(issued);
+            }
+        });
+        if let Some(issued) = earliest {
+            self.newest.add(&issued, self.started_ms);
+            self.order.add(id, issued);
+        }
+        if placed != Err(Unplaced::Legacy) {
+            self.census.add(id);
+        }
+        *placed.map_or_else(|cause| self.skipped.entry(cause).or_default(), |()| &mut self.count) += 1;
+        self.sorter.spill_if_full().context("cannot write a temporary file; see TMPDIR")
+    }
+
+    /// For IDs that the program made up itself, of which none can be missing or late. Returns a report.
+    pub async fn swap_in(self, as_of_ms: u64, force: bool) -> anyhow::Result<String> {
+        let export = self.export(as_of_ms, 0);
+        self.load(export, force).await
+    }
+
+    /// The IDs set the watermark. A clock or a flag can only hold it back.
+    pub(super) fn export(&self, as_of_ms: u64, lag_ms: u64) -> Export {
+        let as_of_ms = as_of_ms.min(self.started_ms);
+        Export { watermark_ms: self.newest.watermark_ms(lag_ms).min(as_of_ms), as_of_ms, ..Export::default() }
+    }
+
+    /// Returns a report.
+    pub(super) async fn load(mut self, export: Export, force: bool) -> anyhow::Result<String> {
+        let (Target { catalog, index, plan, .. }, watermark_ms) = (self.target, export.watermark_ms);
+        if !force {
+            self.ensure_fits().await?;
+            self.ensure_not_cut_short().await?;
+        }
+        self.warn_of_a_gap(&export).await?;
+        let oldest = self.by_period.keys().next().copied().unwrap_or(plan.last_period(self.started_ms));
+        let first_period = plan.first_period(self.started_ms).unwrap_or(oldest);
+        let edition = Edition { plan: plan.clone(), first_period, since_ms: 0 };
+        let count = |edition: &Edition| {
+            edition.periods_with_rollover(now_ms()).count() as u64 * plan.shape.slots().len() as u64
+        };
+        ensure!(
+            count(&edition) <= MAX_PARTS,
+            "the index would have over {MAX_PARTS} parts; set a shorter `max_age`"
+        );
+
+        let mut load = Load::begin(catalog, index, edition, export).await?;
+        while let Some(published) = load.read_journal().await? {
+            for id in published {
+                let _ = plan.spots(&id, now_ms(), |spot, _| self.sorter.add(spot));
+            }
+        }
+        let bar = self
+            .output
+            .progress_bar(Some(count(load.edition())), "writing {wide_bar} {pos}/{len} parts, {eta} left")?;
+        for part in bar.wrap_iter(plan.parts(load.edition().periods_with_rollover(now_ms()))) {
+            let mut bytes = vec![0; HEADER_BYTES as usize];
+            self.sorter.drain(part, |seed| {
+                bytes.resize((HEADER_BYTES + plan.shape.part_bytes()) as usize, 0);
+                plan.shape.add(&mut bytes[HEADER_BYTES as usize..], seed);
+            })?;
+            load.put(part, &bytes).await?;
+        }
+        load.finish(self.count).await?;
+        Ok(self.report(watermark_ms))
+    }
+
+    fn read(&mut self, input: impl Read, column: Option<&str>, force: bool) -> anyhow::Result<()> {
+        let mut file = IdFile::open(input, column, &self.target.plan.formats)?;
+        while let Some(id) = file.next()? {
+            self.add(id)?;
+        }
+        if force { Ok(()) } else { file.ensure_not_rounded() }
+    }
+
+    async fn ensure_fits(&self) -> anyhow::Result<()> {
+        let Some(cause) = self.census.misfit() else { return Ok(()) };
+        bail!(self.target.refuse(&format!("{cause}{}", self.skipped()), self.census.newest()).await?)
+    }
+
+    /// An export that failed halfway looks like a whole one, and the rest of the site would get 404.
+    async fn ensure_not_cut_short(&self) -> anyhow::Result<()> {
+        let (count, skipped, advice) =
+            (self.count, self.skipped(), "nothing is changed. If that is right, add --force");
+        ensure!(count > 0, "there is no ID to load{skipped}; {advice}");
+        let before = self.target.catalog.manifest(&self.target.index).await?.manifest.loaded_ids;
+        ensure!(
+            before < SIZEABLE || count * 2 >= before,
+            "only {count} IDs, where the last load had {before}{skipped}; {advice}"
+        );
+        Ok(())
+    }
+
+    /// An empty Redis may be a new one, or one that has lost what was published since the export.
+    async fn warn_of_a_gap(&self, export: &Export) -> anyhow::Result<()> {
+        let Target { catalog, index, plan, checks_fresh } = self.target;
+        let is_empty = catalog.manifest(index).await?.manifest.live.is_none();
+        if *checks_fresh && is_empty && export.is_stale(plan, self.started_ms) {
+            self.output.note(&format!(
+                "warning: Redis may lack the IDs that were issued since {}, and `\"fresh\": \"check\"` refuses \
+                 them: publish them again, or load a new export",
+                timestamp(export.watermark_ms)
+            ));
+        }
+        Ok(())
+    }
+
+    fn skipped(&self) -> String {
+        let causes = Vec::from_iter(self.skipped.iter().map(|(cause, count)| format!("{count} {cause}")));
+        if causes.is_empty() { String::new() } else { format!(" (left out: {})", causes.join(", ")) }
+    }
+
+    fn report(&self, watermark_ms: u64) -> String {
+        let Target { index, plan, .. } = self.target;
+        let fullest = self.by_period.values().copied().max().unwrap_or(0);
+        if fullest > plan.capacity {
+            self.output.note(&format!(
+                "warning: one day has {fullest} IDs, which is over `capacity`, so more guesses will pass"
+            ));
+        }
+        let reach = match watermark_ms {
+            0 => "they are too few to show how far the export reaches, so there is no watermark yet".into(),
+            _ => format!("the watermark is {}, by the newest of them", timestamp(watermark_ms)),
+        };
+        format!("loaded {} IDs into `{}`{}\n{reach}\n", self.count, index.name, self.skipped())
+    }
+}

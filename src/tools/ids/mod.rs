@@ -1,0 +1,110 @@
+//! Fills an existence index, and reports on it.
+
+mod file;
+mod load;
+mod sorter;
+mod sync;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use nilgate_engine::index::IndexPlan;
+use nilgate_engine::policy::Policy;
+use nilgate_engine::protocol::{Existence, ExistenceQuery, QueryTarget};
+use nilgate_limiter::index::{Catalog, IndexName, Status};
+use nilgate_limiter::now_ms;
+use tokio::time::Instant;
+
+pub(crate) use self::file::IdFile;
+pub(crate) use self::load::Gathered;
+pub use self::load::{LoadOptions, load};
+pub use self::sync::{SyncOptions, sync};
+use crate::Output;
+use crate::database::{PATIENCE, Unfit};
+use crate::flags::choose;
+use crate::policy_file::PolicyFile;
+use crate::redis_options::RedisOptions;
+
+#[derive(clap::Args)]
+#[command(after_help = "Where limiters have --index-redis, give that Redis.")]
+pub struct Which {
+    /// The policy that the Envoys run
+    #[arg(long, value_name = "FILE", env = "NILGATE_POLICY")]
+    policy: PathBuf,
+    /// One of its `indexes` [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    index: Option<String>,
+    #[command(flatten)]
+    redis: RedisOptions,
+}
+
+/// One index of a policy, in Redis.
+pub(crate) struct Target {
+    pub catalog: Arc<Catalog>,
+    pub index: IndexName,
+    pub plan: IndexPlan,
+    checks_fresh: bool,
+}
+
+/// Reads an index's state, and measures its fill.
+pub async fn status(options: Which, output: &dyn Output) -> anyhow::Result<(IndexName, Status)> {
+    let Target { catalog, index, plan, .. } = options.open().await?;
+    let mut status = catalog.status(&index).await?;
+    catalog.measure(&mut status).await?;
+    if catalog.manifest(&index).await?.manifest.live.is_some_and(|live| live.plan != plan) {
+        output.note(
+            "warning: the policy has changed since the last load, and the index keeps its old shape until the next"
+        );
+    }
+    Ok((index, status))
+}
+
+impl Which {
+    async fn open(self) -> anyhow::Result<Target> {
+        Target::open(&PolicyFile::load(&self.policy)?.policy, self.index.as_deref(), self.redis).await
+    }
+}
+
+impl Target {
+    pub async fn open(policy: &Policy, name: Option<&str>, redis: RedisOptions) -> anyhow::Result<Self> {
+        let name = choose("--index", "index", policy.indexes.keys(), |name| name, name)?.clone();
+        let plan = (policy.index_plan(&name)).with_context(|| {
+            format!("no route has \"index\": \"{name}\" in its `id`, so the IDs' format is not known")
+        })?;
+        let checks_fresh = policy.indexes.get(&name).is_some_and(|index| index.checks_fresh);
+        let index = IndexName { namespace: policy.namespace.clone(), name };
+        Ok(Self { catalog: redis.catalog().await?, index, plan, checks_fresh })
+    }
+
+    /// What the index holds of each ID, however new it is.
+    async fn look(&self, ids: &[impl AsRef<str>]) -> Vec<Existence> {
+        let about = |id: &str| QueryTarget::Index {
+            name: self.index.name.clone(),
+            id: id.into(),
+            checks_fresh: true,
+        };
+        let looks = Vec::from_iter(ids.iter().map(|id| ExistenceQuery {
+            question: 0,
+            refuses: false,
+            about: about(id.as_ref()),
+        }));
+        let answers = self.catalog.look(&self.index.namespace, &looks, Instant::now() + PATIENCE).await;
+        answers.into_iter().map(|(existence, _)| existence).collect()
+    }
+
+    /// The error for IDs that do not fit the format. An index that judges `newest` of them would refuse real ones, so it goes.
+    async fn refuse(&self, cause: &str, newest: &str) -> anyhow::Result<Unfit> {
+        let reading = self.catalog.manifest(&self.index).await?;
+        let mut outcome = "Nothing is changed";
+        if let Some(live) = &reading.manifest.live
+            && live.plan.find(newest, now_ms()).is_some_and(|(spot, _)| spot.part.period >= live.first_period)
+        {
+            self.catalog.withdraw(&self.index).await?;
+            outcome = "The index that was there is deleted, so every ID passes";
+        }
+        Ok(Unfit(format!(
+            "the IDs do not fit the policy's format: {cause}. {outcome}. If the format is right, add --force"
+        )))
+    }
+}

@@ -1,0 +1,54 @@
+//! Imports an nginx configuration: reads it, works out each location's gates, and orders them as routes.
+
+mod config;
+mod gates;
+mod guards;
+mod keys;
+mod leftovers;
+mod output;
+mod patterns;
+mod proxies;
+mod routes;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use nilgate_limiter::now_ms;
+
+use self::gates::Catalog;
+use self::output::Report;
+use crate::Output;
+use crate::policy_file::PolicyFile;
+
+#[derive(clap::Args)]
+pub struct ImportOptions {
+    /// An nginx.conf, a part of one, or the output of `nginx -T`; `-` is standard input
+    file: PathBuf,
+    /// Import only the servers that listen here
+    #[arg(long, value_name = "[ADDRESS:]PORT")]
+    listen: Option<String>,
+    /// Fail, and print no policy, if anything could not be carried over
+    #[arg(long)]
+    strict: bool,
+}
+
+/// Returns the policy. The report of what was carried over goes to `output`, even if `--strict` then fails.
+pub fn import(options: &ImportOptions, output: &dyn Output) -> anyhow::Result<String> {
+    let report = Report::default();
+    let root = config::load(&options.file, &report)?;
+    let http = root.all("http").next().unwrap_or(&root);
+    let mut catalog = Catalog::new(http, &report);
+    let site = routes::of_site(http, options.listen.as_deref(), &mut catalog, &report)?;
+    let text = output::policy(site.routes, &catalog)?;
+    let file = PolicyFile::parse(text).context("this configuration does not fit in a policy")?;
+
+    leftovers::list(&root, &report);
+    proxies::advise(http, &site.scopes, &report);
+    catalog.advise();
+    if let Some(warning) = file.policy.warnings(now_ms()).first() {
+        report.advise(format!("Read the warnings of `nilgate check`. The first is {warning}."));
+    }
+    output.note(report.to_string().trim_end());
+    ensure!(!options.strict || report.is_complete(), "--strict: not everything could be carried over");
+    Ok(file.text)
+}

@@ -1,0 +1,39 @@
+//! What `explain` and `replay` share: the filter's state machine, with no Envoy and no Redis.
+
+mod memory;
+mod words;
+
+use std::path::Path;
+use std::rc::Rc;
+
+use nilgate_engine::edge::Edge;
+
+pub use self::memory::{Label, Memory};
+pub use self::words::{Table, counted, number, printable, span, time};
+use crate::policy_file::PolicyFile;
+
+/// Fixed, so that a run can be repeated. Nothing that it signs reaches a client.
+const SEED: &[u8] = b"offline";
+
+/// The policy without its `limiter`, so that the engine counts by itself.
+pub fn load(path: &Path) -> anyhow::Result<PolicyFile> {
+    PolicyFile::load(path)?.edit(|fields| drop(fields.shift_remove("limiter")))
+}
+
+/// A worker that has seen no request.
+pub fn start(file: &PolicyFile, memory: &Rc<Memory>) -> anyhow::Result<Edge> {
+    memory.clear_cells();
+    Ok(Edge::new(PolicyFile::parse(file.text.clone())?.policy, memory.clone(), SEED))
+}
+
+/// The authority, if there is one, and the path with its query. The scheme is optional, as for curl.
+pub fn split_url(url: &[u8]) -> (Option<&[u8]>, &[u8]) {
+    if url.starts_with(b"/") || url == b"*" {
+        return (None, url);
+    }
+    let end = |text: &[u8]| text.iter().position(|byte| b"/?#".contains(byte)).unwrap_or(text.len());
+    let (scheme, rest) = url.split_at(end(url));
+    let url = rest.strip_prefix(b"//").filter(|_| scheme.ends_with(b":")).unwrap_or(url);
+    let (authority, target) = url.split_at(end(url));
+    (authority.rsplit(|byte| *byte == b'@').next(), if target.is_empty() { b"/" } else { target })
+}

@@ -1,0 +1,114 @@
+//! A policy as the commands read it, and as they hand it to Envoy.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use nilgate_engine::base::MAX_POLICY_BYTES;
+use nilgate_engine::policy::Policy;
+use nilgate_limiter::now_ms;
+use serde_json::{Map, Value, json};
+
+pub const TOKEN_VARIABLE: &str = "NILGATE_TOKEN";
+pub const LIMITER_CLUSTER: &str = "nilgate_limiter";
+
+pub struct PolicyFile {
+    pub text: String,
+    pub policy: Policy,
+    /// The environment variables that it names.
+    pub variables: BTreeSet<String>,
+}
+
+impl PolicyFile {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        read(path).and_then(Self::parse).with_context(|| path.display().to_string())
+    }
+
+    /// An unset variable is no error here: it may well be set where Envoy runs.
+    pub fn parse(text: String) -> anyhow::Result<Self> {
+        let variables = RefCell::new(BTreeSet::new());
+        let policy = Policy::parse(&text, &|name| {
+            variables.borrow_mut().insert(name.to_owned());
+            Some(std::env::var(name).unwrap_or_else(|_| format!("{name:-<32}")))
+        })?;
+        Ok(Self { text, policy, variables: variables.into_inner() })
+    }
+
+    pub fn unset_variables(&self) -> impl Iterator<Item = &str> {
+        self.variables.iter().map(String::as_str).filter(|name| std::env::var(name).is_err())
+    }
+
+    pub fn key_secret_variable(&self) -> Option<String> {
+        self.fields().ok()?.get("key_secret")?["env"].as_str().map(Into::into)
+    }
+
+    /// For the commands that put a policy to work. The filter only logs this, so that an upgrade keeps its policy.
+    pub fn require_key_secret(&self) -> anyhow::Result<()> {
+        match self.policy.missing_key_secret() {
+            Some(advice) => bail!(advice),
+            None => Ok(()),
+        }
+    }
+
+    /// A line for each thing in the policy that is allowed, but likely a mistake.
+    pub fn warnings(&self) -> Vec<String> {
+        self.policy.warnings(now_ms()).iter().map(|warning| format!("warning: {warning}")).collect()
+    }
+
+    /// A line for each index that no limiter serves. `check` leaves these out, as a flag may yet add a limiter.
+    pub fn unused_index_warnings(&self) -> Vec<String> {
+        if self.policy.limiter.is_some() {
+            return Vec::new();
+        }
+        let warning =
+            |name| format!("warning: indexes.{name}: with no limiter it is never asked, and refuses nothing");
+        self.policy.indexes.keys().map(warning).collect()
+    }
+
+    /// A line for each variable that the policy names and this process lacks.
+    pub fn unset_variable_warnings(&self) -> Vec<String> {
+        let warning = |name| format!("warning: {name} is not set here; it must be set where Envoy runs");
+        self.unset_variables().map(warning).collect()
+    }
+
+    /// Adds a `limiter` section, unless there is one.
+    pub fn with_limiter(self) -> anyhow::Result<Self> {
+        if self.policy.limiter.is_some() {
+            return Ok(self);
+        }
+        let section = json!({"cluster": LIMITER_CLUSTER, "token": {"env": TOKEN_VARIABLE}});
+        self.edit(|fields| drop(fields.insert("limiter".into(), section)))
+    }
+
+    /// Only a parsed policy is edited, because `Value` would hide a repeated field.
+    pub fn edit(self, change: impl FnOnce(&mut Map<String, Value>)) -> anyhow::Result<Self> {
+        let mut fields = self.fields()?;
+        change(&mut fields);
+        let edited = Value::Object(fields);
+        let indented = Some(format!("{edited:#}\n")).filter(|text| text.len() <= MAX_POLICY_BYTES);
+        Self::parse(indented.unwrap_or_else(|| edited.to_string()))
+    }
+
+    /// As it was written.
+    pub fn document(&self) -> serde_json::Result<Value> {
+        self.fields().map(Value::Object)
+    }
+
+    fn fields(&self) -> serde_json::Result<Map<String, Value>> {
+        serde_json::from_str(self.text.trim_start_matches('\u{feff}'))
+    }
+}
+
+/// UTF-8, or whatever a byte order mark says.
+pub fn read(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_POLICY_BYTES, "a policy may be at most {MAX_POLICY_BYTES} bytes");
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => bail!("the file is not valid {}; save it as UTF-8", encoding.name()),
+    }
+}

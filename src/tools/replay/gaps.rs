@@ -1,0 +1,239 @@
+//! The gates that a log cannot feed. Left on, one that misses a value would seem to refuse everybody.
+
+use nilgate_engine::base::{Action, Gate, GateId, Mode, NO_NAME};
+use nilgate_engine::meter::Algorithm;
+use nilgate_engine::policy::{Count, Empty, Gates, Limit, OnMissing, PlannedGate, Route};
+use nilgate_engine::request::{Alternative, Source, SourceKind};
+use serde::Serialize;
+use serde_json::Value;
+
+use self::Effect::{LeftOut, Rough};
+use super::log::{Fact, Facts};
+use crate::policy_file::PolicyFile;
+
+/// Under this, a second more or less changes what a window holds by over a tenth.
+const SHORT_WINDOW_MS: u64 = 10_000;
+/// Stands for the gate's name where the gap is in a route's `match`.
+const MATCH: &str = "match";
+const SUSPICION_HEADERS: [&str; 4] = ["user-agent", "accept", "accept-language", "accept-encoding"];
+
+#[derive(Clone, Serialize)]
+pub struct Gap {
+    pub route: String,
+    pub gate: String,
+    pub effect: Effect,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    LeftOut,
+    /// It runs, on less than the filter would know.
+    Rough,
+}
+
+impl Gap {
+    /// Whether no request reaches the route, so that none of its gates is tried.
+    pub fn is_whole_route(&self) -> bool {
+        self.effect == LeftOut && self.gate == MATCH
+    }
+}
+
+/// A gate's faults of one effect are reported together.
+type Faults = Vec<(Effect, String)>;
+
+struct Survey<'a> {
+    facts: &'a Facts,
+    gaps: Vec<Gap>,
+    /// The gates that must be switched off.
+    unfed: Vec<GateId>,
+}
+
+/// The policy with those gates off.
+pub fn fit(file: PolicyFile, facts: &Facts) -> anyhow::Result<(PolicyFile, Vec<Gap>)> {
+    let mut survey = Survey { facts, gaps: Vec::new(), unfed: Vec::new() };
+    let mut edited = file.document()?;
+    survey.gates(None, &file.policy.gates);
+    for (index, route) in file.policy.routes.iter().enumerate() {
+        // No request reaches a route that is left out, so its gates need no switching off.
+        if !survey.note(
+            Some(route),
+            MATCH,
+            route.mode,
+            survey.route(route, &edited["routes"][index]["match"]),
+        ) {
+            survey.gates(Some(route), &route.gates);
+        }
+    }
+    for path in survey.unfed.iter().filter_map(|id| id.path()) {
+        let pointer = format!("/{}", path.replace(['.', '['], "/").replace(']', ""));
+        if let Some(Value::Object(gate)) = edited.pointer_mut(&pointer) {
+            gate.insert("mode".into(), "off".into());
+        }
+    }
+    let file = file.edit(|fields| *fields = edited.as_object().cloned().unwrap_or_default())?;
+    Ok((file, survey.gaps))
+}
+
+impl Survey<'_> {
+    fn route(&self, route: &Route, matcher: &Value) -> Faults {
+        let mut faults = Faults::new();
+        if route.matcher.is_none() {
+            faults.push((LeftOut, "only Envoy's route metadata leads to it".into()));
+        }
+        if !matcher["hosts"].is_null() || !matcher["host_regex"].is_null() {
+            faults.extend(self.lack(Fact::Host, LeftOut, "the log has no host; give --host"));
+        }
+        if !matcher["methods"].is_null() {
+            faults.extend(self.lack(Fact::Method, Rough, "the log has no method, so each is taken for GET"));
+        }
+        faults
+    }
+
+    fn gates(&mut self, route: Option<&Route>, gates: &Gates) {
+        for planned in gates.iter() {
+            let Some(gate) = planned.gate() else { continue };
+            let Some(faults) = self.faults(planned, route) else { continue };
+            let is_left_out = self.gate(route, gate, faults);
+            if let PlannedGate::Limit(limit) = planned
+                && let Some(ban) = &limit.ban
+                && !is_left_out
+            {
+                self.gate(route, &ban.gate, self.key(&ban.key, ban.on_missing));
+            }
+        }
+    }
+
+    /// `None` for a ban, which stands or falls with its limit.
+    fn faults(&self, planned: &PlannedGate, route: Option<&Route>) -> Option<Faults> {
+        let mut of_empty =
+            route.and_then(|route| route.empty.as_ref()).map(|empty| self.empty(empty)).unwrap_or_default();
+        let of_sources =
+            self.sources(planned.sources().into_iter().flat_map(|(_, sources)| sources), LeftOut);
+        Some(match planned {
+            PlannedGate::Ban(_) => return None,
+            PlannedGate::Limit(limit) => self.limit(limit, route),
+            PlannedGate::Index(_) => vec![(LeftOut, "the index is in Redis, so every ID passes".into())],
+            PlannedGate::Remember(_) => {
+                let rough = (Rough, "a log shows few credentials, and a miss lasts only for `local`".into());
+                [of_empty, of_sources, vec![rough]].concat()
+            }
+            PlannedGate::Empty(_) => of_empty,
+            PlannedGate::Tag(_) => {
+                of_empty.retain(|(effect, _)| *effect == LeftOut);
+                of_empty
+            }
+            _ => of_sources,
+        })
+    }
+
+    fn limit(&self, limit: &Limit, route: Option<&Route>) -> Faults {
+        let (meter, mut faults) = (limit.meter(), self.key(&limit.key, limit.on_missing));
+        faults.extend(self.sources(limit.sources().skip(limit.key.len()), LeftOut));
+        if !matches!(limit.count, Count::Requests) || !limit.reset_on.is_empty() {
+            faults.extend(self.lack(Fact::Status, LeftOut, "the log has no status"));
+        }
+        if let (Count::EmptyResults, Some(empty)) = (&limit.count, route.and_then(|it| it.empty.as_ref())) {
+            faults.extend(self.empty(empty));
+        }
+        if limit.holds_slots() {
+            faults.extend(self.lack(Fact::Duration, LeftOut, "the log has no durations"));
+            faults.extend(self.lack(Fact::ExactTime, LeftOut, "the log's times are whole seconds"));
+        } else if meter.window_ms < SHORT_WINDOW_MS || meter.algorithm == Algorithm::LeakyBucket {
+            let cause = "the log's times are whole seconds, so each second's requests come at once";
+            faults.extend(self.lack(Fact::ExactTime, Rough, cause));
+        }
+        if limit.follows_load() {
+            faults.push((Rough, "the origin's load is as logged, whatever is refused".into()));
+        }
+        faults
+    }
+
+    fn empty(&self, empty: &Empty) -> Faults {
+        let mut faults = Faults::from_iter(self.lack(Fact::Status, LeftOut, "the log has no status"));
+        if empty.header.is_some() || empty.json.is_some() {
+            let effect = if empty.status.is_empty() { LeftOut } else { Rough };
+            faults.push((effect, "the log has no response headers or bodies".into()));
+        }
+        faults
+    }
+
+    fn key(&self, parts: &[Source], on_missing: OnMissing) -> Faults {
+        self.sources(parts, if on_missing == OnMissing::Ip { Rough } else { LeftOut })
+    }
+
+    /// `effect` is that of a source with no choice that the log has.
+    fn sources<'s>(&self, sources: impl IntoIterator<Item = &'s Source>, effect: Effect) -> Faults {
+        let is_fed =
+            |alternative: &&Alternative| alternative.parts().iter().all(|part| self.feeds(&part.kind));
+        let mut faults = Faults::new();
+        for source in sources {
+            let (had, lacked): (Vec<_>, Vec<_>) = source.alternatives().iter().partition(is_fed);
+            if lacked.is_empty() {
+                continue;
+            }
+            let (effect, instead) = match (had.first(), effect) {
+                (Some(other), _) => (Rough, format!(", so {} stands in", other.text)),
+                (None, Rough) => (Rough, ", so ip stands in".into()),
+                (None, LeftOut) => (LeftOut, String::new()),
+            };
+            let lacked =
+                Vec::from_iter(lacked.iter().map(|alternative| alternative.text.as_str())).join(" or ");
+            faults.push((effect, format!("the log has no {lacked}{instead}")));
+        }
+        faults
+    }
+
+    fn feeds(&self, kind: &SourceKind) -> bool {
+        let has = |fact| self.facts.contains(&fact);
+        let has_header = |name: &str| has(Fact::Header(name.into()));
+        match kind {
+            SourceKind::Ip { .. } | SourceKind::Route | SourceKind::Text(_) => true,
+            SourceKind::Path { .. } | SourceKind::Capture(_) | SourceKind::Segment(_) => true,
+            SourceKind::Method => has(Fact::Method),
+            SourceKind::Host => has(Fact::Host),
+            SourceKind::Query(_) => has(Fact::Query),
+            SourceKind::Header(name) if name == ":path" => has(Fact::Query),
+            SourceKind::Header(name) => has_header(name),
+            SourceKind::Cookie { name, .. } => has_header("cookie") || has(Fact::Cookie(name.clone())),
+            SourceKind::Suspicion => SUSPICION_HEADERS.into_iter().all(has_header),
+            SourceKind::Json(_)
+            | SourceKind::Form(_)
+            | SourceKind::Claim(_)
+            | SourceKind::Ja4
+            | SourceKind::Joined(_) => false,
+        }
+    }
+
+    fn lack(&self, fact: Fact, effect: Effect, cause: &str) -> Option<(Effect, String)> {
+        if self.facts.contains(&fact) { None } else { Some((effect, cause.into())) }
+    }
+
+    /// Returns whether it is left out.
+    fn gate(&mut self, route: Option<&Route>, gate: &Gate, mut faults: Faults) -> bool {
+        if gate.action == Action::Challenge {
+            faults.push((Rough, "no client in a log solves a challenge".into()));
+        }
+        let is_left_out = self.note(route, &gate.name, gate.mode, faults);
+        if is_left_out {
+            self.unfed.push(gate.id);
+        }
+        is_left_out
+    }
+
+    /// Reports the worst of `faults`, and returns whether they leave the gate out.
+    fn note(&mut self, route: Option<&Route>, gate: &str, mode: Mode, mut faults: Faults) -> bool {
+        faults.sort();
+        faults.dedup();
+        let Some(&(effect, _)) = faults.first() else { return false };
+        if mode == Mode::Off {
+            return false;
+        }
+        faults.retain(|fault| fault.0 == effect);
+        let causes = Vec::from_iter(faults.into_iter().map(|(_, cause)| cause));
+        let route = route.map_or(NO_NAME, |route| &route.name).into();
+        self.gaps.push(Gap { route, gate: gate.into(), effect, cause: causes.join("; ") });
+        effect == LeftOut
+    }
+}

@@ -1,0 +1,172 @@
+//! Drives the filter's state machine on a log's clock: requests, ticks and responses, in order of time.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::rc::Rc;
+
+use nilgate_engine::base::{
+    BUSY_TICK_MS, Grouping, Headers, IDLE_TICK_MS, Outcome, Response, StreamId, Time,
+};
+use nilgate_engine::edge::{Edge, Output, Step};
+
+use super::log::Entry;
+use super::suggest::Suggester;
+use super::tally::{Call, Journal};
+use crate::offline::{Memory, start};
+use crate::policy_file::PolicyFile;
+
+/// Of requests that are delayed, and of those at the origin. Past it, they end early.
+const MAX_IN_PROGRESS: usize = 65_536;
+/// Adaptive limits learn from quiet minutes too.
+const LEARNING_TICK_MS: u64 = 10_000;
+/// A longer silence is a hole in the log.
+const LONGEST_QUIET_US: u64 = 86_400_000_000;
+
+pub struct Player<'a> {
+    file: &'a PolicyFile,
+    edge: Edge,
+    pub memory: Rc<Memory>,
+    journal: Journal,
+    pub suggester: Option<Suggester>,
+    pub ended_early: u64,
+    learns: bool,
+    stretch: u32,
+    now_us: u64,
+    stream: StreamId,
+    delayed: BTreeMap<StreamId, Call>,
+    /// By the time of the response.
+    forwarded: BinaryHeap<Reverse<(u64, StreamId, Call)>>,
+}
+
+impl<'a> Player<'a> {
+    pub fn new(file: &'a PolicyFile, suggester: Option<Suggester>) -> anyhow::Result<Self> {
+        let (memory, policy) = (Rc::new(Memory::default()), &file.policy);
+        Ok(Self {
+            file,
+            edge: start(file, &memory)?,
+            memory,
+            journal: Journal::default(),
+            suggester,
+            ended_early: 0,
+            learns: policy.limits().any(|(_, limit)| limit.adaptive.is_some()),
+            stretch: 0,
+            now_us: 0,
+            stream: 0,
+            delayed: BTreeMap::new(),
+            forwarded: BinaryHeap::new(),
+        })
+    }
+
+    pub fn play(&mut self, stretch: u32, entry: &Entry) -> anyhow::Result<()> {
+        if stretch != self.stretch {
+            self.finish();
+            (self.edge, self.stretch, self.now_us) = (start(self.file, &self.memory)?, stretch, 0);
+        }
+        self.advance(entry.start_us);
+        let (request, client) = (entry.request(), Grouping::CLIENT.apply(entry.peer.address));
+        let call = Call { client, start_us: entry.start_us, took_us: entry.took_us, status: entry.status };
+        self.stream = self.stream.wrapping_add(1);
+        let step = self.edge.on_request(self.stream, &request, Time::from_us(self.now_us));
+        self.memory.take_decisions(|decisions, labels| {
+            self.journal.request(&call, decisions);
+            if let Some(suggester) = &mut self.suggester {
+                let is_allowed = decisions
+                    .iter()
+                    .any(|it| matches!(labels[*it].outcome, Outcome::Allowed | Outcome::ShadowAllowed));
+                suggester.add(&self.file.policy, &request, &call, is_allowed, self.now_us / 1000);
+            }
+        });
+        match step {
+            Step::Decided(_) | Step::ReadBody => self.forward(self.stream, call),
+            Step::Wait if self.delayed.len() < MAX_IN_PROGRESS => _ = self.delayed.insert(self.stream, call),
+            Step::Wait => {
+                self.ended_early += 1;
+                self.edge.on_end(self.stream, Time::from_us(self.now_us));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the clock until no request is in progress.
+    pub fn finish(&mut self) {
+        while !self.delayed.is_empty() || !self.forwarded.is_empty() {
+            self.advance(self.next_response_us().unwrap_or(self.now_us + IDLE_TICK_MS * 1000));
+        }
+        self.suggester.iter_mut().for_each(Suggester::end_stretch);
+    }
+
+    pub fn take_journal(&mut self) -> Journal {
+        self.journal.take(&self.memory.labels())
+    }
+
+    fn advance(&mut self, until_us: u64) {
+        let last_tick_us = self.now_us + if self.now_us == 0 { 0 } else { LONGEST_QUIET_US };
+        loop {
+            let tick_us = self.tick_ms().map(|ms| self.now_us + ms * 1000).filter(|at| *at < last_tick_us);
+            let next_us = tick_us.into_iter().chain(self.next_response_us()).fold(until_us, u64::min);
+            self.now_us = self.now_us.max(next_us);
+            self.poll();
+            if self.next_response_us().is_some_and(|at_us| at_us <= self.now_us) {
+                self.respond();
+            } else if self.now_us >= until_us {
+                return;
+            }
+        }
+    }
+
+    /// As often as the filter ticks, while a tick can change anything.
+    fn tick_ms(&self) -> Option<u64> {
+        if self.delayed.is_empty() {
+            return self.learns.then_some(LEARNING_TICK_MS);
+        }
+        Some(if self.edge.is_busy(Time::from_us(self.now_us)) { BUSY_TICK_MS } else { IDLE_TICK_MS })
+    }
+
+    fn poll(&mut self) {
+        let mut released = Vec::new();
+        while let Some(output) = self.edge.poll(Time::from_us(self.now_us)) {
+            if let Output::Decided(stream, _) = output {
+                released.extend(self.delayed.remove_entry(&stream));
+            }
+        }
+        // One of these two ends the decisions on each delayed request.
+        self.memory.take_decisions(|decisions, labels| {
+            let each = decisions
+                .split_inclusive(|it| matches!(labels[*it].outcome, Outcome::Passed | Outcome::Refused));
+            each.zip(&released).for_each(|(decisions, (_, call))| self.journal.note(call, decisions));
+        });
+        released.into_iter().for_each(|(stream, call)| self.forward(stream, call));
+    }
+
+    fn forward(&mut self, stream: StreamId, call: Call) {
+        if !self.edge.follows(stream) {
+            return;
+        }
+        if self.forwarded.len() == MAX_IN_PROGRESS {
+            self.ended_early += 1;
+            self.respond();
+        }
+        self.forwarded.push(Reverse((self.now_us + call.took_us, stream, call)));
+    }
+
+    fn next_response_us(&self) -> Option<u64> {
+        self.forwarded.peek().map(|Reverse((at_us, ..))| *at_us)
+    }
+
+    fn respond(&mut self) {
+        let Some(Reverse((_, stream, call))) = self.forwarded.pop() else { return };
+        // A streak orders its results by their microseconds, which a log does not have.
+        self.now_us += 1;
+        if let Some(status) = call.status {
+            let digits = [100, 10, 1].map(|unit| b'0' + (status / unit % 10) as u8);
+            let headers = Headers(vec![(b":status", &digits)]);
+            self.edge.on_response(
+                stream,
+                &Response { headers, from_origin: true, has_body: false },
+                Time::from_us(self.now_us),
+            );
+        }
+        self.edge.on_end(stream, Time::from_us(self.now_us));
+        self.memory.take_decisions(|decisions, _| self.journal.note(&call, decisions));
+    }
+}

@@ -1,0 +1,78 @@
+//! The most that each client asked of each route in any one window.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
+
+use crate::replay::tally::spread;
+
+/// Past either, half of the clients are dropped, by hash, and the rest stand for them.
+const MAX_TRACKS: usize = 200_000;
+const MAX_RECENT: usize = 500_000;
+/// A peak stops here, so that one flood cannot crowd the others out of the sample.
+const HIGHEST_PEAK: u32 = 20_000;
+
+/// A route's index, or `None` for the whole site.
+pub type Scope = Option<u32>;
+
+pub struct Peaks {
+    pub window_ms: u64,
+    tracks: HashMap<(Scope, IpAddr), Track>,
+    /// The requests of the last window, oldest first.
+    recent: VecDeque<(u64, Scope, IpAddr)>,
+    halvings: u32,
+}
+
+#[derive(Default)]
+struct Track {
+    recent: u32,
+    peak: u32,
+}
+
+impl Peaks {
+    pub fn new(window_ms: u64) -> Self {
+        Self { window_ms, tracks: HashMap::new(), recent: VecDeque::new(), halvings: 0 }
+    }
+
+    pub fn add(&mut self, scope: Scope, client: IpAddr, now_ms: u64) {
+        self.expire(now_ms);
+        if !is_sampled(client, self.halvings) {
+            return;
+        }
+        let track = self.tracks.entry((scope, client)).or_default();
+        if track.peak < HIGHEST_PEAK {
+            track.recent += 1;
+            track.peak = track.peak.max(track.recent);
+            self.recent.push_back((now_ms, scope, client));
+        }
+        if self.tracks.len() > MAX_TRACKS || self.recent.len() > MAX_RECENT {
+            self.halvings += 1;
+            self.tracks.retain(|(_, client), _| is_sampled(*client, self.halvings));
+            self.recent.retain(|(.., client)| is_sampled(*client, self.halvings));
+        }
+    }
+
+    pub fn expire(&mut self, now_ms: u64) {
+        while let Some((_, scope, client)) = self.recent.pop_front_if(|it| it.0 + self.window_ms <= now_ms) {
+            self.tracks.entry((scope, client)).and_modify(|track| track.recent -= 1);
+        }
+    }
+
+    /// Each scope's peaks, in rising order.
+    pub fn by_scope(&self) -> HashMap<Scope, Vec<u32>> {
+        let mut scopes = HashMap::<_, Vec<_>>::new();
+        for ((scope, _), track) in &self.tracks {
+            scopes.entry(*scope).or_default().push(track.peak);
+        }
+        scopes.values_mut().for_each(|peaks| peaks.sort_unstable());
+        scopes
+    }
+
+    /// How many clients each peak stands for.
+    pub fn weight(&self) -> u64 {
+        2u64.saturating_pow(self.halvings)
+    }
+}
+
+fn is_sampled(client: IpAddr, halvings: u32) -> bool {
+    halvings == 0 || spread(client).trailing_zeros() >= halvings
+}

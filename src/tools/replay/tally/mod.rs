@@ -1,0 +1,167 @@
+//! Adds up the engine's decisions: in all, by gate, by client and over time.
+
+mod chart;
+mod clients;
+mod distinct;
+
+use std::net::IpAddr;
+
+use nilgate_engine::base::Outcome;
+use smallvec::SmallVec;
+
+pub use self::chart::Bar;
+use self::chart::Chart;
+use self::clients::Clients;
+use self::distinct::Distinct;
+pub use self::distinct::spread;
+use crate::offline::Label;
+
+/// What is kept of a request once the engine has seen it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Call {
+    pub client: IpAddr,
+    pub start_us: u64,
+    pub took_us: u64,
+    pub status: Option<u16>,
+}
+
+/// Decisions on their way to the tally, which has a thread of its own.
+#[derive(Default)]
+pub struct Journal {
+    /// Of the labels that are new, and so follow those of earlier journals.
+    kinds: Vec<Kind>,
+    known_labels: usize,
+    /// Each with whether its request is new.
+    notes: Vec<(Call, bool, SmallVec<[usize; 3]>)>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    /// By the index of each label.
+    pub rows: Vec<Row>,
+    pub clients: Clients,
+    pub everyone: Distinct,
+    pub refused: Distinct,
+    pub chart: Chart,
+    pub span_us: Option<(u64, u64)>,
+}
+
+pub struct Row {
+    pub kind: Kind,
+    pub requests: u64,
+    pub succeeded: u64,
+    /// Not counted for requests that only passed.
+    pub clients: Distinct,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Passed,
+    Refused,
+    ShadowRefused,
+    /// It changes how the client is served.
+    Marked,
+    Noted,
+}
+
+impl Call {
+    pub fn succeeded(&self) -> bool {
+        matches!(self.status, Some(200..300 | 304))
+    }
+}
+
+impl Kind {
+    fn of(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Passed => Self::Passed,
+            Outcome::Refused | Outcome::Challenged | Outcome::Dropped => Self::Refused,
+            Outcome::ShadowRefused | Outcome::ShadowChallenged | Outcome::ShadowDropped => {
+                Self::ShadowRefused
+            }
+            Outcome::Allowed
+            | Outcome::ShadowAllowed
+            | Outcome::Empty
+            | Outcome::MissingByIp
+            | Outcome::MissingSkipped => Self::Noted,
+            _ => Self::Marked,
+        }
+    }
+}
+
+impl Journal {
+    /// A new request, with the decisions that were made at once.
+    pub fn request(&mut self, call: &Call, decisions: &[usize]) {
+        self.notes.push((*call, true, SmallVec::from_slice(decisions)));
+    }
+
+    /// Later decisions on a request.
+    pub fn note(&mut self, call: &Call, decisions: &[usize]) {
+        if !decisions.is_empty() {
+            self.notes.push((*call, false, SmallVec::from_slice(decisions)));
+        }
+    }
+
+    /// Hands over what has been noted, and begins anew.
+    pub fn take(&mut self, labels: &[Label]) -> Self {
+        self.kinds.extend(labels[self.known_labels..].iter().map(|label| Kind::of(label.outcome)));
+        let notes = Vec::with_capacity(self.notes.len());
+        std::mem::replace(self, Self { kinds: Vec::new(), known_labels: labels.len(), notes })
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, journal: &Journal) {
+        self.rows.extend(journal.kinds.iter().copied().map(Row::new));
+        // Done for many in a row, the waits for memory overlap.
+        journal.notes.iter().for_each(|(call, ..)| self.clients.prefetch(call.client));
+        for (call, is_new, decisions) in &journal.notes {
+            if *is_new {
+                let (first_us, last_us) = self.span_us.unwrap_or((call.start_us, call.start_us));
+                self.span_us = Some((first_us.min(call.start_us), last_us.max(call.start_us)));
+            }
+            self.count(call, (*is_new).into(), decisions);
+        }
+    }
+
+    fn count(&mut self, call: &Call, requests: u64, decisions: &[usize]) {
+        let last = |kind| decisions.iter().copied().rfind(|label| self.rows[*label].kind == kind);
+        let (refusal, mark) = (last(Kind::Refused), last(Kind::Marked));
+        let shadow_refusal = last(Kind::ShadowRefused).filter(|_| refusal.is_none());
+        let bar = Bar {
+            requests,
+            refused: refusal.is_some().into(),
+            shadow_refused: shadow_refusal.is_some().into(),
+        };
+        self.chart.add(call.start_us / 1_000_000, bar);
+        if refusal.is_some() {
+            self.refused.add(call.client);
+        }
+
+        let client = self.clients.get(call.client);
+        // A client that was forgotten is added again, which does not count it twice.
+        if client.requests == 0 {
+            self.everyone.add(call.client);
+        }
+        let mark_leads = client.refused + client.shadow_refused == 0;
+        client.label = refusal.or(shadow_refusal).or(mark.filter(|_| mark_leads)).or(client.label);
+        client.requests += requests;
+        client.refused += bar.refused;
+        client.shadow_refused += bar.shadow_refused;
+        client.marked += u64::from(mark.is_some());
+
+        for label in decisions {
+            let row = &mut self.rows[*label];
+            row.requests += 1;
+            row.succeeded += u64::from(call.succeeded());
+            if row.kind != Kind::Passed {
+                row.clients.add(call.client);
+            }
+        }
+    }
+}
+
+impl Row {
+    fn new(kind: Kind) -> Self {
+        Self { kind, requests: 0, succeeded: 0, clients: Distinct::default() }
+    }
+}
