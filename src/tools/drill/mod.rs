@@ -17,7 +17,7 @@ use nilgate_engine::base::Span;
 use nilgate_engine::policy::IdCheck;
 use nilgate_limiter::now_ms;
 
-use self::client::{Client, Site};
+use self::client::{Site, SiteClient};
 use self::ids::Ids;
 pub use self::report::Report;
 use self::traffic::Drill;
@@ -106,14 +106,14 @@ pub async fn run(options: DrillOptions) -> anyhow::Result<Report> {
     }
     let site = options.target.map_or_else(|| DEMO.parse(), Ok).map_err(anyhow::Error::msg)?;
     let headers = HeaderMap::from_iter(options.headers);
-    let target = Client::new(site, headers.clone());
+    let target = SiteClient::new(site, headers.clone());
     let baseline = match options.policy {
         Some(_) => options.baseline,
         None => options.baseline.or(Some(demo_origin(&target).await?)),
     };
     let drill = Drill {
         target,
-        baseline: baseline.map(|site| Client::new(site, headers)),
+        baseline: baseline.map(|site| SiteClient::new(site, headers)),
         route: Arc::clone(route),
         path,
         rate: options.rate,
@@ -123,7 +123,7 @@ pub async fn run(options: DrillOptions) -> anyhow::Result<Report> {
 }
 
 /// So no load goes to something that only happens to have the demo's port.
-async fn demo_origin(target: &Client) -> anyhow::Result<Site> {
+async fn demo_origin(target: &SiteClient) -> anyhow::Result<Site> {
     let answer = target.get(demo::origin::ADDRESS_PATH, HeaderMap::new()).await;
     let address =
         answer.ok().and_then(|answer| str::from_utf8(answer.body()).ok()?.parse::<SocketAddr>().ok());

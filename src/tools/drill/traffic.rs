@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::client::Client;
+use super::client::SiteClient;
 use super::ids::{Guess, Ids};
 use super::report::{Answer, Kind, Outcome, Phase, Report, Tally};
 
@@ -44,8 +44,8 @@ const MIX: [Kind; 16] = {
 const REPEATED_IDS: usize = 8;
 
 pub struct Drill {
-    pub target: Client,
-    pub baseline: Option<Client>,
+    pub target: SiteClient,
+    pub baseline: Option<SiteClient>,
     pub route: Arc<Route>,
     pub path: String,
     pub rate: u32,

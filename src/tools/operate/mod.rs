@@ -8,9 +8,10 @@ use anyhow::{Error, bail};
 use nilgate_engine::protocol::{ACT_PATH, LOOKUP_PATH};
 use nilgate_limiter::now_ms;
 use nilgate_limiter::operator::{ActionPlan, CustomerQuery, Inspection, OperatorAction};
+use tokio::runtime::Builder;
 
 pub(crate) use self::client::ADMIN_TOKEN_VARIABLE;
-use self::client::Client;
+use self::client::AdminClient;
 use crate::envoy_config::Endpoint;
 use crate::policy_file::PolicyFile;
 
@@ -56,15 +57,21 @@ impl Customer {
 
     fn query<T>(
         &self,
-        work: impl FnOnce(&CustomerQuery<'_>, &Client) -> anyhow::Result<T>,
+        work: impl FnOnce(&CustomerQuery<'_>, &AdminClient<'_>) -> anyhow::Result<T>,
     ) -> anyhow::Result<Named<T>> {
         let file = PolicyFile::load(&self.policy)?;
         if let Some(name) = file.key_secret_variable().filter(|name| std::env::var(name).is_err()) {
             bail!("{name} is not set; without the policy's `key_secret`, no client's key can be made");
         }
-        let client = Client::new(self.limiter.clone())?;
-        let ask = |lookup| client.post(LOOKUP_PATH, &lookup).map_err(|error| format!("{error:#}"));
-        let query = CustomerQuery::open(&file.policy, &self.names, &ask, now_ms()).map_err(Error::msg)?;
-        Ok(Named { result: work(&query, &client)?, names: query.names.to_vec() })
+        // A worker thread notices when the limiter closes a kept connection between two calls.
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let outcome = AdminClient::new(&runtime, &self.limiter).and_then(|client| {
+            let ask = |lookup| client.post(LOOKUP_PATH, &lookup).map_err(|error| format!("{error:#}"));
+            let query = CustomerQuery::open(&file.policy, &self.names, &ask, now_ms()).map_err(Error::msg)?;
+            Ok(Named { result: work(&query, &client)?, names: query.names.to_vec() })
+        });
+        // A DNS look-up that hangs must not outlast the timeout.
+        runtime.shutdown_background();
+        outcome
     }
 }

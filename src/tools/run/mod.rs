@@ -120,7 +120,7 @@ impl Gateway {
 
         let Proxy { listen, admin, .. } = gateway.options.proxy;
         children.listening(admin).await?;
-        admin::ensure_filter_loaded(admin)?;
+        admin::ensure_filter_loaded(admin).await?;
         say!("listening on http://{listen}, counting {}", counting.place());
         say!("metrics at http://{admin}/stats/prometheus");
         if let (Counting::OwnLimiter, [limiter]) = (counting, gateway.options.proxy.limiters.as_slice()) {
