@@ -28,10 +28,12 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
 fn text(answer: &Inspection, names: &[String]) -> anyhow::Result<String> {
     let until =
         |time: &Option<String>| time.as_ref().map(|time| format!(" until {time}")).unwrap_or_default();
-    let state = match (answer.blocked, answer.unchecked.is_empty()) {
-        (true, _) => "blocked",
-        (false, true) => "not blocked",
-        (false, false) => "no block found",
+    let state = if answer.blocked {
+        "blocked"
+    } else if answer.unchecked.is_empty() {
+        "not blocked"
+    } else {
+        "no block found"
     };
     let mut text = format!("{}: {state}{}\n", names.join(", "), until(&answer.until));
     for Observation { route, gate, shadow, detail, until: end, .. } in &answer.findings {

@@ -115,7 +115,7 @@ fn on_this_thread<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 
-/// A thread of their own keeps the connections to Redis alive while the command reads a file.
+/// Runs a command with a second thread, which keeps its connections to Redis alive while it reads a file.
 fn beside_redis<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?.block_on(command)
 }

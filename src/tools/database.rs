@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use nilgate_engine::id::decimal;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, MySql, MySqlConnection, QueryBuilder, Row, TypeInfo};
@@ -12,14 +12,14 @@ use tracing::{info, warn};
 
 use crate::process::supervise;
 
-/// For one query.
+/// How long one query may take.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Too many connections, shutting down, a lock that was held too long, and a deadlock.
 const PASSING_ERRORS: [u16; 4] = [1040, 1053, 1205, 1213];
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// A server's own settings could keep every query on the first one's snapshot, leave writes uncommitted, or cut results short.
+/// Run on each connection. A server's settings could pin a snapshot, not commit, or cut results short.
 const SESSION: &str = "SET autocommit = 1, sql_select_limit = 18446744073709551615";
-/// Of a 64-bit number.
+/// The most digits in a 64-bit number.
 const MAX_DIGITS: usize = 20;
 
 #[derive(clap::Args)]
@@ -52,10 +52,12 @@ impl Table {
     ) -> anyhow::Result<()> {
         // The parser's own error may quote the URL, password and all.
         let is_mysql = self.database.starts_with("mysql://") || self.database.starts_with("mariadb://");
-        let options = self.database.parse::<MySqlConnectOptions>().ok().filter(|_| is_mysql);
-        let options =
-            options.ok_or_else(|| anyhow!("--database must be mysql://USER:PASSWORD@HOST:PORT/DATABASE"))?;
-        let (mut has_worked, mut last_fault) = (false, None);
+        let options = match self.database.parse::<MySqlConnectOptions>() {
+            Ok(options) if is_mysql => options,
+            _ => bail!("--database must be mysql://USER:PASSWORD@HOST:PORT/DATABASE"),
+        };
+        let mut has_worked = false;
+        let mut last_fault = None;
         supervise(async |_| {
             loop {
                 let Err::<std::convert::Infallible, anyhow::Error>(error) = async {
@@ -63,9 +65,11 @@ impl Table {
                     timeout(PATIENCE, sqlx::raw_sql(SESSION).execute(&mut connection)).await??;
                     loop {
                         let rest = round(&mut connection).await?;
-                        if !std::mem::replace(&mut has_worked, true) | last_fault.take().is_some() {
+                        if !has_worked || last_fault.is_some() {
                             info!("following `{}`", self.table);
                         }
+                        has_worked = true;
+                        last_fault = None;
                         sleep(rest).await;
                     }
                 }
@@ -73,29 +77,32 @@ impl Table {
                 if error.is::<Unfit>() || (is_lasting_refusal(&error) && !has_worked) {
                     return Err(anyhow!("{error}"));
                 }
-                if last_fault.replace(error.to_string()) != Some(error.to_string()) {
+                let fault = Some(error.to_string());
+                if fault != last_fault {
                     warn!("{error}; trying again");
                 }
+                last_fault = fault;
                 sleep(RETRY_PAUSE).await;
             }
         })
         .await
     }
 
-    /// Ends in a condition, to which more can be added.
+    /// The query for every ID. It ends in a condition, to which more can be added.
     pub fn select(&self) -> String {
         let (table, column) = self.names();
         format!("SELECT CONVERT({column} USING utf8mb4) FROM {table} WHERE {column} IS NOT NULL")
     }
 
-    /// In descending order. A column of decimal IDs must be numeric.
+    /// The highest IDs under `below`, in descending order. A column of decimal IDs must be numeric.
     pub async fn highest(
         &self,
         connection: &mut MySqlConnection,
         below: Option<&str>,
         count: usize,
     ) -> anyhow::Result<Vec<String>> {
-        let (mut query, (_, column)) = (QueryBuilder::<MySql>::new(self.select()), self.names());
+        let mut query = QueryBuilder::<MySql>::new(self.select());
+        let (_, column) = self.names();
         if let Some(id) = below {
             query.push(format_args!(" AND {column} < "));
             match decimal(id.as_bytes()) {
@@ -135,7 +142,7 @@ impl Table {
             .await??)
     }
 
-    /// `None` while the table is empty.
+    /// The ID column's type, or `None` while the table is empty.
     pub async fn describe(&self, connection: &mut MySqlConnection) -> anyhow::Result<Option<Column>> {
         let (table, column) = self.names();
         let query =

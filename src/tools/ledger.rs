@@ -31,7 +31,7 @@ const CREATE: &str = "CREATE TABLE IF NOT EXISTS fake_id_log (
     KEY (namespace, route, check_at),
     KEY (namespace, route, seen_at)
 ) CHARACTER SET ascii COLLATE ascii_bin";
-/// Each check doubles the wait, so that a guess costs the database about twenty in a week.
+/// Sets the next check. Each doubles the wait, so a guess costs the database about twenty in a week.
 const POSTPONE: &str = "UPDATE fake_id_log SET check_at = UTC_TIMESTAMP() \
     + INTERVAL GREATEST(2, TIMESTAMPDIFF(SECOND, seen_at, UTC_TIMESTAMP())) SECOND";
 
@@ -106,7 +106,7 @@ pub async fn keep(options: LedgerOptions) -> anyhow::Result<()> {
 }
 
 impl Ledger<'_> {
-    /// A user who may not create tables can still use one that is there.
+    /// Creates the log table if it is missing. A user who may not create tables can still use one that is there.
     async fn prepare(&mut self, connection: &mut MySqlConnection) -> anyhow::Result<()> {
         self.room = 0;
         self.table.find(connection, &[]).await?;
@@ -163,13 +163,14 @@ impl Ledger<'_> {
     }
 
     async fn expire(&self, connection: &mut MySqlConnection) -> anyhow::Result<usize> {
-        let (mut query, seconds) =
-            (self.on_own_rows("DELETE FROM fake_id_log"), self.retention.ms.div_ceil(1000));
+        let mut query = self.on_own_rows("DELETE FROM fake_id_log");
+        let seconds = self.retention.ms.div_ceil(1000);
         query.push(format_args!(" AND seen_at < UTC_TIMESTAMP() - INTERVAL {seconds} SECOND LIMIT {ROWS}"));
         run(connection, query).await
     }
 
-    /// The oldest have been looked up most often, so they are the least likely to exist after all.
+    /// Deletes the oldest rows past `max_rows`.
+    /// They have been looked up most often, so they are the least likely to exist after all.
     async fn trim(&mut self, connection: &mut MySqlConnection) -> anyhow::Result<usize> {
         if self.room > 0 {
             return Ok(0);

@@ -76,7 +76,7 @@ pub fn serve(options: LimiterOptions) -> anyhow::Result<()> {
         audit_log: storage.audit_log,
         max_in_flight: options.max_in_flight as usize,
         drain: Duration::from_millis(options.drain_ms),
-        index_redis: has_index_redis.then(|| index_redis.settings()).transpose()?,
+        index_redis: if has_index_redis { Some(index_redis.settings()?) } else { None },
         redis: storage.redis.settings()?,
     };
     let runtime = match options.threads.get() {

@@ -27,7 +27,7 @@ impl PolicyFile {
         read(path).and_then(Self::parse).with_context(|| path.display().to_string())
     }
 
-    /// An unset variable is no error here: it may well be set where Envoy runs.
+    /// Parses a policy. An unset variable is no error here: it may well be set where Envoy runs.
     pub fn parse(text: String) -> anyhow::Result<Self> {
         let variables = RefCell::new(BTreeSet::new());
         let policy = Policy::parse(&text, &|name| {
@@ -45,7 +45,7 @@ impl PolicyFile {
         self.fields().ok()?.get("key_secret")?["env"].as_str().map(Into::into)
     }
 
-    /// For the commands that put a policy to work. The filter only logs this, so that an upgrade keeps its policy.
+    /// Fails if the policy needs a `key_secret` and has none. The filter itself only logs that.
     pub fn require_key_secret(&self) -> anyhow::Result<()> {
         match self.policy.missing_key_secret() {
             Some(advice) => bail!(advice),
@@ -83,26 +83,27 @@ impl PolicyFile {
         self.edit(|fields| drop(fields.insert("limiter".into(), section)))
     }
 
-    /// Only a parsed policy is edited, because `Value` would hide a repeated field.
+    /// Changes top-level fields. Only a parsed policy is edited, because `Value` would hide a repeated field.
     pub fn edit(self, change: impl FnOnce(&mut Map<String, Value>)) -> anyhow::Result<Self> {
         let mut fields = self.fields()?;
         change(&mut fields);
         let edited = Value::Object(fields);
-        let indented = Some(format!("{edited:#}\n")).filter(|text| text.len() <= MAX_POLICY_BYTES);
-        Self::parse(indented.unwrap_or_else(|| edited.to_string()))
+        let indented = format!("{edited:#}\n");
+        Self::parse(if indented.len() <= MAX_POLICY_BYTES { indented } else { edited.to_string() })
     }
 
-    /// As it was written.
+    /// The policy's JSON, as it was written.
     pub fn document(&self) -> serde_json::Result<Value> {
         self.fields().map(Value::Object)
     }
 
     fn fields(&self) -> serde_json::Result<Map<String, Value>> {
+        // Decoding takes off one byte order mark, and a file that was converted twice has two.
         serde_json::from_str(self.text.trim_start_matches('\u{feff}'))
     }
 }
 
-/// UTF-8, or whatever a byte order mark says.
+/// Reads a file as UTF-8, or as whatever a byte order mark says.
 pub fn read(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes)?;

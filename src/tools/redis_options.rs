@@ -54,7 +54,7 @@ impl RedisOptions {
         })
     }
 
-    /// For a command, which should fail at once if Redis is not there.
+    /// Connects to the indexes. It fails at once if Redis is not there, as a command should.
     pub async fn catalog(self) -> anyhow::Result<Arc<Catalog>> {
         let store = Store::open(self.settings()?)?;
         let _ = timeout(FIRST_CONTACT, store.settled()).await;

@@ -16,7 +16,8 @@ type Seen = Arc<Mutex<Vec<String>>>;
 /// It never answers `/never`.
 async fn start_origin() -> (SocketAddr, Seen) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (address, seen) = (listener.local_addr().unwrap(), Seen::default());
+    let address = listener.local_addr().unwrap();
+    let seen = Seen::default();
     let record = seen.clone();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {

@@ -208,7 +208,9 @@ async fn markup_in_a_policy_stays_text() {
     for text in
         [format!("{policy}"), format!("{policy:#}"), format!("\u{feff}{policy:#}").replace('\n', "\r\n")]
     {
-        let (shell, listen, admin) = (Shell::with(text), free_address(), free_address());
+        let shell = Shell::with(text);
+        let listen = free_address();
+        let admin = free_address();
         let line = format!("envoy --policy policy.json --upstream {admin} --listen {listen} --admin {admin}");
         let module = shell.path("a #b: 'c.wasm");
         Outcome::of(shell.command("wasm").arg(&module)).succeeds();

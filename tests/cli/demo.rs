@@ -11,7 +11,8 @@ use crate::support::shell::{Outcome, Shell, children, is_running, logged};
 use crate::support::site::with_limiter;
 
 async fn start(shell: &Shell, flags: &str) -> (Process, SocketAddr) {
-    let (listen, admin) = (free_address(), free_address());
+    let listen = free_address();
+    let admin = free_address();
     let mut command = shell.command(&format!("demo --listen {listen} --admin {admin}{flags}"));
     let mut demo =
         Process::spawn(command.arg("--redis-server").arg(tool("redis-server", "NILGATE_REDIS_SERVER")));

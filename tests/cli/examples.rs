@@ -22,7 +22,8 @@ fn the_example_policy_draws_no_warning() {
 
 #[test]
 fn the_example_configuration_is_current() {
-    let (shell, path) = (example(), repository().join("envoy/envoy.yaml"));
+    let shell = example();
+    let path = repository().join("envoy/envoy.yaml");
     let yaml = format!("# Printed by: nilgate {COMMAND}\n{}", shell.nilgate(COMMAND).succeeds().stdout);
     if std::env::var_os("NILGATE_UPDATE_EXAMPLES").is_some() {
         fs::write(&path, &yaml).unwrap();

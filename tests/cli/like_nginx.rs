@@ -47,7 +47,8 @@ struct Nginx {
 impl Nginx {
     /// `server` is the inside of that block.
     async fn start(server: &str) -> Self {
-        let (address, folder) = (free_address(), TempDir::new().unwrap());
+        let address = free_address();
+        let folder = TempDir::new().unwrap();
         let http = format!("server {{ listen {address}; {server} }}");
         fs::write(folder.path().join("nginx.conf"), around(&http)).unwrap();
         let mut process = Process::spawn(&mut nginx(&folder));

@@ -82,7 +82,8 @@ async fn a_gate_that_reads_the_body_sees_the_client_behind_a_port() {
 
 #[tokio::test]
 async fn forged_headers_are_gone_before_any_filter_runs() {
-    let (origin, cache) = (Origin::start().await, Origin::start().await);
+    let origin = Origin::start().await;
+    let cache = Origin::start().await;
     let without_filter =
         |config: &mut Value| drop(manager(config)["http_filters"].as_array_mut().unwrap().remove(0));
     let builder = Envoy::builder(&denying(), origin.address).flag("--cache-upstream", cache.address);
@@ -96,7 +97,8 @@ async fn forged_headers_are_gone_before_any_filter_runs() {
 
 #[tokio::test]
 async fn a_tagged_client_reads_from_the_cache_and_writes_to_the_origin() {
-    let (origin, cache) = (Origin::with(async |_| StatusCode::NOT_FOUND).await, Origin::start().await);
+    let origin = Origin::with(async |_| StatusCode::NOT_FOUND).await;
+    let cache = Origin::start().await;
     let policy = json!({"version": 1, "secrets": [{"env": "NILGATE_SECRET"}], "routes": [
         {"name": "all", "match": {"prefix": "/"}, "empty": {"status": [404], "tag": {"after": 3}}},
     ]});

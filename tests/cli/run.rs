@@ -28,8 +28,9 @@ struct Run {
 
 impl Run {
     async fn start(policy: &Value, flags: &str, variables: &[(&str, &str)]) -> Self {
-        let (shell, origin, listen) =
-            (Shell::with(policy.to_string()), Origin::start().await, free_address());
+        let shell = Shell::with(policy.to_string());
+        let origin = Origin::start().await;
+        let listen = free_address();
         let mut command = shell.command(&line(origin.address, listen, flags));
         let mut process = Process::spawn(command.envs(variables.iter().copied()));
         logged(&mut process, "metrics at").await;
@@ -157,8 +158,11 @@ async fn redis_may_be_named_by_its_variable_which_other_limiters_override() {
 
 #[tokio::test]
 async fn logrotates_signals_make_it_and_its_limiter_reopen_their_logs() {
-    let (redis, origin, listen) = (Redis::start().await, Origin::start().await, free_address());
-    let (shell, limiter) = (Shell::with(shared(1).to_string()), free_address());
+    let redis = Redis::start().await;
+    let origin = Origin::start().await;
+    let listen = free_address();
+    let shell = Shell::with(shared(1).to_string());
+    let limiter = free_address();
     let flags = format!("--redis {} --limiter-listen {limiter} --audit-log audit", redis.url());
     let mut command = shell.command(&line(origin.address, listen, &flags));
     let [out, err] = ["out", "err"].map(|name| File::create(shell.path(name)).unwrap());
@@ -194,7 +198,9 @@ async fn logrotates_signals_make_it_and_its_limiter_reopen_their_logs() {
 
 #[tokio::test]
 async fn beyond_loopback_the_admin_port_serves_only_metrics() {
-    let (origin, listen, admin) = (Origin::start().await, free_address(), free_address());
+    let origin = Origin::start().await;
+    let listen = free_address();
+    let admin = free_address();
     let mut policy = limited(1);
     policy["secrets"] = json!([TOKEN]);
     let shell = Shell::with(policy.to_string());
@@ -225,9 +231,11 @@ async fn a_max_body_that_envoys_buffers_cannot_hold_needs_a_restart() {
 
 #[tokio::test]
 async fn it_reloads_however_the_file_is_saved() {
-    let (open, closed) = (denying("192.0.2.0/24"), denying("127.0.0.0/8"));
+    let open = denying("192.0.2.0/24");
+    let closed = denying("127.0.0.0/8");
     let run = Run::start(&open, "", &[]).await;
-    let (policy, draft) = (run.shell.path("policy.json"), run.shell.path("draft"));
+    let policy = run.shell.path("policy.json");
+    let draft = run.shell.path("draft");
 
     fs::write(&policy, closed.to_string()).unwrap();
     run.comes_to_answer(403).await;
@@ -253,7 +261,9 @@ async fn nor_does_a_reader_of_the_log_that_has_stalled() {
 }
 
 async fn serves_while_logging_to(script: &str) {
-    let (redis, origin, listen) = (Redis::start().await, Origin::start().await, free_address());
+    let redis = Redis::start().await;
+    let origin = Origin::start().await;
+    let listen = free_address();
     let shell = Shell::with(shared(2).to_string());
     let command = shell.command(&line(origin.address, listen, &format!("--redis {}", redis.url())));
     let mut process = Process::spawn(&mut logging_to(script, &command));
@@ -309,8 +319,11 @@ async fn a_reload_may_name_a_new_variable() {
 #[tokio::test]
 async fn no_signal_leaves_anything_running() {
     let redis = Redis::start().await;
-    let kill = cfg!(target_os = "linux").then_some(Signal::KILL);
-    for signal in [Signal::INT, Signal::TERM].into_iter().chain(kill) {
+    let mut signals = vec![Signal::INT, Signal::TERM];
+    if cfg!(target_os = "linux") {
+        signals.push(Signal::KILL);
+    }
+    for signal in signals {
         let mut run = Run::start(&limited(1), &format!("--redis {}", redis.url()), &[]).await;
         let started = children(&run.process);
         assert_eq!(started.len(), 2, "the limiter and Envoy");

@@ -21,8 +21,9 @@ async fn with_every_proxy_trusted_a_client_cannot_forge_its_address() {
 
 #[test]
 fn each_way_of_finding_the_client_has_its_flag_and_is_a_gap_unless_that_does_the_same() {
-    let (hops, ranges, nobody) =
-        ("--trusted-hops 1", "--trusted-proxies 10.0.0.0/8", "--trusted-proxies none");
+    let hops = "--trusted-hops 1";
+    let ranges = "--trusted-proxies 10.0.0.0/8";
+    let nobody = "--trusted-proxies none";
     let geo = "geo $office { proxy 10.0.0.0/8; }";
     let cases = [
         ("", nobody, None),

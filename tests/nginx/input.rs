@@ -140,7 +140,8 @@ fn no_damage_to_a_file_is_a_crash() {
         "0",
         "99999999999",
     ];
-    let (mut random, mut imported) = (Rng::with_seed(3), 0);
+    let mut random = Rng::with_seed(3);
+    let mut imported = 0;
     for _ in 0..200 {
         let mut letters: Vec<_> = SITE.chars().map(String::from).collect();
         for _ in 0..2 {

@@ -40,9 +40,13 @@ impl Gardener {
 
     /// `prefix` is `None` inside a regular expression.
     fn locations(&mut self, prefix: Option<&str>, depth: usize) -> String {
-        let (mut text, mut seen) = (String::new(), BTreeSet::new());
+        let mut text = String::new();
+        let mut seen = BTreeSet::new();
         for _ in 0..self.random.usize(..[9, 5, 3, 1][depth]) {
-            let path = prefix.filter(|_| self.random.u8(..3) > 0).map(|prefix| self.extend(prefix));
+            let path = match prefix {
+                Some(prefix) if self.random.u8(..3) > 0 => Some(self.extend(prefix)),
+                _ => None,
+            };
             let (modifier, target) = match &path {
                 Some(path) => (self.pick(&["", "", "^~", "="]), path.as_str()),
                 None => (self.pick(&["~", "~*"]), self.pick(&REGEXES)),
@@ -63,10 +67,12 @@ async fn each_request_meets_the_location_that_nginx_chooses() {
     let seed = std::env::var("NILGATE_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut gardener = Gardener { random: Rng::with_seed(seed), paths: Vec::new() };
     // A request that no location takes would look for a file.
-    let (mut config, mut asks) = (format!("{ZONE} root absent;"), Vec::new());
+    let mut config = format!("{ZONE} root absent;");
+    let mut asks = Vec::new();
     for tree in 0..TREES {
         gardener.paths = vec!["/".to_owned()];
-        let (gates, locations) = (gardener.gates(), gardener.locations(Some("/"), 0));
+        let gates = gardener.gates();
+        let locations = gardener.locations(Some("/"), 0);
         config += &format!(
             "server {{ LISTEN; server_name t{tree}; {gates} error_page 404 =200 @found;
              location @found {{ return 200; }}\n{locations}}}\n"
@@ -76,7 +82,8 @@ async fn each_request_meets_the_location_that_nginx_chooses() {
             asks.push(format!("10.0.{tree}.{client} GET {} host:t{tree}", gardener.extend(&start)));
         }
     }
-    let (pair, mut statuses) = (Pair::start(&config).await, BTreeSet::new());
+    let pair = Pair::start(&config).await;
+    let mut statuses = BTreeSet::new();
     for ask in asks {
         assert_eq!(pair.status(&ask).await, 200, "{ask}");
         statuses.insert(pair.status(&ask).await);

@@ -3,7 +3,7 @@
 use indicatif::HumanBytes;
 use nilgate_engine::base::timestamp;
 use nilgate_limiter::index::{State, Status};
-use nilgate_tools::ids::{self, Which};
+use nilgate_tools::ids::{self, IndexOptions};
 
 use crate::cli::beside_redis;
 use crate::cli::terminal::{Terminal, print, print_json};
@@ -11,7 +11,7 @@ use crate::cli::terminal::{Terminal, print, print_json};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    options: Which,
+    options: IndexOptions,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -23,19 +23,20 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
         return print_json(&status);
     }
     let mut lines = vec![(&*index.name, describe(status.state).to_owned())];
-    lines.extend(status.fault.clone().map(|fault| ("fault", fault)));
+    if let Some(fault) = &status.fault {
+        lines.push(("fault", fault.clone()));
+    }
     if status.state != State::NotLoaded {
         lines.extend(details(&status));
     }
     if let Some(gap) = &status.gap_ms {
-        let (from, until) = (timestamp(gap.start), timestamp(gap.end));
+        let from = timestamp(gap.start);
+        let until = timestamp(gap.end);
         lines.push(("gap", format!("IDs from {from} to {until} pass until a newer export is loaded")));
     }
-    lines.extend(
-        status
-            .loading_ms
-            .map(|at_ms| ("loading", format!("since {}, unless it was killed", timestamp(at_ms)))),
-    );
+    if let Some(at_ms) = status.loading_ms {
+        lines.push(("loading", format!("since {}, unless it was killed", timestamp(at_ms))));
+    }
     lines.push(("stream", format!("{} waiting in {}", status.waiting, index.inbox())));
     print(&String::from_iter(lines.iter().map(|(name, value)| format!("{name:<15} {value}\n"))))
 }
@@ -52,7 +53,8 @@ fn describe(state: State) -> &'static str {
 }
 
 fn details(status: &Status) -> [(&'static str, String); 5] {
-    let (parts, size) = (status.parts, HumanBytes(status.bytes));
+    let parts = status.parts;
+    let size = HumanBytes(status.bytes);
     let false_positives = match status.kind {
         "bitmap" => "none: a bitmap is exact".to_owned(),
         _ => format!("{:.4}%, measured on the fullest part", status.false_positive.unwrap_or(0.0) * 100.0),

@@ -20,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::origin::{OriginOptions, serve_origin};
 use crate::Output;
 use crate::envoy_config::{Proxy, Trust, limits};
-use crate::ids::{Gathered, Target};
+use crate::ids::{GatheredIds, OpenIndex};
 use crate::operate::ADMIN_TOKEN_VARIABLE;
 use crate::policy_file::PolicyFile;
 use crate::process::{Children, free_address, supervise};
@@ -105,15 +105,16 @@ async fn load_indexes(policy: &Path, redis: &str, output: &dyn Output) -> anyhow
     let policy = PolicyFile::load(policy)?.policy;
     for name in policy.indexes.keys().filter(|name| policy.index_plan(name).is_some()) {
         let target =
-            Target::open(&policy, Some(name), RedisOptions::default().at(vec![redis.into()], None)).await?;
-        let mut gathered = Gathered::new(&target, output)?;
+            OpenIndex::open(&policy, Some(name), RedisOptions::default().at(vec![redis.into()], None))
+                .await?;
+        let mut gathered = GatheredIds::new(&target, output)?;
         origin::articles(now_ms()).try_for_each(|id| gathered.add(&id.to_string()))?;
         gathered.swap_in(now_ms(), true).await?;
     }
     Ok(())
 }
 
-/// Returns its URL.
+/// Starts a Redis, and returns its URL.
 async fn start_redis(program: &Path, folder: &Path, children: &mut Children) -> anyhow::Result<String> {
     let address = free_address()?;
     let mut command = Command::new(program);

@@ -71,7 +71,7 @@ pub fn id(day: u64, sequence: u16) -> u64 {
     BUSINESS_LINE << 40 | day << 16 | u64::from(sequence)
 }
 
-/// All that the example policy's `max_age` admits.
+/// Every ID that the example policy's `max_age` admits.
 pub fn articles(now_ms: u64) -> impl Iterator<Item = u64> {
     let today = now_ms / DAY_MS;
     (today.saturating_sub(90)..=today).flat_map(|day| PUBLISHED.map(move |sequence| id(day, sequence)))
@@ -90,11 +90,12 @@ impl Site {
             return None;
         }
         self.stats.database_reads += 1;
-        (id >> 40 == BUSINESS_LINE && PUBLISHED.contains(&(id as u16))).then(|| {
-            self.cache.truncate(CACHED_ARTICLES - 1);
-            self.cache.push_front(id);
-            "database"
-        })
+        if id >> 40 != BUSINESS_LINE || !PUBLISHED.contains(&(id as u16)) {
+            return None;
+        }
+        self.cache.truncate(CACHED_ARTICLES - 1);
+        self.cache.push_front(id);
+        Some("database")
     }
 }
 

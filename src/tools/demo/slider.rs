@@ -38,7 +38,7 @@ pub fn router() -> Router {
         .with_state(Arc::default())
 }
 
-/// Another site can link here with any `return`, and the redirect to it would pass for this site's own request.
+/// Drops a `return` that another site chose. The redirect to it would pass for this site's own request.
 async fn drop_foreign_return(request: Request, next: Next) -> Response {
     if request.uri().query().is_some() && is_foreign(request.headers()) {
         return Redirect::to("/captcha").into_response();
@@ -62,12 +62,13 @@ fn gap(puzzle: u32) -> u32 {
     30 + puzzle % 61
 }
 
-async fn pose(State(puzzles): Puzzles, notice: &str) -> Response {
-    let (puzzle, mut puzzles) = (getrandom::u32().unwrap_or_default(), puzzles.lock().await);
+async fn pose(State(puzzles): Puzzles, message: &str) -> Response {
+    let puzzle = getrandom::u32().unwrap_or_default();
+    let mut puzzles = puzzles.lock().await;
     puzzles.truncate(OPEN_PUZZLES - 1);
     puzzles.push_front(puzzle);
     let page = PAGE.replace("PUZZLE", &puzzle.to_string()).replace("GAP", &gap(puzzle).to_string());
-    ([(CACHE_CONTROL, "no-store")], Html(page.replace("NOTICE", notice))).into_response()
+    ([(CACHE_CONTROL, "no-store")], Html(page.replace("MESSAGE", message))).into_response()
 }
 
 async fn judge(puzzles: Puzzles, Query(visit): Query<Visit>, Form(attempt): Form<Attempt>) -> Response {

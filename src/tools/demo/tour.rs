@@ -9,10 +9,12 @@ const STATUS: &str = r"curl -so /dev/null -w '%{http_code} '";
 pub fn tour(listen: SocketAddr, now_ms: u64) -> String {
     let today = now_ms / DAY_MS;
     let real = id(today, *PUBLISHED.start());
-    let (future, ancient) = (id(today + 30, 1), id(today.saturating_sub(365), 1));
-    let (first_guess, last_guess) = (id(today, PUBLISHED.end() + 1), id(today, PUBLISHED.end() + 5));
-    let (missing, program) =
-        (id(today - 2, PUBLISHED.end() + 1), std::env::args().next().unwrap_or_default());
+    let future = id(today + 30, 1);
+    let ancient = id(today.saturating_sub(365), 1);
+    let first_guess = id(today, PUBLISHED.end() + 1);
+    let last_guess = id(today, PUBLISHED.end() + 5);
+    let missing = id(today - 2, PUBLISHED.end() + 1);
+    let program = std::env::args().next().unwrap_or_default();
     let site = format!("http://{listen}");
     format!(
         "
@@ -48,11 +50,10 @@ What all that cost the database, and a refusal in full:
 }
 
 pub fn console(link: &str, is_attacked: bool) -> String {
-    let invitation = match is_attacked {
-        true => "A mixed attack is playing. Watch it in the console:",
-        false => {
-            "Watch it all in the console. To see that under attack, start with `make run ARGS=--attack`:"
-        }
+    let invitation = if is_attacked {
+        "A mixed attack is playing. Watch it in the console:"
+    } else {
+        "Watch it all in the console. To see that under attack, start with `make run ARGS=--attack`:"
     };
     format!("{invitation}\n  {link}\n\n")
 }

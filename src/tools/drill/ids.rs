@@ -7,10 +7,10 @@ use nilgate_engine::id::{IdRange, canonical, decimal};
 
 const DAY_MS: u64 = 86_400_000;
 const SAMPLE: usize = 100_000;
-/// Beyond this many, a guess may turn out to exist, and is then left out of the figures.
+/// The most real IDs remembered. Beyond it a guess may turn out to exist, and is left out of the figures.
 const MAX_KNOWN: usize = 20_000_000;
 const TRIES: usize = 32;
-/// An ID so near `max_age` might pass it during the drill.
+/// How far from `max_age` an ID must be, so as not to pass it during the drill.
 const MARGIN_MS: u64 = 900_000;
 
 pub struct Ids {
@@ -34,16 +34,24 @@ pub enum Guess {
 
 impl Ids {
     pub fn new(range: IdRange, now_ms: u64) -> Self {
-        let (known, hasher, sample) = Default::default();
-        Self { range, now_ms, known, hasher, sample, seen: 0, oldest_ms: now_ms }
+        Self {
+            range,
+            now_ms,
+            known: Vec::new(),
+            hasher: RandomState::new(),
+            sample: Vec::new(),
+            seen: 0,
+            oldest_ms: now_ms,
+        }
     }
 
     pub fn add(&mut self, id: &str) {
         if self.known.len() < MAX_KNOWN {
             self.known.push(self.hasher.hash_one(canonical(id)));
         }
-        let Some(issued) = self.issued(id) else { return };
-        (self.seen, self.oldest_ms) = (self.seen + 1, self.oldest_ms.min(issued.0));
+        let Some((start_ms, _)) = self.issued(id) else { return };
+        self.seen += 1;
+        self.oldest_ms = self.oldest_ms.min(start_ms);
         if self.sample.len() < SAMPLE {
             self.sample.push(id.to_owned());
         } else if let Some(kept) = self.sample.get_mut(fastrand::usize(..self.seen)) {
@@ -65,7 +73,7 @@ impl Ids {
         self.issued(id).is_some_and(|(_, ends_ms)| ends_ms > self.midnight_ms())
     }
 
-    /// `None` if no such ID is found, as where all are taken.
+    /// Makes up a missing ID. `None` if no such ID is found, as where all are taken.
     pub fn guess(&self, guess: Guess) -> Option<String> {
         let fits = |id: &String| {
             let is_real = self.known.binary_search(&self.hasher.hash_one(canonical(id))).is_ok();
@@ -116,7 +124,7 @@ impl Ids {
     }
 }
 
-/// In every format that is not decimal, the time comes first, and any place may hold a digit.
+/// Alters an ID that is not decimal. In each such format the time comes first, and any place may hold a digit.
 fn scramble(real: &str, guess: Guess) -> String {
     let places = match guess {
         Guess::OutOfRange => 0..1,

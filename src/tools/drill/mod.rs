@@ -122,7 +122,7 @@ pub async fn run(options: DrillOptions) -> anyhow::Result<Report> {
     Arc::new(drill).run(ids.finish()?).await
 }
 
-/// So no load goes to something that only happens to have the demo's port.
+/// Asks the demo for its origin, so that no load goes to something that only happens to have its port.
 async fn demo_origin(target: &SiteClient) -> anyhow::Result<Site> {
     let answer = target.get(demo::origin::ADDRESS_PATH, HeaderMap::new()).await;
     let address =

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-/// A target that is not nilgate could name any number.
+/// The most gates in a row of the report. A target that is not nilgate could name any number.
 const MAX_GATES: usize = 64;
 /// The site has recovered once every this many real requests in a row are as quick as before the attack.
 const RECOVERY_REQUESTS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum TrafficKind {
     OutOfRange,
     InRange,
     NearReal,
@@ -43,7 +43,7 @@ pub enum Answer {
 }
 
 pub struct Outcome {
-    pub kind: Kind,
+    pub kind: TrafficKind,
     pub phase: Phase,
     pub answer: Answer,
     pub took: Duration,
@@ -51,9 +51,10 @@ pub struct Outcome {
 
 #[derive(Default)]
 pub struct Tally {
-    rows: BTreeMap<Kind, Row>,
+    rows: BTreeMap<TrafficKind, Row>,
     /// What the origin answered during the attack: all, and the empty.
-    results: (u64, u64),
+    origin_results: u64,
+    origin_empty: u64,
     calm: Vec<Duration>,
     attacked: Vec<Duration>,
     baseline: Vec<Duration>,
@@ -76,7 +77,7 @@ struct Row {
 
 #[derive(Serialize)]
 pub struct Report {
-    guesses: BTreeMap<Kind, Row>,
+    guesses: BTreeMap<TrafficKind, Row>,
     all_guesses: Row,
     real: Row,
     real_today: Row,
@@ -86,42 +87,51 @@ pub struct Report {
     latency_ms: Option<[f64; 2]>,
     added_latency_ms: Option<[f64; 2]>,
     recovery_ms: Option<u128>,
-    /// For want of answers to earlier ones.
+    /// Requests that were not sent, for want of answers to earlier ones.
     unsent: u64,
 }
 
 impl Tally {
     pub fn add(&mut self, Outcome { kind, phase, answer, took }: Outcome) {
         let is_found = answer == Answer::Found;
-        match (kind, phase) {
-            (Kind::Baseline, _) => {
-                return self.baseline.extend((is_found && phase == Phase::Attack).then_some(took));
+        if kind == TrafficKind::Baseline {
+            if is_found && phase == Phase::Attack {
+                self.baseline.push(took);
             }
-            (_, Phase::Before) => self.calm.extend(is_found.then_some(took)),
-            (Kind::Real | Kind::RealToday, Phase::Attack) => self.attacked.extend(is_found.then_some(took)),
-            (_, Phase::After(since)) => self.after.push((since, is_found.then_some(took))),
+            return;
+        }
+        let is_real = matches!(kind, TrafficKind::Real | TrafficKind::RealToday);
+        match phase {
+            Phase::Before if is_found => self.calm.push(took),
+            Phase::Attack if is_found && is_real => self.attacked.push(took),
+            Phase::After(since) => self.after.push((since, if is_found { Some(took) } else { None })),
             _ => {}
         }
         if phase == Phase::Attack && matches!(answer, Answer::Found | Answer::Empty) {
-            self.results = (self.results.0 + 1, self.results.1 + u64::from(!is_found));
+            self.origin_results += 1;
+            self.origin_empty += u64::from(!is_found);
         }
         let row = self.rows.entry(kind).or_default();
         row.sent += 1;
-        *match &answer {
-            Answer::Stopped(_) => &mut row.stopped,
-            Answer::Empty => &mut row.empty,
-            Answer::Found => &mut row.found,
-            Answer::Failed => &mut row.failed,
-        } += 1;
-        if let (Answer::Stopped(gate), true) = (answer, row.by_gate.len() < MAX_GATES) {
-            *row.by_gate.entry(gate).or_default() += 1;
+        match answer {
+            Answer::Stopped(gate) => {
+                row.stopped += 1;
+                if row.by_gate.len() < MAX_GATES {
+                    *row.by_gate.entry(gate).or_default() += 1;
+                }
+            }
+            Answer::Empty => row.empty += 1,
+            Answer::Found => row.found += 1,
+            Answer::Failed => row.failed += 1,
         }
     }
 
     pub fn report(mut self) -> Report {
         let mut take = |kind| self.rows.remove(&kind).unwrap_or_default();
-        let (real, real_today) = (take(Kind::Real), take(Kind::RealToday));
-        let (latency_ms, baseline_ms) = (percentiles(&mut self.attacked), percentiles(&mut self.baseline));
+        let real = take(TrafficKind::Real);
+        let real_today = take(TrafficKind::RealToday);
+        let latency_ms = percentiles(&mut self.attacked);
+        let baseline_ms = percentiles(&mut self.baseline);
         Report {
             recovery_ms: self.recovery().map(|time| time.as_millis()),
             all_guesses: sum(self.rows.values()),
@@ -129,7 +139,7 @@ impl Tally {
             real_blocked: real.stopped + real_today.stopped,
             real,
             real_today,
-            origin_empty_ratio: share(self.results.1, self.results.0),
+            origin_empty_ratio: share(self.origin_empty, self.origin_results),
             latency_ms,
             added_latency_ms: latency_ms
                 .zip(baseline_ms)
@@ -156,16 +166,20 @@ impl Tally {
 fn sum<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Row {
     let mut all = Row::default();
     for row in rows {
-        (all.sent, all.stopped, all.empty) =
-            (all.sent + row.sent, all.stopped + row.stopped, all.empty + row.empty);
-        (all.found, all.failed) = (all.found + row.found, all.failed + row.failed);
-        row.by_gate.iter().for_each(|(gate, count)| *all.by_gate.entry(gate.clone()).or_default() += count);
+        all.sent += row.sent;
+        all.stopped += row.stopped;
+        all.empty += row.empty;
+        all.found += row.found;
+        all.failed += row.failed;
+        for (gate, count) in &row.by_gate {
+            *all.by_gate.entry(gate.clone()).or_default() += count;
+        }
     }
     Row { interception: share(all.stopped, all.stopped + all.empty), ..all }
 }
 
 fn share(part: u64, whole: u64) -> Option<f64> {
-    (whole > 0).then(|| part as f64 / whole as f64)
+    if whole == 0 { None } else { Some(part as f64 / whole as f64) }
 }
 
 fn percentiles(times: &mut [Duration]) -> Option<[f64; 2]> {
@@ -175,7 +189,7 @@ fn percentiles(times: &mut [Duration]) -> Option<[f64; 2]> {
     Some([at(50)?, at(99)?])
 }
 
-impl Kind {
+impl TrafficKind {
     fn title(self) -> &'static str {
         match self {
             Self::OutOfRange => "out of range",
@@ -206,7 +220,7 @@ impl fmt::Display for Report {
             writeln!(f, "{}", line(title, row, percent(row.interception)))?;
         }
         writeln!(f, "\n{:<28}{:>8}{:>10}", "Real IDs", "sent", "blocked")?;
-        for (kind, row) in [(Kind::Real, &self.real), (Kind::RealToday, &self.real_today)] {
+        for (kind, row) in [(TrafficKind::Real, &self.real), (TrafficKind::RealToday, &self.real_today)] {
             writeln!(f, "{}", line(kind.title(), row, row.stopped.to_string()))?;
         }
         let times = |times: Option<[f64; 2]>| {
@@ -222,7 +236,7 @@ impl fmt::Display for Report {
         let recovery = self.recovery_ms.map_or("not within the drill".into(), |ms| format!("{ms} ms"));
         writeln!(f, "Time to recover               {recovery}")?;
         let real = sum([&self.real, &self.real_today]);
-        let in_range = self.guesses.iter().filter(|(kind, _)| matches!(kind, Kind::InRange));
+        let in_range = self.guesses.iter().filter(|(kind, _)| matches!(kind, TrafficKind::InRange));
         let notes = [
             (
                 in_range.filter(|(_, row)| row.interception < Some(0.99)).map(|(_, row)| row.empty).sum(),

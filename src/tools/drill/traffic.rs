@@ -16,12 +16,12 @@ use tokio::time::{Instant, sleep_until};
 
 use super::client::SiteClient;
 use super::ids::{Guess, Ids};
-use super::report::{Answer, Kind, Outcome, Phase, Report, Tally};
+use super::report::{Answer, Outcome, Phase, Report, Tally, TrafficKind};
 
 const MAX_IN_FLIGHT: usize = 512;
 /// The share of each kind. A quarter is real, and half of those go to the baseline if there is one.
-const MIX: [Kind; 16] = {
-    use Kind::*;
+const MIX: [TrafficKind; 16] = {
+    use TrafficKind::*;
     [
         Real,
         InRange,
@@ -64,15 +64,17 @@ impl Drill {
         let first = self.path.replace("{id}", ids.real());
         for client in [Some(&self.target), self.baseline.as_ref()].into_iter().flatten() {
             client
-                .get(&first, from(&customer()))
+                .get(&first, forwarded_for(&customer()))
                 .await
                 .with_context(|| format!("cannot reach {}", client.site))?;
         }
         let repeated = (0..REPEATED_IDS)
             .filter_map(|_| ids.guess(Guess::Today).or_else(|| ids.guess(Guess::BeforeToday)));
         let mut attackers = Attackers { repeated: repeated.collect(), address: stranger(), cookie: None };
-        let (start, attack) = (Instant::now(), self.duration / 6..self.duration * 5 / 6);
-        let (mut tally, mut flights) = (Tally::default(), JoinSet::<(Outcome, Option<HeaderValue>)>::new());
+        let start = Instant::now();
+        let attack = self.duration / 6..self.duration * 5 / 6;
+        let mut tally = Tally::default();
+        let mut flights = JoinSet::<(Outcome, Option<HeaderValue>)>::new();
         let turns = (0..).map(|turn| (turn, Duration::from_secs(1) * turn / self.rate));
         for (turn, at) in turns.take_while(|(_, at)| *at < self.duration) {
             sleep_until(start + at).await;
@@ -87,13 +89,14 @@ impl Drill {
                 None => Phase::Before,
             };
             let kind = match MIX[turn as usize % MIX.len()] {
-                Kind::Real if turn % 8 == 4 && self.baseline.is_some() => Kind::Baseline,
-                Kind::Real => Kind::Real,
+                TrafficKind::Real if turn % 8 == 4 && self.baseline.is_some() => TrafficKind::Baseline,
+                TrafficKind::Real => TrafficKind::Real,
                 _ if phase != Phase::Attack => continue,
                 kind => kind,
             };
             let Some((id, headers)) = attackers.request(kind, &ids) else { continue };
-            let kind = if kind == Kind::Real && ids.is_todays(&id) { Kind::RealToday } else { kind };
+            let kind =
+                if kind == TrafficKind::Real && ids.is_todays(&id) { TrafficKind::RealToday } else { kind };
             if flights.len() < MAX_IN_FLIGHT {
                 flights.spawn(self.clone().send(kind, phase, id, headers));
             } else {
@@ -106,28 +109,29 @@ impl Drill {
 
     async fn send(
         self: Arc<Self>,
-        kind: Kind,
+        kind: TrafficKind,
         phase: Phase,
         id: String,
         headers: HeaderMap,
     ) -> (Outcome, Option<HeaderValue>) {
-        let client = self.baseline.as_ref().filter(|_| kind == Kind::Baseline).unwrap_or(&self.target);
+        let client = match &self.baseline {
+            Some(baseline) if kind == TrafficKind::Baseline => baseline,
+            _ => &self.target,
+        };
         let began = Instant::now();
         let response = client.get(&self.path.replace("{id}", &id), headers).await.ok();
-        let (took, answer) = (began.elapsed(), response.as_ref().map_or(Answer::Failed, |it| self.judge(it)));
-        let cookie = response.filter(|_| kind == Kind::KeepsCookies).and_then(|response| {
-            let pairs = response
-                .headers()
-                .get_all(SET_COOKIE)
-                .iter()
-                .filter_map(|it| it.to_str().ok()?.split(';').next());
-            pairs.into_iter().find(|pair| pair.starts_with("nilgate="))?.parse().ok()
-        });
+        let took = began.elapsed();
+        let answer = response.as_ref().map_or(Answer::Failed, |it| self.judge(it));
+        let cookie = match &response {
+            Some(response) if kind == TrafficKind::KeepsCookies => own_cookie(response),
+            _ => None,
+        };
         (Outcome { kind, phase, answer, took }, cookie)
     }
 
     fn judge(&self, response: &Response<Bytes>) -> Answer {
-        let (status, body) = (response.status(), response.body());
+        let status = response.status();
+        let body = response.body();
         if let Some(reason) = response.headers().get("x-nilgate-reason") {
             let named = serde_json::from_slice::<Value>(body)
                 .ok()
@@ -139,46 +143,58 @@ impl Drill {
             response.headers().iter().map(|(name, value)| (name.as_str().as_bytes(), value.as_bytes()));
         let headers = Headers(headers.chain([(&b":status"[..], status.as_str().as_bytes())]).collect());
         let seen = OriginResponse { headers, from_origin: true, has_body: true };
-        match self
-            .route
-            .empty
-            .as_ref()
-            .map_or(status == 404, |empty| empty.fits_headers(&seen) || empty.fits_body(body))
-        {
-            true => Answer::Empty,
-            false if status.as_u16() < 400 => Answer::Found,
-            false => Answer::Failed,
+        let is_empty = match &self.route.empty {
+            Some(empty) => empty.fits_headers(&seen) || empty.fits_body(body),
+            None => status == 404,
+        };
+        if is_empty {
+            Answer::Empty
+        } else if status.as_u16() < 400 {
+            Answer::Found
+        } else {
+            Answer::Failed
         }
     }
 }
 
 impl Attackers {
-    fn request(&self, kind: Kind, ids: &Ids) -> Option<(String, HeaderMap)> {
+    fn request(&self, kind: TrafficKind, ids: &Ids) -> Option<(String, HeaderMap)> {
         // These two are for the tag, which sees only what the index lets by.
         let elusive = || ids.guess(Guess::Today).or_else(|| ids.guess(Guess::BeforeToday));
         let (id, address) = match kind {
-            Kind::Real | Kind::RealToday | Kind::Baseline => (ids.real().to_owned(), customer()),
-            Kind::OutOfRange => (ids.guess(Guess::OutOfRange)?, stranger()),
-            Kind::InRange => (ids.guess(Guess::BeforeToday)?, stranger()),
-            Kind::NearReal => (ids.guess(Guess::Neighbour)?, stranger()),
-            Kind::Today => (ids.guess(Guess::Today)?, stranger()),
-            Kind::Repeated => (fastrand::choice(&self.repeated)?.clone(), stranger()),
-            Kind::OneAddress => (elusive()?, self.address.clone()),
-            Kind::KeepsCookies => (elusive()?, stranger()),
+            TrafficKind::Real | TrafficKind::RealToday | TrafficKind::Baseline => {
+                (ids.real().to_owned(), customer())
+            }
+            TrafficKind::OutOfRange => (ids.guess(Guess::OutOfRange)?, stranger()),
+            TrafficKind::InRange => (ids.guess(Guess::BeforeToday)?, stranger()),
+            TrafficKind::NearReal => (ids.guess(Guess::Neighbour)?, stranger()),
+            TrafficKind::Today => (ids.guess(Guess::Today)?, stranger()),
+            TrafficKind::Repeated => (fastrand::choice(&self.repeated)?.clone(), stranger()),
+            TrafficKind::OneAddress => (elusive()?, self.address.clone()),
+            TrafficKind::KeepsCookies => (elusive()?, stranger()),
         };
-        let mut headers = from(&address);
-        headers.extend(
-            self.cookie.clone().filter(|_| kind == Kind::KeepsCookies).map(|cookie| (COOKIE, cookie)),
-        );
+        let mut headers = forwarded_for(&address);
+        if kind == TrafficKind::KeepsCookies
+            && let Some(cookie) = &self.cookie
+        {
+            headers.insert(COOKIE, cookie.clone());
+        }
         Some((id, headers))
     }
 }
 
-fn from(address: &str) -> HeaderMap {
+/// The cookie that nilgate set, if any.
+fn own_cookie(response: &Response<Bytes>) -> Option<HeaderValue> {
+    let headers = response.headers().get_all(SET_COOKIE);
+    let mut pairs = headers.iter().filter_map(|header| header.to_str().ok()?.split(';').next());
+    pairs.find(|pair| pair.starts_with("nilgate="))?.parse().ok()
+}
+
+fn forwarded_for(address: &str) -> HeaderMap {
     HeaderMap::from_iter("x-forwarded-for".parse().ok().zip(address.parse().ok()))
 }
 
-/// In the range for benchmarks, so that no real customer is tagged.
+/// An address in the range for benchmarks, so that no real customer is tagged.
 fn customer() -> String {
     Ipv4Addr::new(198, fastrand::u8(18..20), fastrand::u8(..), fastrand::u8(..)).to_string()
 }

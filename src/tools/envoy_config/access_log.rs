@@ -11,7 +11,7 @@ const IS_ENVOYS_ERROR: &str = "has(response.code) && response.code >= 400 && \
                                response.code_details != 'via_upstream' && \
                                !response.code_details.startsWith('nilgate_')";
 
-/// For an Envoy whose other answers are not nilgate's business.
+/// Logs only nilgate's decisions, for an Envoy whose other answers are not nilgate's business.
 pub fn of_decisions(trust: &Trust) -> Value {
     logs(trust, HAS_NOTE, "%FILTER_STATE(wasm.nilgate:PLAIN)%")
 }
@@ -21,7 +21,7 @@ pub fn of_decisions_and_errors(trust: &Trust) -> Value {
     logs(trust, &format!("{HAS_NOTE} || {IS_ENVOYS_ERROR}"), &cause)
 }
 
-/// Behind proxies the filter may find a client that Envoy did not, and a format cannot choose between the two.
+/// One log, or two behind proxies: the filter may find a client that Envoy did not, and a format cannot choose.
 fn logs(trust: &Trust, condition: &str, cause: &str) -> Value {
     const ENVOYS_CLIENT: &str = "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%";
     const OWN_CLIENT: &str = "%FILTER_STATE(wasm.nilgate_client:PLAIN)%";

@@ -18,7 +18,8 @@ pub struct Admin {
     pub cluster: Option<Value>,
 }
 
-/// Envoy 1.36 cannot restrict the interface itself. So it goes on an abstract Unix socket, behind a listener.
+/// Places the interface. Beyond loopback it goes on an abstract Unix socket, behind a listener, because
+/// Envoy 1.36 cannot restrict it.
 pub fn admin(address: SocketAddr) -> Admin {
     if is_loopback(address) {
         return Admin { address: Endpoint::from(address).address(), listener: None, cluster: None };

@@ -18,11 +18,17 @@ pub fn bootstrap(
     let upstream = proxy.upstream.as_ref().context("--upstream is required")?;
     let mut clusters =
         vec![cluster::origin(ORIGIN_CLUSTER, upstream), cluster::grpc_origin(GRPC_CLUSTER, upstream)];
-    clusters.extend(proxy.cache_upstream.iter().map(|cache| cluster::origin(CACHE_CLUSTER, cache)));
+    if let Some(cache) = &proxy.cache_upstream {
+        clusters.push(cluster::origin(CACHE_CLUSTER, cache));
+    }
     let mut listeners = vec![listener(proxy, upstream, filters, buffer_bytes)];
     let admin = admin(proxy.admin);
-    listeners.extend(admin.listener);
-    clusters.extend(admin.cluster);
+    if let Some(listener) = admin.listener {
+        listeners.push(listener);
+    }
+    if let Some(cluster) = admin.cluster {
+        clusters.push(cluster);
+    }
     if let Some(limiter) = cluster::limiter(proxy, file) {
         let name = &limiter["name"];
         ensure!(
@@ -56,7 +62,7 @@ pub fn stats_config() -> Value {
     json!({"stats_tags": tags})
 }
 
-/// A callout that found its limiter gone is retried. The default pause could use up half of its timeout.
+/// Shortens the pause before a retry. The default could use up half of a callout's timeout.
 pub fn layered_runtime() -> Value {
     json!({"layers": [
         {"name": "nilgate", "static_layer": {"upstream.base_retry_backoff_ms": 1}},

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::{Endpoint, Proxy, limits, type_url, typed};
 use crate::policy_file::PolicyFile;
 
-/// Envoy's default, 1,024, is within a flood's reach. Past it callouts fail, and innocent clients get 503.
+/// The bound on requests and connections. Envoy's default, 1,024, is within a flood's reach, and past it
+/// innocent clients get 503.
 pub const MAX_IN_FLIGHT: u32 = 100_000;
 const HEALTH_INTERVAL: &str = "0.25s";
 /// Shorter than servers keep an idle connection (gunicorn 2 s, Node and Apache 5 s), so that Envoy closes it first.
@@ -24,9 +25,12 @@ pub fn grpc_origin(name: &str, endpoint: &Endpoint) -> Value {
     over_http2(buffered(name, endpoint), limits::http2_options(limits::BUFFER_BYTES))
 }
 
-/// `None` when the filter counts by itself, or the limiters' addresses are not known.
+/// The limiters' cluster. `None` when the filter counts by itself, or their addresses are not known.
 pub fn limiter(proxy: &Proxy, file: &PolicyFile) -> Option<Value> {
-    let name = &file.policy.limiter.as_ref().filter(|_| !proxy.limiters.is_empty())?.cluster;
+    if proxy.limiters.is_empty() {
+        return None;
+    }
+    let name = &file.policy.limiter.as_ref()?.cluster;
     let mut cluster = over_http2(cluster(name, &proxy.limiters, "0.5s"), json!({}));
     cluster["health_checks"] = json!([{
         "http_health_check": {"path": "/readyz"},

@@ -14,15 +14,17 @@ pub struct Module<'a> {
     pub trust: &'a Trust,
 }
 
+/// One of nilgate's entries in `http_filters`.
+///
 /// Envoy lets a filter wait for a body only under a flag that makes every large upload fail while it
 /// waits for a verdict. So the routes that read bodies get an entry of their own.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Entry {
+pub enum FilterEntry {
     Headers,
     Body,
 }
 
-impl Entry {
+impl FilterEntry {
     pub const ALL: [Self; 2] = [Self::Headers, Self::Body];
 
     pub fn name(self) -> &'static str {
@@ -32,7 +34,7 @@ impl Entry {
         }
     }
 
-    /// `None` when the policy has no use for this entry.
+    /// The entry's `typed_config`, or `None` when the policy has no use for this entry.
     pub fn config(self, file: &PolicyFile, module: &Module) -> Option<Value> {
         let mut plugin = json!({
             "name": self.name(),
@@ -43,7 +45,9 @@ impl Entry {
             "configuration": string_value(&on_plain_lines(&file.text)),
         });
         if self == Self::Body {
-            file.policy.reads_body().then_some(())?;
+            if !file.policy.reads_body() {
+                return None;
+            }
             plugin["root_id"] = json!("body");
             plugin["allow_on_headers_stop_iteration"] = json!(true);
         }
@@ -53,8 +57,8 @@ impl Entry {
 
 pub fn entries(file: &PolicyFile, module: &Module) -> Vec<Value> {
     let listed =
-        |entry: Entry| Some(json!({"name": entry.name(), "typed_config": entry.config(file, module)?}));
-    Entry::ALL.into_iter().filter_map(listed).collect()
+        |entry: FilterEntry| Some(json!({"name": entry.name(), "typed_config": entry.config(file, module)?}));
+    FilterEntry::ALL.into_iter().filter_map(listed).collect()
 }
 
 fn vm(file: &PolicyFile, module: &Module) -> Value {
@@ -82,8 +86,9 @@ fn string_value(text: &str) -> Value {
     json!({"@type": type_url("google.protobuf.StringValue"), "value": text})
 }
 
-/// YAML parsers disagree on whether these end a line. In JSON they occur only in strings.
+/// Escapes the characters that only some YAML parsers take for a line end. In JSON they occur only in strings.
 fn on_plain_lines(json: &str) -> String {
-    let escaped = |json: String, mark: char| json.replace(mark, &format!("\\u{:04x}", u32::from(mark)));
+    let escaped =
+        |json: String, separator: char| json.replace(separator, &format!("\\u{:04x}", u32::from(separator)));
     ['\u{85}', '\u{2028}', '\u{2029}'].into_iter().fold(json.to_owned(), escaped)
 }

@@ -8,7 +8,7 @@ use super::extension;
 
 pub const DEFAULT_MAX_HEAP_MIB: u32 = 2048;
 pub const BUFFER_BYTES: usize = 32 << 10;
-/// Envoy's default is 100, where nginx bounds only their size. Envoy's bound on that, 60 KiB, stays.
+/// The most headers in a message. Envoy's default is 100, where nginx has none. The 60 KiB bound stays.
 pub const MAX_HEADERS: u32 = 1000;
 const STREAM_WINDOW_BYTES: usize = 64 << 10;
 const CONNECTION_WINDOW_BYTES: usize = 1 << 20;

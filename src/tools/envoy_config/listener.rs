@@ -6,7 +6,7 @@ use super::routes::routes;
 use super::{Endpoint, Proxy, access_log, extension, limits, trust};
 
 const MANAGER: &str = "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
-/// RE2 has no negation, so this takes any name that has another length or another letter.
+/// Any protocol but WebSocket. RE2 has no negation, so it takes a name of another length or another letter.
 const NOT_WEBSOCKET: &str = r"(?i)\C{0,8}|\C{10,}|\C*[^websocket]\C*";
 
 pub fn listener(proxy: &Proxy, upstream: &Endpoint, mut filters: Vec<Value>, buffer_bytes: usize) -> Value {
@@ -68,7 +68,7 @@ pub fn manager_fields(proxy: &Proxy, access_log: Value, filters: Vec<Value>) -> 
     fields
 }
 
-/// By default Envoy refuses each of these, though nginx serves it.
+/// Accepts the requests that nginx serves and Envoy by default refuses.
 fn http1_options(upstream: &Endpoint) -> Value {
     json!({
         "accept_http_10": true,
@@ -83,7 +83,7 @@ fn remove_headers(prefix: &str) -> Value {
     json!({"remove_on_match": {"key_matcher": {"prefix": prefix}}})
 }
 
-/// In the filter it would be too late: Envoy has chosen the address and the route by then.
+/// Changes headers before Envoy chooses the address and the route. In the filter it would be too late.
 fn before_routing(mutations: Vec<Value>) -> Value {
     extension(
         "envoy.http.early_header_mutation.header_mutation",

@@ -75,7 +75,7 @@ impl Trust {
         self.trusted_hops.unwrap_or(0)
     }
 
-    /// As the filter reads it. `None` when nobody is trusted.
+    /// The setting as the filter reads it, or `None` when nobody is trusted.
     pub fn for_filter(&self) -> Option<String> {
         let ranges = Vec::from_iter(self.ranges().iter().map(IpNet::to_string));
         if !ranges.is_empty() {
@@ -114,8 +114,8 @@ fn mapped(range: &IpNet) -> Option<IpNet> {
     Ipv6Net::new(v4.addr().to_ipv6_mapped(), 96 + v4.prefix_len()).ok().map(IpNet::V6)
 }
 
-/// Given over 20 entries, Envoy takes the proxy for the client, so a client could shed its address by
-/// padding. This cuts such a header to its last 12 entries; an empty result changes nothing.
+/// Cuts an X-Forwarded-For of over 20 entries to its last 12. Given so many, Envoy takes the proxy for the
+/// client, so a client could shed its address by padding. An empty result changes nothing.
 pub fn shorten_forwarded_for() -> Value {
     let header = "request.headers['x-forwarded-for']";
     // Matching costs more than measuring, and 21 entries, even empty ones, take over 20 bytes.

@@ -6,7 +6,7 @@ use std::path::{self, Path};
 
 use serde_json::{Value, json};
 
-use super::filter::{Entry, Module, WASM};
+use super::filter::{FilterEntry, Module, WASM};
 use super::type_url;
 use crate::policy_file::PolicyFile;
 
@@ -17,10 +17,10 @@ const IDLE: &str = "envoy.extensions.filters.http.set_filter_state.v3.Config";
 pub fn publish(folder: &Path, file: &PolicyFile, module: &Module) -> io::Result<Vec<Value>> {
     fs::create_dir_all(folder)?;
     let folder = path::absolute(folder)?;
-    let location = |entry: Entry| folder.join(entry.name()).with_extension("json");
+    let location = |entry: FilterEntry| folder.join(entry.name()).with_extension("json");
 
     // The body entry comes into use first and goes out of use last, so that no route is left to neither.
-    let mut order = Entry::ALL;
+    let mut order = FilterEntry::ALL;
     if file.policy.reads_body() {
         order.reverse();
     }
@@ -34,7 +34,7 @@ pub fn publish(folder: &Path, file: &PolicyFile, module: &Module) -> io::Result<
         replace(&location(entry), &json!({"resources": [resource]}))?;
     }
 
-    let listed = |entry: Entry| {
+    let listed = |entry: FilterEntry| {
         json!({
             "name": entry.name(),
             "config_discovery": {
@@ -43,10 +43,10 @@ pub fn publish(folder: &Path, file: &PolicyFile, module: &Module) -> io::Result<
             },
         })
     };
-    Ok(Entry::ALL.map(listed).into())
+    Ok(FilterEntry::ALL.map(listed).into())
 }
 
-/// Envoy notices only a rename.
+/// Replaces a file by a rename, which is all that Envoy notices.
 fn replace(path: &Path, content: &Value) -> io::Result<()> {
     let draft = path.with_extension("new");
     fs::write(&draft, content.to_string())?;

@@ -41,14 +41,16 @@ impl Curl {
         let has_body = !self.data.is_empty();
         let method = self.method.as_deref().unwrap_or(if has_body { "POST" } else { "GET" });
         let scheme = if url.to_ascii_lowercase().starts_with("https://") { "https" } else { "http" };
-        let usual = [
+        let mut usual = vec![
             (":method", Some(method.into())),
             (":path", Some(target)),
             (":scheme", Some(scheme.into())),
             (":authority", authority.map(Vec::from)),
-            ("content-type", has_body.then(|| "application/x-www-form-urlencoded".into())),
-            ("content-length", has_body.then(|| body.len().to_string().into())),
         ];
+        if has_body {
+            usual.push(("content-type", Some("application/x-www-form-urlencoded".into())));
+            usual.push(("content-length", Some(body.len().to_string().into())));
+        }
         // A header that is given replaces the usual one, and an empty one only removes it.
         let usual = usual.into_iter().filter(|(name, _)| self.headers.iter().all(|given| given.0 != *name));
         let usual = usual.filter_map(|(name, value)| Some((name.to_owned(), value?)));
@@ -66,7 +68,7 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
     Ok((name, value.trim().into()))
 }
 
-/// curl drops a file's line ends.
+/// Reads one `-d`. As curl does, it drops a file's line ends.
 fn read(data: &str) -> anyhow::Result<Vec<u8>> {
     let Some(path) = data.strip_prefix('@') else { return Ok(data.into()) };
     let name = || printable(path.as_bytes());

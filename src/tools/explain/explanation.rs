@@ -23,7 +23,7 @@ pub struct Explanation {
     pub outcome: &'static str,
     pub status: Option<u16>,
     pub reason: Option<&'static str>,
-    /// Of the refusal, or else those that the origin gets in addition.
+    /// The refusal's headers, or else those that the origin gets in addition.
     pub headers: BTreeMap<&'static str, String>,
     pub body: Option<Value>,
     pub route: Option<String>,
@@ -221,8 +221,9 @@ fn allowed(range: &IdRange, now_ms: u64) -> String {
 }
 
 fn size(meter: &Meter) -> String {
-    let (limit, window, burst) =
-        (number(meter.limit.into()), span(meter.window_ms), number(meter.burst.into()));
+    let limit = number(meter.limit.into());
+    let window = span(meter.window_ms);
+    let burst = number(meter.burst.into());
     match meter.algorithm {
         Algorithm::Concurrency => format!("{limit} at once"),
         Algorithm::Distinct => format!("{limit} different values in {window}"),

@@ -44,7 +44,8 @@ pub struct ExplainOptions {
 }
 
 pub fn explain(options: &ExplainOptions) -> anyhow::Result<Explanation> {
-    let (file, memory) = (load(&options.policy)?, Rc::new(Memory::default()));
+    let file = load(&options.policy)?;
+    let memory = Rc::new(Memory::default());
     if let Some(name) = &options.route {
         ensure!(file.policy.route(name).is_some(), "the policy has no route {name:?}");
     }

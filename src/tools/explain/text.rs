@@ -3,7 +3,7 @@
 use super::explanation::{Explanation, GateRow, ValueRow};
 use crate::offline::{Table, counted, printable};
 
-/// Of the routes that do not fit.
+/// The most routes shown that do not fit.
 const MAX_MISFITS: usize = 12;
 
 pub fn render(explanation: &Explanation) -> String {
@@ -15,7 +15,8 @@ pub fn render(explanation: &Explanation) -> String {
 fn routes(explanation: &Explanation) -> String {
     let is_chosen = |name: &String| explanation.route.as_ref() == Some(name);
     let chosen = explanation.routes.iter().position(|route| is_chosen(&route.name)).unwrap_or(usize::MAX);
-    let (mut table, mut misfits) = (Table::new(["", "", ""]), 0);
+    let mut table = Table::new(["", "", ""]);
+    let mut misfits = 0;
     for (_, route) in
         explanation.routes.iter().enumerate().filter(|(index, route)| *index < chosen || route.fits)
     {
@@ -53,7 +54,8 @@ fn gates(explanation: &Explanation) -> String {
 }
 
 fn lines(row: &ValueRow) -> Vec<String> {
-    let (role, source) = (row.role, &row.source);
+    let role = row.role;
+    let source = &row.source;
     let value = match &row.problem {
         Some(_) => format!("{role}: {source} cannot be read"),
         None if row.values.is_empty() => format!("{role}: {source} is missing"),

@@ -4,7 +4,7 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use nilgate_engine::id::{Format, is_plausible};
@@ -34,10 +34,13 @@ pub struct IdFile<'a> {
     is_ahead: bool,
     /// Long IDs, how many of them look rounded, and the line of the first.
     long: u64,
-    round: (u64, u64),
+    rounded: u64,
+    first_rounded_line: u64,
 }
 
 /// Text in which every line ends with LF, and no row is endless.
+///
+/// `csv` reads any line end, but counts lines only by LF, and errors must name the right line.
 struct Lines<'a> {
     text: Box<dyn BufRead + 'a>,
     after_cr: bool,
@@ -66,7 +69,8 @@ impl<'a> IdFile<'a> {
             width: 0,
             is_ahead: false,
             long: 0,
-            round: (0, 0),
+            rounded: 0,
+            first_rounded_line: 0,
         };
         file.find_column(column)?;
         Ok(file)
@@ -82,15 +86,19 @@ impl<'a> IdFile<'a> {
         if id.len() > KEPT_DIGITS + 1 && id.len() <= 20 {
             self.long += 1;
             if looks_rounded(id) {
-                self.round = (self.round.0 + 1, if self.round.0 == 0 { self.line() } else { self.round.1 });
+                if self.rounded == 0 {
+                    self.first_rounded_line = self.line();
+                }
+                self.rounded += 1;
             }
         }
         Ok(Some(str::from_utf8(id)?))
     }
 
-    /// Only all the IDs together show this kind of rounding.
+    /// Fails if most long IDs look rounded, which only all of them together can show.
     pub fn ensure_not_rounded(&self) -> anyhow::Result<()> {
-        let (count, line) = self.round;
+        let count = self.rounded;
+        let line = self.first_rounded_line;
         ensure!(
             count < 3 || count * 2 < self.long,
             "line {line}: this ID and {} more look rounded, as by a spreadsheet or a floating-point number; \
@@ -114,10 +122,10 @@ impl<'a> IdFile<'a> {
         }
         let named =
             |name: &str| headings.iter().position(|it| unwrap(it).eq_ignore_ascii_case(name.as_bytes()));
-        let mut filled = (0..self.row.len()).filter(|at| !self.row[*at].trim_ascii().is_empty());
+        let filled = Vec::from_iter((0..self.row.len()).filter(|at| !self.row[*at].trim_ascii().is_empty()));
         let column = match wanted {
             Some(name) => named(name.trim()).or_else(|| name.parse::<usize>().ok()?.checked_sub(1)),
-            None => named("id").or_else(|| filled.next().filter(|_| filled.next().is_none())),
+            None => named("id").or_else(|| if let [only] = filled[..] { Some(only) } else { None }),
         };
         let choices = if headings.is_empty() { &self.row } else { &headings };
         self.column = column.with_context(|| {
@@ -127,7 +135,8 @@ impl<'a> IdFile<'a> {
                 self.line()
             )
         })?;
-        (self.width, self.is_ahead) = (choices.len().max(self.column + 1), true);
+        self.width = choices.len().max(self.column + 1);
+        self.is_ahead = true;
         Ok(())
     }
 
@@ -155,14 +164,14 @@ impl<'a> IdFile<'a> {
             let rest = if is_too_wide { self.row.get(self.column + 1).unwrap_or_default() } else { &[] };
             let has_exponent = |text: &[u8]| text.windows(2).any(|pair| pair.eq_ignore_ascii_case(b"e+"));
             let is_float = unwrap(cell).len() > KEPT_DIGITS && unwrap(cell).ends_with(b".0");
-            return Err(match () {
-                () if has_exponent(cell) || has_exponent(rest) || is_float => {
-                    let whole = if has_exponent(rest) { [cell, b",", rest].concat() } else { cell.to_vec() };
-                    anyhow!("{} has been rounded, and is no longer the ID; {EXPORT_AS_TEXT}", quote(&whole))
-                }
-                () if is_too_wide => anyhow!("the row has {} columns, not {}", self.row.len(), self.width),
-                () => anyhow!("{} is not an ID in the policy's format", quote(cell)),
-            });
+            if has_exponent(cell) || has_exponent(rest) || is_float {
+                let whole = if has_exponent(rest) { [cell, b",", rest].concat() } else { cell.to_vec() };
+                bail!("{} has been rounded, and is no longer the ID; {EXPORT_AS_TEXT}", quote(&whole));
+            }
+            if is_too_wide {
+                bail!("the row has {} columns, not {}", self.row.len(), self.width);
+            }
+            bail!("{} is not an ID in the policy's format", quote(cell));
         }
         let inner_lines = self.row.as_slice().split(|byte| *byte == b'\n').skip(1);
         let mut inner_rows = inner_lines.map(|line| line.split(|byte| *byte == self.separator));
@@ -180,7 +189,7 @@ impl<'a> IdFile<'a> {
         self.formats.iter().any(|format| format.period_ms(unwrap(cell)).is_some())
     }
 
-    /// On which the present row begins.
+    /// The line on which the present row begins.
     fn line(&self) -> u64 {
         let inner = self.row.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
         self.rows
@@ -196,7 +205,8 @@ impl Read for Lines<'_> {
         if self.after_cr && self.text.fill_buf()?.starts_with(b"\n") {
             self.text.consume(1);
         }
-        let (count, mut kept) = (self.text.read(buffer)?, 0);
+        let count = self.text.read(buffer)?;
+        let mut kept = 0;
         self.after_cr = false;
         for at in 0..count {
             let byte = buffer[at];
@@ -205,14 +215,14 @@ impl Read for Lines<'_> {
             self.after_cr = byte == b'\r';
         }
         self.row_bytes += kept;
-        match self.row_bytes <= MAX_ROW_BYTES {
-            true => Ok(kept),
-            false => Err(io::Error::other(format!("a row is longer than {} MiB", MAX_ROW_BYTES >> 20))),
+        if self.row_bytes > MAX_ROW_BYTES {
+            return Err(io::Error::other(format!("a row is longer than {} MiB", MAX_ROW_BYTES >> 20)));
         }
+        Ok(kept)
     }
 }
 
-/// The commonest one outside quotes in the first row of data, or in the line above it.
+/// The commonest separator outside quotes in the first row of data, or in the line above it.
 fn separator(head: &str) -> char {
     let has_id = |line: &&str| line.split(SEPARATORS).any(|cell| looks_like_id(unwrap(cell.as_bytes())));
     let lines: Vec<_> =
@@ -228,14 +238,14 @@ fn separator(head: &str) -> char {
     SEPARATORS.into_iter().rev().max_by_key(|it| (weight(it), weight(it).1 > 0 && *it != ',')).unwrap_or(',')
 }
 
-/// Without what people and programs put round an ID to keep it whole: `'123`, `="123"`.
+/// A cell without what people and programs put round an ID to keep it whole: `'123`, `="123"`.
 fn unwrap(cell: &[u8]) -> &[u8] {
     let is_wrapping = |byte: &&u8| byte.is_ascii_whitespace() || b"\"'=".contains(byte);
     let cell = &cell[cell.iter().take_while(is_wrapping).count()..];
     &cell[..cell.len() - cell.iter().rev().take_while(is_wrapping).count()]
 }
 
-/// Even a broken ID must not be taken for a heading. A date may be a title.
+/// Whether a cell is meant as an ID, even a broken one, and so is no heading. A date may be a title.
 fn looks_like_id(cell: &[u8]) -> bool {
     let is_date = cell.len() == 10 && cell[4] == b'-' && cell[7] == b'-';
     let is_long = cell.len() > KEPT_DIGITS && str::from_utf8(cell).is_ok_and(is_plausible);
@@ -249,13 +259,14 @@ fn quote(cell: &[u8]) -> String {
     format!("{:?}", format!("{:.40}", String::from_utf8_lossy(cell.trim_ascii())))
 }
 
-/// As a spreadsheet leaves a number; or as pandas does, or JavaScript, which have held it as a double.
+/// Whether an ID looks cut to 15 digits by a spreadsheet, or held as a double by pandas or JavaScript.
 fn looks_rounded(id: &[u8]) -> bool {
-    let number = str::from_utf8(id).ok().filter(|_| id.len() >= FLOAT_DIGITS).and_then(|it| it.parse().ok());
+    let number = str::from_utf8(id).ok().and_then(|it| it.parse().ok());
     let is_double = |number: u64| {
         let double = number as f64;
         (double as u64 == number && number.trailing_zeros() < SEQUENCE_BITS)
             || (id.ends_with(b"0") && double.to_string().as_bytes() == id)
     };
-    id[KEPT_DIGITS..].iter().all(|digit| *digit == b'0') || number.is_some_and(is_double)
+    id[KEPT_DIGITS..].iter().all(|digit| *digit == b'0')
+        || (id.len() >= FLOAT_DIGITS && number.is_some_and(is_double))
 }

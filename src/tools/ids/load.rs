@@ -16,7 +16,7 @@ use nilgate_limiter::now_ms;
 
 use super::file::IdFile;
 use super::sorter::Sorter;
-use super::{Target, Which};
+use super::{IndexOptions, OpenIndex};
 use crate::Output;
 use crate::flags::parse_span;
 
@@ -27,7 +27,7 @@ const SIZEABLE: u64 = 10_000;
 #[derive(clap::Args)]
 pub struct LoadOptions {
     #[command(flatten)]
-    which: Which,
+    index: IndexOptions,
     /// One ID a line, or a CSV file; - for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
@@ -46,8 +46,8 @@ pub struct LoadOptions {
 }
 
 /// The IDs of a load so far.
-pub struct Gathered<'a> {
-    target: &'a Target,
+pub struct GatheredIds<'a> {
+    target: &'a OpenIndex,
     output: &'a dyn Output,
     sorter: Sorter,
     started_ms: u64,
@@ -61,8 +61,8 @@ pub struct Gathered<'a> {
 
 /// Loads a file of IDs, and returns a report.
 pub async fn load(options: LoadOptions, output: &dyn Output) -> anyhow::Result<String> {
-    let LoadOptions { which, file: path, column, as_of, lag, force } = options;
-    let target = which.open().await?;
+    let LoadOptions { index, file: path, column, as_of, lag, force } = options;
+    let target = index.open().await?;
     let is_piped = path.as_os_str() == "-";
     ensure!(!is_piped || !io::stdin().is_terminal(), "name a file of IDs, or pipe them in");
     let name = if is_piped { "standard input".into() } else { path.display().to_string() };
@@ -78,7 +78,7 @@ pub async fn load(options: LoadOptions, output: &dyn Output) -> anyhow::Result<S
         }
         None => output.progress_bar(None, "reading {spinner} {bytes}")?,
     };
-    let mut gathered = Gathered::new(&target, output)?;
+    let mut gathered = GatheredIds::new(&target, output)?;
     gathered.read(bar.wrap_read(file), column.as_deref(), force).context(name)?;
     drop(bar);
 
@@ -90,8 +90,8 @@ pub async fn load(options: LoadOptions, output: &dyn Output) -> anyhow::Result<S
     gathered.load(export, force).await
 }
 
-impl<'a> Gathered<'a> {
-    pub fn new(target: &'a Target, output: &'a dyn Output) -> anyhow::Result<Self> {
+impl<'a> GatheredIds<'a> {
+    pub fn new(target: &'a OpenIndex, output: &'a dyn Output) -> anyhow::Result<Self> {
         let started_ms = now_ms();
         Ok(Self {
             target,
@@ -124,25 +124,29 @@ impl<'a> Gathered<'a> {
         if placed != Err(Unplaced::Legacy) {
             self.census.add(id);
         }
-        *placed.map_or_else(|cause| self.skipped.entry(cause).or_default(), |()| &mut self.count) += 1;
+        match placed {
+            Ok(()) => self.count += 1,
+            Err(cause) => *self.skipped.entry(cause).or_default() += 1,
+        }
         self.sorter.spill_if_full().context("cannot write a temporary file; see TMPDIR")
     }
 
-    /// For IDs that the program made up itself, of which none can be missing or late. Returns a report.
+    /// Loads IDs that the program made up itself, of which none can be missing or late. Returns a report.
     pub async fn swap_in(self, as_of_ms: u64, force: bool) -> anyhow::Result<String> {
         let export = self.export(as_of_ms, 0);
         self.load(export, force).await
     }
 
-    /// The IDs set the watermark. A clock or a flag can only hold it back.
+    /// How far the export reaches. The IDs set the watermark. A clock or a flag can only hold it back.
     pub(super) fn export(&self, as_of_ms: u64, lag_ms: u64) -> Export {
         let as_of_ms = as_of_ms.min(self.started_ms);
         Export { watermark_ms: self.newest.watermark_ms(lag_ms).min(as_of_ms), as_of_ms, ..Export::default() }
     }
 
-    /// Returns a report.
+    /// Writes the index and swaps it in. Returns a report.
     pub(super) async fn load(mut self, export: Export, force: bool) -> anyhow::Result<String> {
-        let (Target { catalog, index, plan, .. }, watermark_ms) = (self.target, export.watermark_ms);
+        let OpenIndex { catalog, index, plan, .. } = self.target;
+        let watermark_ms = export.watermark_ms;
         if !force {
             self.ensure_fits().await?;
             self.ensure_not_cut_short().await?;
@@ -193,10 +197,11 @@ impl<'a> Gathered<'a> {
         bail!(self.target.refuse(&format!("{cause}{}", self.skipped()), self.census.newest()).await?)
     }
 
-    /// An export that failed halfway looks like a whole one, and the rest of the site would get 404.
+    /// Fails if there are too few IDs. Half an export looks whole, and the rest of the site would get 404.
     async fn ensure_not_cut_short(&self) -> anyhow::Result<()> {
-        let (count, skipped, advice) =
-            (self.count, self.skipped(), "nothing is changed. If that is right, add --force");
+        let count = self.count;
+        let skipped = self.skipped();
+        let advice = "nothing is changed. If that is right, add --force";
         ensure!(count > 0, "there is no ID to load{skipped}; {advice}");
         let before = self.target.catalog.manifest(&self.target.index).await?.manifest.loaded_ids;
         ensure!(
@@ -206,9 +211,9 @@ impl<'a> Gathered<'a> {
         Ok(())
     }
 
-    /// An empty Redis may be a new one, or one that has lost what was published since the export.
+    /// Warns of an old export into an empty Redis, which may have lost what was published since.
     async fn warn_of_a_gap(&self, export: &Export) -> anyhow::Result<()> {
-        let Target { catalog, index, plan, checks_fresh } = self.target;
+        let OpenIndex { catalog, index, plan, checks_fresh } = self.target;
         let is_empty = catalog.manifest(index).await?.manifest.live.is_none();
         if *checks_fresh && is_empty && export.is_stale(plan, self.started_ms) {
             self.output.note(&format!(
@@ -226,7 +231,7 @@ impl<'a> Gathered<'a> {
     }
 
     fn report(&self, watermark_ms: u64) -> String {
-        let Target { index, plan, .. } = self.target;
+        let OpenIndex { index, plan, .. } = self.target;
         let fullest = self.by_period.values().copied().max().unwrap_or(0);
         if fullest > plan.capacity {
             self.output.note(&format!(

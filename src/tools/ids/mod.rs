@@ -17,7 +17,7 @@ use nilgate_limiter::now_ms;
 use tokio::time::Instant;
 
 pub(crate) use self::file::IdFile;
-pub(crate) use self::load::Gathered;
+pub(crate) use self::load::GatheredIds;
 pub use self::load::{LoadOptions, load};
 pub use self::sync::{SyncOptions, sync};
 use crate::Output;
@@ -28,7 +28,7 @@ use crate::redis_options::RedisOptions;
 
 #[derive(clap::Args)]
 #[command(after_help = "Where limiters have --index-redis, give that Redis.")]
-pub struct Which {
+pub struct IndexOptions {
     /// The policy that the Envoys run
     #[arg(long, value_name = "FILE", env = "NILGATE_POLICY")]
     policy: PathBuf,
@@ -40,7 +40,7 @@ pub struct Which {
 }
 
 /// One index of a policy, in Redis.
-pub(crate) struct Target {
+pub(crate) struct OpenIndex {
     pub catalog: Arc<Catalog>,
     pub index: IndexName,
     pub plan: IndexPlan,
@@ -48,8 +48,8 @@ pub(crate) struct Target {
 }
 
 /// Reads an index's state, and measures its fill.
-pub async fn status(options: Which, output: &dyn Output) -> anyhow::Result<(IndexName, Status)> {
-    let Target { catalog, index, plan, .. } = options.open().await?;
+pub async fn status(options: IndexOptions, output: &dyn Output) -> anyhow::Result<(IndexName, Status)> {
+    let OpenIndex { catalog, index, plan, .. } = options.open().await?;
     let mut status = catalog.status(&index).await?;
     catalog.measure(&mut status).await?;
     if catalog.manifest(&index).await?.manifest.live.is_some_and(|live| live.plan != plan) {
@@ -60,13 +60,13 @@ pub async fn status(options: Which, output: &dyn Output) -> anyhow::Result<(Inde
     Ok((index, status))
 }
 
-impl Which {
-    async fn open(self) -> anyhow::Result<Target> {
-        Target::open(&PolicyFile::load(&self.policy)?.policy, self.index.as_deref(), self.redis).await
+impl IndexOptions {
+    async fn open(self) -> anyhow::Result<OpenIndex> {
+        OpenIndex::open(&PolicyFile::load(&self.policy)?.policy, self.index.as_deref(), self.redis).await
     }
 }
 
-impl Target {
+impl OpenIndex {
     pub async fn open(policy: &Policy, name: Option<&str>, redis: RedisOptions) -> anyhow::Result<Self> {
         let name = choose("--index", "index", policy.indexes.keys(), |name| name, name)?.clone();
         let plan = (policy.index_plan(&name)).with_context(|| {
@@ -84,12 +84,12 @@ impl Target {
             id: id.into(),
             checks_fresh: true,
         };
-        let looks = Vec::from_iter(ids.iter().map(|id| ExistenceQuery {
+        let queries = Vec::from_iter(ids.iter().map(|id| ExistenceQuery {
             question: 0,
             refuses: false,
             about: about(id.as_ref()),
         }));
-        let answers = self.catalog.look(&self.index.namespace, &looks, Instant::now() + PATIENCE).await;
+        let answers = self.catalog.look(&self.index.namespace, &queries, Instant::now() + PATIENCE).await;
         answers.into_iter().map(|(existence, _)| existence).collect()
     }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use nilgate_engine::index::{Part, Spot};
 
-/// 16 MiB of them.
+/// The spots in one run: 16 MiB of them.
 const RUN_SPOTS: usize = 1 << 20;
 const SPOT_BYTES: usize = 16;
 const READ_BYTES: u64 = 8 << 10;
@@ -20,7 +20,7 @@ pub struct Sorter {
 struct Run {
     next: u64,
     end: u64,
-    /// The next is last.
+    /// Spots read ahead, in reverse order.
     read: Vec<Spot>,
 }
 

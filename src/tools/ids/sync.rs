@@ -14,8 +14,8 @@ use sqlx::{AssertSqlSafe, MySqlConnection};
 use tokio::time::{Instant, timeout};
 use tracing::info;
 
-use super::load::Gathered;
-use super::{Target, Which};
+use super::load::GatheredIds;
+use super::{IndexOptions, OpenIndex};
 use crate::Output;
 use crate::database::{PATIENCE, Table, Unfit};
 use crate::flags::parse_span;
@@ -29,7 +29,7 @@ const LONGEST_DELAY_MS: u64 = 30 * 86_400_000;
 #[derive(clap::Args)]
 pub struct SyncOptions {
     #[command(flatten)]
-    which: Which,
+    index: IndexOptions,
     #[command(flatten)]
     table: Table,
     /// How often to look for new rows
@@ -44,7 +44,7 @@ pub struct SyncOptions {
 }
 
 struct Follower<'a> {
-    target: &'a Target,
+    target: &'a OpenIndex,
     table: &'a Table,
     output: &'a dyn Output,
     format: Format,
@@ -59,7 +59,7 @@ struct Follower<'a> {
 
 /// What one round has read.
 #[derive(Default)]
-struct Findings {
+struct RoundRows {
     rows: Newest,
     /// The newest of the rows that the index lacked, with its time. It has just come, so it is no stray of long standing.
     arrival: Option<(u64, String)>,
@@ -69,8 +69,8 @@ struct Findings {
 
 /// Follows the table until a signal asks it to stop.
 pub async fn sync(options: SyncOptions, output: &dyn Output) -> anyhow::Result<()> {
-    let SyncOptions { which, table, every, lag, force } = options;
-    let target = which.open().await?;
+    let SyncOptions { index, table, every, lag, force } = options;
+    let target = index.open().await?;
     let [format] = target.plan.formats[..] else {
         bail!("`ids sync` follows IDs of one format, and the policy lists several")
     };
@@ -95,7 +95,7 @@ pub async fn sync(options: SyncOptions, output: &dyn Output) -> anyhow::Result<(
 
 impl Follower<'_> {
     async fn round(&mut self, connection: &mut MySqlConnection) -> anyhow::Result<()> {
-        let Target { catalog, index, plan, .. } = self.target;
+        let OpenIndex { catalog, index, plan, .. } = self.target;
         let as_of_ms = now_ms().saturating_sub(self.lag_ms);
         let proven_ms = std::mem::take(&mut self.proven_ms);
         let reading = catalog.manifest(index).await?;
@@ -112,23 +112,24 @@ impl Follower<'_> {
         if needs_load {
             return self.load(connection, as_of_ms).await;
         }
-        let findings = self.follow(connection, reading.manifest.watermark_ms).await?;
+        let seen = self.follow(connection, reading.manifest.watermark_ms).await?;
         // The first round may find rows that came long ago, while nothing followed the table.
         if std::mem::replace(&mut self.has_followed, true) && !self.force {
-            self.ensure_arrival_is_recent(&findings).await?;
+            self.ensure_arrival_is_recent(&seen).await?;
         }
         catalog.amend_unless_reloaded(index, &reading.manifest, |it| it.vouch(proven_ms, now_ms())).await?;
-        let arrived_ms = findings.arrival.map_or(0, |(at_ms, _)| at_ms.saturating_sub(self.lag_ms));
-        self.proven_ms = findings.rows.watermark_ms(self.lag_ms).max(arrived_ms).min(as_of_ms);
+        let arrived_ms = seen.arrival.map_or(0, |(at_ms, _)| at_ms.saturating_sub(self.lag_ms));
+        self.proven_ms = seen.rows.watermark_ms(self.lag_ms).max(arrived_ms).min(as_of_ms);
         Ok(())
     }
 
     async fn load(&self, connection: &mut MySqlConnection, as_of_ms: u64) -> anyhow::Result<()> {
         info!("loading the whole table");
-        let mut gathered = Gathered::new(self.target, self.output)?;
+        let mut gathered = GatheredIds::new(self.target, self.output)?;
         let mut rows = sqlx::query_scalar::<_, String>(AssertSqlSafe(self.table.select())).fetch(connection);
         while let Some(id) = timeout(PATIENCE, rows.try_next()).await?? {
-            gathered.add(self.readable(&id).map(|_| &id)?)?;
+            self.period_end_ms(&id)?;
+            gathered.add(&id)?;
         }
         let export = Export { is_from_table: true, ..gathered.export(as_of_ms, self.lag_ms) };
         info!("{}", gathered.load(export, self.force).await?.lines().next().unwrap_or_default());
@@ -136,32 +137,32 @@ impl Follower<'_> {
     }
 
     /// Reads down from the highest ID. At one from before `since_ms` it skips to the next business line, if any.
-    async fn follow(&self, connection: &mut MySqlConnection, since_ms: u64) -> anyhow::Result<Findings> {
-        let mut findings = Findings::default();
+    async fn follow(&self, connection: &mut MySqlConnection, since_ms: u64) -> anyhow::Result<RoundRows> {
+        let mut seen = RoundRows::default();
         let mut below = None;
         loop {
             let page = self.table.highest(connection, below.as_deref(), MAX_PUBLISHED_IDS).await?;
-            let Some(last) = page.last() else { return Ok(findings) };
-            self.publish(&page, since_ms, &mut findings).await?;
-            let is_new = self.readable(last)? > since_ms.into();
+            let Some(last) = page.last() else { return Ok(seen) };
+            self.publish(&page, since_ms, &mut seen).await?;
+            let is_new = self.period_end_ms(last)? > since_ms.into();
             below = if is_new { Some(last.clone()) } else { self.start_of_line(last) };
             if below.is_none() {
-                return Ok(findings);
+                return Ok(seen);
             }
         }
     }
 
-    /// Only the new IDs that the index lacks, as each round reads the last one's again.
-    async fn publish(&self, page: &[String], since_ms: u64, findings: &mut Findings) -> anyhow::Result<()> {
-        let Target { catalog, index, plan, .. } = self.target;
+    /// Publishes only the new IDs that the index lacks, as each round reads the last one's again.
+    async fn publish(&self, page: &[String], since_ms: u64, seen: &mut RoundRows) -> anyhow::Result<()> {
+        let OpenIndex { catalog, index, plan, .. } = self.target;
         let now_ms = now_ms();
         let mut new = Vec::new();
         for id in page {
-            if self.readable(id)? > since_ms.into() {
+            if self.period_end_ms(id)? > since_ms.into() {
                 new.push(id);
             }
             if let Some((_, issued)) = plan.find(id, now_ms) {
-                findings.rows.add(&issued, now_ms);
+                seen.rows.add(&issued, now_ms);
             }
         }
         let mut lacking = Vec::new();
@@ -171,17 +172,17 @@ impl Follower<'_> {
             }
             // An application's clock may be a little ahead of this one.
             match plan.find(id, now_ms).map(|(_, issued)| issued.start) {
-                Some(at_ms) if at_ms <= now_ms + self.lag_ms => findings.note(id, at_ms, existence),
+                Some(at_ms) if at_ms <= now_ms + self.lag_ms => seen.note(id, at_ms, existence),
                 _ => {}
             }
         }
         catalog.publish(index, &lacking, None).await.map(drop)
     }
 
-    /// A table whose rows are all old may only be quiet. One that grows by old rows is not.
-    async fn ensure_arrival_is_recent(&self, findings: &Findings) -> anyhow::Result<()> {
-        let Some((at_ms, id)) = &findings.arrival else { return Ok(()) };
-        if *at_ms <= findings.known_ms || at_ms + LONGEST_DELAY_MS >= now_ms() {
+    /// Fails if the table grows by old rows. One whose rows are merely all old may only be quiet.
+    async fn ensure_arrival_is_recent(&self, seen: &RoundRows) -> anyhow::Result<()> {
+        let Some((at_ms, id)) = &seen.arrival else { return Ok(()) };
+        if *at_ms <= seen.known_ms || at_ms + LONGEST_DELAY_MS >= now_ms() {
             return Ok(());
         }
         let cause = format!(
@@ -191,8 +192,8 @@ impl Follower<'_> {
         bail!(self.target.refuse(&cause, id).await?)
     }
 
-    /// When its period ends.
-    fn readable(&self, id: &str) -> anyhow::Result<i128> {
+    /// When an ID's period ends. It fails for an ID of another format.
+    fn period_end_ms(&self, id: &str) -> anyhow::Result<i128> {
         let period = self.format.period_ms(id.as_bytes());
         Ok(period
             .ok_or_else(|| {
@@ -218,7 +219,7 @@ impl Follower<'_> {
     }
 }
 
-impl Findings {
+impl RoundRows {
     fn note(&mut self, id: &str, at_ms: u64, existence: Existence) {
         if existence != Existence::Absent {
             self.known_ms = self.known_ms.max(at_ms);

@@ -8,12 +8,12 @@ use nilgate_engine::base::{Host, Outcome, Signal};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-/// The engine's tables bound the cells, and the policy bounds the labels.
+/// One worker's shared data and signals. The engine's tables bound the cells, and the policy bounds the labels.
 #[derive(Default)]
 pub struct Memory {
     /// By a hash of the name, and with small values in place, so that a look is one trip to memory.
     cells: RefCell<FxHashMap<u64, SmallVec<[u8; 104]>>>,
-    heard: RefCell<Heard>,
+    signals: RefCell<Signals>,
 }
 
 /// A kind of decision, as metrics name it.
@@ -24,7 +24,7 @@ pub struct Label {
 }
 
 #[derive(Default)]
-struct Heard {
+struct Signals {
     labels: Vec<Label>,
     /// Here and in `decisions`, indexes of `labels`.
     by_route: BTreeMap<String, Vec<usize>>,
@@ -35,18 +35,18 @@ struct Heard {
 impl Memory {
     /// Hands over the decisions since the last call, as indexes of the labels.
     pub fn take_decisions<T>(&self, take: impl FnOnce(&[usize], &[Label]) -> T) -> T {
-        let heard = &mut *self.heard.borrow_mut();
-        let taken = take(&heard.decisions, &heard.labels);
-        heard.decisions.clear();
+        let signals = &mut *self.signals.borrow_mut();
+        let taken = take(&signals.decisions, &signals.labels);
+        signals.decisions.clear();
         taken
     }
 
     pub fn labels(&self) -> Ref<'_, [Label]> {
-        Ref::map(self.heard.borrow(), |heard| &heard.labels[..])
+        Ref::map(self.signals.borrow(), |signals| &signals.labels[..])
     }
 
     pub fn events(&self) -> Ref<'_, BTreeSet<&'static str>> {
-        Ref::map(self.heard.borrow(), |heard| &heard.events)
+        Ref::map(self.signals.borrow(), |signals| &signals.events)
     }
 
     pub(super) fn clear_cells(&self) {
@@ -66,24 +66,24 @@ impl Host for Memory {
     }
 
     fn signal(&self, signal: Signal<'_>) {
-        let heard = &mut *self.heard.borrow_mut();
+        let signals = &mut *self.signals.borrow_mut();
         match signal {
             Signal::Decision { route, gate, outcome } => {
-                let label = heard.label(route, gate, outcome);
-                heard.decisions.push(label);
+                let label = signals.label(route, gate, outcome);
+                signals.decisions.push(label);
             }
-            Signal::Event(event) => _ = heard.events.insert(event),
+            Signal::Event(event) => _ = signals.events.insert(event),
             _ => {}
         }
     }
 }
 
-/// The names are few, and none comes from a log.
+/// Hashes a cell's name. A weak hash will do: the names are few, and none comes from a log.
 fn hash(cell: &str) -> u64 {
     FxBuildHasher.hash_one(cell)
 }
 
-impl Heard {
+impl Signals {
     fn label(&mut self, route: &str, gate: &str, outcome: Outcome) -> usize {
         let is_it =
             |index: &&usize| (self.labels[**index].outcome, &*self.labels[**index].gate) == (outcome, gate);

@@ -33,7 +33,10 @@ pub fn split_url(url: &[u8]) -> (Option<&[u8]>, &[u8]) {
     }
     let end = |text: &[u8]| text.iter().position(|byte| b"/?#".contains(byte)).unwrap_or(text.len());
     let (scheme, rest) = url.split_at(end(url));
-    let url = rest.strip_prefix(b"//").filter(|_| scheme.ends_with(b":")).unwrap_or(url);
+    let url = match rest.strip_prefix(b"//") {
+        Some(rest) if scheme.ends_with(b":") => rest,
+        _ => url,
+    };
     let (authority, target) = url.split_at(end(url));
     (authority.rsplit(|byte| *byte == b'@').next(), if target.is_empty() { b"/" } else { target })
 }

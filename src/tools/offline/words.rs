@@ -24,7 +24,7 @@ impl Table {
         self.rows.is_empty()
     }
 
-    /// Nothing at all for a table with no rows.
+    /// The table under a heading, or nothing at all if it has no rows.
     pub fn titled(&self, heading: &str) -> String {
         if self.is_empty() {
             return String::new();
@@ -65,7 +65,7 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
-/// As a policy would write it.
+/// A length of time, as a policy would write it.
 pub fn span(ms: u64) -> String {
     let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
     let (size, unit) =

@@ -18,7 +18,7 @@ use super::relay::Relay;
 
 const STARTUP_POLL: Duration = Duration::from_millis(20);
 const REVIVAL_PAUSE: Duration = Duration::from_millis(500);
-/// From SIGTERM to SIGKILL.
+/// How long a child has from SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -78,7 +78,7 @@ impl Children {
         }
     }
 
-    /// For a child that would hoard its output while the reader of ours stalls.
+    /// A standard output for a child that would hoard its output while the reader of ours stalls.
     pub fn relayed_stdout(&mut self) -> io::Result<Stdio> {
         let (relay, pipe) = Relay::to(io::stdout())?;
         self.relays.push(relay);
@@ -90,7 +90,7 @@ impl Children {
         self.revivable.insert(name, command);
     }
 
-    /// Does nothing unless the child of that name runs.
+    /// Signals the child of that name, if it runs.
     pub fn signal(&self, name: &str, signal: Signal) {
         let named = self.running.iter().find(|(other, _)| *other == name);
         if let Some(id) = named.and_then(|(_, child)| process_id(child)) {
@@ -131,7 +131,7 @@ async fn stop(child: &mut Child) {
     }
 }
 
-/// The kernel ties this to the spawning thread, which is the main one.
+/// Has the kernel kill the child when the spawning thread ends. That thread is the main one.
 #[cfg(target_os = "linux")]
 fn die_with_this_process(command: &mut Command) {
     use rustix::process::{getpid, getppid, set_parent_process_death_signal};

@@ -8,7 +8,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::children::{Children, free_address, supervise};
 pub use self::relay::RelayedStderr;
 
-/// For this process and those that it starts. The usual soft limit, 1,024, is within a small flood's reach.
+/// Raises the limit on open files, for this process and its children.
+/// The usual soft limit, 1,024, is within a small flood's reach.
 pub fn raise_descriptor_limit() {
     /// macOS has no hard limit, but may refuse a soft one above this.
     const OPEN_MAX: u64 = 10_240;

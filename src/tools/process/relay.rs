@@ -13,12 +13,12 @@ const MAX_WAITING: usize = 16_384;
 const MAX_LINE_BYTES: u64 = 4096;
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
-/// Dropping it gives the reader [`LAST_WAIT`] to take what still waits.
+/// A queue of lines for one reader. Dropping it gives the reader [`LAST_WAIT`] to take what still waits.
 pub struct Relay {
     end: Receiver<()>,
 }
 
-/// Replaces the descriptor itself, so that the lines of a command and of its children stay in order.
+/// Standard error, through a relay. It replaces the descriptor, so children's lines stay in order too.
 pub struct RelayedStderr {
     real: LogFile,
     _relay: Relay,
@@ -29,9 +29,11 @@ impl Relay {
         let target = BufWriter::new(target);
         let (mut queue, guard) =
             NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING).finish(target);
-        let ((reader, writer), (ended, end)) = (io::pipe()?, mpsc::channel());
+        let (reader, writer) = io::pipe()?;
+        let (ended, end) = mpsc::channel();
         std::thread::spawn(move || {
-            let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+            let mut reader = BufReader::new(reader);
+            let mut line = Vec::new();
             while let Ok(1..) = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
                 let _ = queue.write_all(&line);
                 line.clear();

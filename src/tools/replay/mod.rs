@@ -65,7 +65,8 @@ pub fn replay(options: &ReplayOptions, output: &dyn Output) -> anyhow::Result<Re
     };
     let mut notes = notes::on_logs(&inputs, &facts.unwrap_or_default(), &options.reading, &file.policy);
 
-    let mut player = Player::new(&file, options.suggest.then(|| Suggester::new(&file.policy)))?;
+    let suggester = if options.suggest { Some(Suggester::new(&file.policy)) } else { None };
+    let mut player = Player::new(&file, suggester)?;
     let mut timeline = Timeline::new(logs, skips)?;
     let tally = play(&mut timeline, &mut player)?;
     notes.extend(notes::on_run(&timeline, &player, &tally));
@@ -73,7 +74,9 @@ pub fn replay(options: &ReplayOptions, output: &dyn Output) -> anyhow::Result<Re
     let skips = timeline.close();
 
     let found = Report::new(&player, &tally, &file.policy, options.top.into());
-    if let Some(skip) = skips.0.iter().max_by_key(|skip| skip.lines).filter(|_| found.requests == 0) {
+    if found.requests == 0
+        && let Some(skip) = skips.0.iter().max_by_key(|skip| skip.lines)
+    {
         bail!("no line can be replayed: {}. The first such is {}", skip.cause, skip.first);
     }
     Ok(Report { skipped: skips.lines(), logs: inputs, unfed, skips, notes, ..found })
@@ -100,11 +103,14 @@ fn open(
     for path in paths {
         let name =
             if is_input(path) { "stdin".into() } else { printable(path.as_os_str().as_encoded_bytes()) };
-        let raw: Box<dyn Read + Send> = match is_input(path) {
-            true => Box::new(io::stdin()),
-            false => Box::new(File::open(path).with_context(|| name.clone())?),
+        let raw: Box<dyn Read + Send> = if is_input(path) {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path).with_context(|| name.clone())?)
         };
-        logs.extend(Log::open(&name, progress.wrap_read(raw), options, skips)?);
+        if let Some(log) = Log::open(&name, progress.wrap_read(raw), options, skips)? {
+            logs.push(log);
+        }
     }
     Ok(logs)
 }
@@ -116,7 +122,8 @@ fn play(timeline: &mut Timeline, player: &mut Player<'_>) -> anyhow::Result<Tall
         let (give_back, played) = mpsc::channel::<Vec<Placed>>();
         let reader = scope.spawn(move || {
             loop {
-                let (mut batch, mut bytes) = (played.try_recv().unwrap_or_default(), 0);
+                let mut batch = played.try_recv().unwrap_or_default();
+                let mut bytes = 0;
                 batch.clear();
                 while bytes < BATCH_BYTES
                     && let Some(placed) = timeline.next()?

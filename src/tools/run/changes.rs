@@ -20,7 +20,7 @@ impl Changes {
         Self { path, reported: Ok(text) }
     }
 
-    /// A change counts once two readings agree, because an editor's save is not one step.
+    /// Waits for new text. A change counts once two readings agree, because an editor's save is not one step.
     pub async fn next(&mut self) -> anyhow::Result<String> {
         let mut previous = None;
         loop {

@@ -14,7 +14,7 @@ pub enum Counting {
 }
 
 impl Counting {
-    /// Envoy's clusters are fixed at the start, so every later policy must be fitted to them too.
+    /// Makes the policy's `limiter` section match. Envoy's clusters are fixed at the start, so reloads need it too.
     pub fn fit(self, file: PolicyFile) -> anyhow::Result<PolicyFile> {
         if self != Self::Embedded {
             let file = file.with_limiter()?;

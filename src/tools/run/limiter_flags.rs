@@ -15,7 +15,7 @@ const REDIS_VARIABLE: &str = "NILGATE_REDIS";
 #[derive(Default)]
 pub struct LimiterFlags {
     flags: Vec<OsString>,
-    /// In place of each flag that has a variable. Those can hold passwords, and anybody can read a process's flags.
+    /// The flags that have a variable, as that variable. They can hold passwords, and anybody can read flags.
     variables: Vec<(OsString, OsString)>,
     has_redis: bool,
 }
@@ -25,7 +25,7 @@ impl LimiterFlags {
         Self { flags: Vec::new(), variables: vec![(REDIS_VARIABLE.into(), url.into())], has_redis: true }
     }
 
-    /// By a flag, or by the variable that the limiter inherits.
+    /// Whether a Redis is named, by a flag or by the variable that the limiter inherits.
     pub fn has_redis(&self) -> bool {
         self.has_redis
     }

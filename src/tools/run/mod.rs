@@ -76,7 +76,7 @@ pub async fn serve(options: RunOptions, module: &[u8]) -> anyhow::Result<()> {
 }
 
 impl Gateway {
-    /// Each variable in `invent` that is unset gets a random value.
+    /// Starts the children. Each variable in `invent` that is unset gets a random value.
     pub async fn start(
         options: RunOptions,
         module: &[u8],
@@ -95,9 +95,14 @@ impl Gateway {
             Counting::Embedded
         };
         let mut secrets = BTreeMap::new();
-        let token = (counting == Counting::OwnLimiter).then_some(TOKEN_VARIABLE);
-        for name in invent.iter().copied().chain(token).filter(|name| std::env::var_os(name).is_none()) {
-            secrets.insert(name, random_secret()?);
+        let mut needed = invent.to_vec();
+        if counting == Counting::OwnLimiter {
+            needed.push(TOKEN_VARIABLE);
+        }
+        for name in needed {
+            if std::env::var_os(name).is_none() {
+                secrets.insert(name, random_secret()?);
+            }
         }
         let path = options.policy.display().to_string();
         let text = policy_file::read(&options.policy).context(path.clone())?;
@@ -123,7 +128,9 @@ impl Gateway {
         admin::ensure_filter_loaded(admin).await?;
         say!("listening on http://{listen}, counting {}", counting.place());
         say!("metrics at http://{admin}/stats/prometheus");
-        if let (Counting::OwnLimiter, [limiter]) = (counting, gateway.options.proxy.limiters.as_slice()) {
+        if counting == Counting::OwnLimiter
+            && let [limiter] = gateway.options.proxy.limiters.as_slice()
+        {
             say!("the limiter is at {limiter}");
             match gateway.console_link() {
                 Some(link) => say!("the console is at {link}"),
@@ -175,17 +182,18 @@ impl Gateway {
         Ok((file, filters))
     }
 
-    /// A token that was made up for this run is in the link, as nobody could know it otherwise.
+    /// The console's URL. A token that was made up for this run is in the link, as nobody could know it otherwise.
     pub fn console_link(&self) -> Option<String> {
         let limiter = self.options.proxy.limiters.first()?;
         let is_set = std::env::var(ADMIN_TOKEN_VARIABLE).is_ok_and(|token| !token.is_empty());
         match self.secrets.get(ADMIN_TOKEN_VARIABLE) {
             Some(token) => Some(format!("http://{limiter}/#token={token}")),
-            None => is_set.then(|| format!("http://{limiter}/ (sign in with {ADMIN_TOKEN_VARIABLE})")),
+            None if is_set => Some(format!("http://{limiter}/ (sign in with {ADMIN_TOKEN_VARIABLE})")),
+            None => None,
         }
     }
 
-    /// The console needs it to look clients up.
+    /// The policy's `key_secret`, which the console needs to look clients up.
     fn key_secret(&self, file: &PolicyFile) -> Option<String> {
         let Some(name) = file.key_secret_variable() else {
             return file.document().ok()?["key_secret"].as_str().map(Into::into);
@@ -197,7 +205,7 @@ impl Gateway {
         self.folder.path().join("nilgate.wasm")
     }
 
-    /// Envoy would share a busy port with another Envoy, and say nothing.
+    /// Fails if a port is taken. Envoy would share a busy port with another Envoy, and say nothing.
     fn check_ports(&self) -> anyhow::Result<()> {
         let Proxy { listen, admin, .. } = self.options.proxy;
         let mut held = Vec::new();
@@ -220,7 +228,9 @@ impl Gateway {
         let mut command = Command::new(std::env::current_exe()?);
         // Envoy stops first, so there is nothing to drain.
         command.args(["limiter", "--drain-ms=0", &format!("--listen={address}")]).envs(&self.secrets);
-        command.envs(self.key_secret(file).map(|secret| (KEY_SECRET_VARIABLE, secret)));
+        if let Some(secret) = self.key_secret(file) {
+            command.env(KEY_SECRET_VARIABLE, secret);
+        }
         self.options.limiter_flags.add_to(&mut command);
         self.options.proxy.limiters.push(address.into());
         children.start(LIMITER, &mut command, address, "Was nilgate moved while it ran?").await?;

@@ -41,7 +41,8 @@ fn gzip(text: &str) -> Vec<u8> {
 
 #[test]
 fn every_way_of_saving_a_log_gives_the_same_report() {
-    let (policy, requests) = (limiting(json!({})), traffic(600));
+    let policy = limiting(json!({}));
+    let requests = traffic(600);
     let clean = log(&requests);
     let expected = replay(&policy, &clean, &[]);
     assert_eq!(totals(&expected), [600, 0, refusals(&requests)]);
@@ -71,7 +72,8 @@ fn lines_out_of_order_are_put_back() {
 
 #[test]
 fn files_and_standard_input_are_merged_by_time() {
-    let (shell, requests) = (Shell::with(limiting(json!({})).to_string()), traffic(600));
+    let shell = Shell::with(limiting(json!({})).to_string());
+    let requests = traffic(600);
     let (older, newer) = requests.split_at(200);
     shell.write("a.log", log(newer.iter().step_by(2)));
     shell.write("b.log", log(newer.iter().skip(1).step_by(2)));
@@ -129,10 +131,8 @@ fn damaged_lines_of_every_format_are_each_a_request_or_a_skip() {
         for _ in 0..2000 {
             let mut bytes = sample.as_bytes().to_vec();
             for _ in 0..random.u8(1..4) {
-                let (at, pieces) = (
-                    random.usize(1..bytes.len()),
-                    ["", "\"", "\\", "\\x", "\\u", " ", "9999", "-", "é", "1e99"],
-                );
+                let at = random.usize(1..bytes.len());
+                let pieces = ["", "\"", "\\", "\\x", "\\u", " ", "9999", "-", "é", "1e99"];
                 bytes.splice(
                     at..bytes.len().min(at + random.usize(..4)),
                     random.choice(pieces).unwrap().bytes(),

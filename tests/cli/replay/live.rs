@@ -18,7 +18,8 @@ fn policy() -> Value {
 
 /// Sends seeded requests, and returns how many were refused.
 async fn exercise(envoy: &Envoy) -> u64 {
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(5), 0);
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut refused = 0;
     for _ in 0..80 {
         let (method, path) =
             random.choice([("GET", "/login"), ("POST", "/Login/?a=b"), ("GET", "/%22a")]).unwrap();
@@ -28,9 +29,9 @@ async fn exercise(envoy: &Envoy) -> u64 {
     refused
 }
 
-async fn logged(envoy: &Envoy, mark: &str, count: u64) -> String {
+async fn logged(envoy: &Envoy, needle: &str, count: u64) -> String {
     let lines =
-        || String::from_iter(envoy.process.log().split_inclusive('\n').filter(|line| line.contains(mark)));
+        || String::from_iter(envoy.process.log().split_inclusive('\n').filter(|line| line.contains(needle)));
     eventually("the log is written", async || lines().matches('\n').count() as u64 == count).await;
     lines()
 }
