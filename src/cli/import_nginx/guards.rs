@@ -1,17 +1,17 @@
-//! Which directives can keep a client out. One that is not known to be harmless is taken to.
+//! Which directives can keep a client out. Any directive that is not known to be harmless is assumed to.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use super::config::Directive;
 
-/// Those that the importer follows. What it cannot carry over of them, it reports where it reads them.
+/// The directives that the importer reads. The code that reads each one reports what it cannot carry over.
 const READ: &str = "
     http server location upstream stream mail listen server_name map geo set if return rewrite break
     internal try_files index error_page allow deny satisfy limit_except limit_req limit_req_zone
     limit_req_status limit_req_dry_run limit_conn limit_conn_zone limit_conn_status limit_conn_dry_run
     set_real_ip_from real_ip_header real_ip_recursive";
-/// These tune nginx, shape a response, or define a variable, whose uses are followed.
+/// Directives that tune nginx, shape a response, or define a variable. A variable is checked where it is used.
 const HARMLESS: &str = "
     absolute_redirect access_log add_after_body add_before_body add_header add_header_inherit add_trailer
     add_trailer_inherit addition_types aio aio_write alias ancient_browser ancient_browser_value api charset
@@ -37,7 +37,7 @@ const SETTINGS_OF_GUARDS: &str = "
     auth_basic_user_file auth_delay auth_jwt_claim_set auth_jwt_key_file auth_jwt_key_request
     auth_request_set modsecurity_rules modsecurity_rules_file secure_link_md5 BasicRule CheckRule DeniedUrl
     LearningMode MainRule SecRulesDisabled";
-/// Each is harmless, and so is a name that goes on from it with `_`, unless [`known_guard`] has that name.
+/// Prefixes of harmless directives. `proxy` covers `proxy` and every `proxy_*` that is not in [`known_guard`].
 const HARMLESS_FAMILIES: &str = "
     acme autoindex brotli client dav fancyindex fastcgi geoip geoip2 grpc gunzip gzip http2 http3
     image_filter keepalive lingering lua map_hash memcached mp4 open_file_cache opentelemetry opentracing
@@ -72,12 +72,14 @@ pub fn gap(directive: &Directive) -> Option<&'static str> {
     }
 }
 
+/// Whether `directive` is in none of this module's lists.
 pub fn is_unknown(directive: &Directive) -> bool {
     let name = &*directive.name;
     let mut stems = name.match_indices('_').map(|(end, _)| &name[..end]).chain([name]);
     !NAMES.contains(name) && !stems.any(|stem| FAMILIES.contains(stem)) && known_guard(name).is_none()
 }
 
+/// The advice for a directive that is known to keep clients out.
 fn known_guard(name: &str) -> Option<&'static str> {
     Some(match name {
         _ if name.contains("_by_lua") => {

@@ -1,4 +1,4 @@
-//! The last look at every directive, so that nothing which limits, guards or names a client is dropped in silence.
+//! A last pass over every directive. It reports whatever limits, guards or names a client and was not imported.
 
 use std::collections::HashSet;
 
@@ -8,10 +8,10 @@ use super::output::Report;
 
 /// The blocks whose lines can act on a request. The main file has no name.
 const CONTEXTS: [&str; 7] = ["", "http", "server", "location", "if", "limit_except", "stream"];
-/// The starts of the variables with which nginx tells an origin who the client is.
+/// Prefixes of the variables with which nginx tells an origin who the client is.
 const CLIENT_VARIABLES: [&str; 6] =
     ["$remote_", "$realip_", "$proxy_protocol_", "$ssl_client_", "$geoip", "$jwt_"];
-/// Proxies empty these for their own ends, and not because an origin trusts them.
+/// Headers that proxies clear for transport reasons, and not because an origin trusts them.
 const TRANSPORT_HEADERS: [&str; 7] =
     ["connection", "content-length", "accept-encoding", "upgrade", "range", "if-range", "te"];
 
@@ -35,7 +35,7 @@ pub fn list(root: &Directive, report: &Report) {
 
 fn list_guards(block: &Directive, report: &Report) {
     for directive in block.block.iter().filter(|it| !report.leaves_out(it)) {
-        // Other blocks, such as `events` and `upstream`, have words of their own.
+        // Other blocks, such as `events` and `upstream`, have directives of their own.
         if guards::is_unknown(directive) && !CONTEXTS.contains(&&*block.name) {
             continue;
         }
@@ -50,8 +50,10 @@ fn list_unused_gates(block: &Directive, report: &Report) {
     let (rules, limits): (Vec<_>, Vec<_>) =
         block.block.iter().filter(|it| it.is_gate()).partition(|it| !it.name.starts_with("limit_"));
     let mut unused = limits;
-    if !rules.iter().any(|rule| report.covers(rule)) {
-        unused.extend(rules.first());
+    if let Some(first) = rules.first()
+        && !rules.iter().any(|rule| report.covers(rule))
+    {
+        unused.push(first);
     }
     for gate in unused.into_iter().filter(|it| !report.covers(it)) {
         match &*block.name {
@@ -66,7 +68,7 @@ fn list_unused_gates(block: &Directive, report: &Report) {
     }
 }
 
-/// Headers that a client could not forge, since nginx replaced them. Each is listed once.
+/// Notes each header that nginx replaced, and that a client can now forge. Each is listed once.
 fn note_trusted_headers(root: &Directive, report: &Report) {
     let mut listed = HashSet::new();
     for directive in root.tree().filter(|it| it.name.ends_with("_set_header") && !report.leaves_out(it)) {

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 
 use nilgate_engine::base::{Pattern, fixed_start};
 
+/// One of nginx's regular expressions, translated.
 pub struct Regex {
-    /// In regex-lite's syntax.
+    /// The pattern in regex-lite's syntax.
     pub text: String,
-    /// Or why regex-lite cannot read it.
+    /// The compiled pattern, or why regex-lite cannot read it.
     pub compiled: Result<Pattern, String>,
-    /// Text that every match surely starts with; often none.
+    /// The text that every match starts with. It is often empty.
     pub start: String,
 }
 
@@ -25,13 +26,19 @@ pub enum HostName {
 
 impl Regex {
     pub fn from_pcre(pcre: &str, ignores_case: bool) -> Self {
-        let (mut text, mut letters) = (String::from(if ignores_case { "(?i)" } else { "" }), pcre.chars());
+        let mut text = String::from(if ignores_case { "(?i)" } else { "" });
+        let mut letters = pcre.chars();
         while let Some(letter) = letters.next() {
-            match (letter == '\\').then(|| letters.next()).flatten() {
-                // Plain text to PCRE, and the ends of a word to regex-lite.
+            if letter != '\\' {
+                text.push(letter);
+                continue;
+            }
+            match letters.next() {
+                // `\<` and `\>` are plain text to PCRE, but the ends of a word to regex-lite.
                 Some(bracket @ ('<' | '>')) => text.push(bracket),
                 Some('Z') => text.push('$'),
-                escaped => text.extend([letter].into_iter().chain(escaped)),
+                Some(escaped) => text.extend(['\\', escaped]),
+                None => text.push('\\'),
             }
         }
         Self { compiled: Pattern::new(&text, false), start: fixed_start(&text).to_owned(), text }
@@ -43,12 +50,12 @@ impl Regex {
         Some(Self::from_pcre(pcre.strip_prefix('*').unwrap_or(pcre), pcre.starts_with('*')))
     }
 
-    /// `None` if regex-lite cannot tell.
+    /// Whether the pattern is found in `text`. `None` if regex-lite cannot read the pattern.
     pub fn finds(&self, text: &str) -> Option<bool> {
         self.compiled.as_ref().ok().map(|pattern| pattern.0.is_match(text))
     }
 
-    /// What is left without flags and classes such as `\d`, for a name.
+    /// The pattern without flags and classes such as `\d`, for use in a route's name.
     pub fn words(&self) -> String {
         let mut parts = self.text.trim_start_matches("(?i)").split('\\');
         let first = parts.next().unwrap_or_default().to_owned();
@@ -63,7 +70,7 @@ impl PartialEq for Regex {
 }
 
 impl HostName {
-    /// `.example.com` is two.
+    /// Reads one written name. `.example.com` stands for two: the domain and its subdomains.
     pub fn parse(name: &str) -> Vec<Self> {
         let name = name.to_ascii_lowercase();
         let suffix = |text: &str| Self::Suffix(Reverse(text.len()), text.to_owned());

@@ -1,6 +1,6 @@
 //! How nginx found the client's address, and the flag that does the same.
 //!
-//! Only the advice names a flag, so that a report has one to copy.
+//! Only the report's advice names a flag, so that the reader has just one to copy.
 
 use std::collections::BTreeMap;
 
@@ -17,13 +17,13 @@ const COMMANDS: &str = "to `nilgate run` or `nilgate envoy`";
 /// The realip module's settings in a block that has a `set_real_ip_from`.
 struct RealIp<'a> {
     first: &'a Directive,
-    /// As few as cover the same addresses.
+    /// The trusted ranges, merged into as few as possible.
     ranges: Vec<IpNet>,
     header: Option<&'a Directive>,
     is_recursive: bool,
 }
 
-/// `scopes` are the servers that serve the site, and their locations.
+/// Advises a flag, and reports where it differs from nginx. `scopes` are the site's servers and their locations.
 pub fn advise(http: &Directive, scopes: &[Scope<'_>], report: &Report) {
     let settings = settings_in(scopes, report);
     let agree = settings.iter().all(|it| it.acts_like(&settings[0]))
@@ -60,7 +60,7 @@ pub fn advise(http: &Directive, scopes: &[Scope<'_>], report: &Report) {
     });
 }
 
-/// Each once, though many blocks inherit it.
+/// The different realip settings in `scopes`. Each is listed once, though many blocks inherit it.
 fn settings_in<'a>(scopes: &[Scope<'a>], report: &Report) -> Vec<RealIp<'a>> {
     let mut settings = BTreeMap::new();
     for scope in scopes {
@@ -91,7 +91,7 @@ fn ranges_of<'a>(directives: impl Iterator<Item = &'a Directive>, report: &Repor
     IpNet::aggregate(&ranges)
 }
 
-/// A `geo` with `proxy` finds a client of its own. Returns those proxies.
+/// Reports each `geo` that finds a different client through its `proxy` lines. Returns the proxies of every `geo`.
 fn explain_geo(http: &Directive, settings: &[RealIp<'_>], report: &Report) -> Vec<IpNet> {
     let mut all = Vec::new();
     for geo in http.tree().filter(|it| it.name == "geo") {
@@ -113,7 +113,8 @@ fn explain_geo(http: &Directive, settings: &[RealIp<'_>], report: &Report) -> Ve
     all
 }
 
-/// A range of every address would have Envoy skip the real client, and believe what that client wrote.
+/// The advice for trusting `ranges`. A range of every address is left out, because Envoy would then skip the
+/// real client and believe what that client wrote.
 fn flag_for(ranges: &[IpNet]) -> String {
     let known = Vec::from_iter(ranges.iter().copied().filter(|range| range.prefix_len() > 0));
     if known.is_empty() {
@@ -136,7 +137,7 @@ impl RealIp<'_> {
             && self.is_recursive == other.is_recursive
     }
 
-    /// Reports where no flag does just the same.
+    /// Reports the settings that no flag matches exactly.
     fn explain(&self, http: &Directive, report: &Report) {
         let header = self.header_name();
         let directive = self.header.unwrap_or(self.first);
@@ -175,7 +176,8 @@ impl RealIp<'_> {
         }
     }
 
-    /// Envoy is always recursive, so it takes a client inside the ranges for one more proxy.
+    /// Reports that a client inside the trusted ranges can choose its address. Envoy is always recursive, so it
+    /// takes that client for one more proxy.
     fn explain_clients_among_proxies(&self, http: &Directive, report: &Report) {
         let cause = "Envoy skips every trusted address, as with `real_ip_recursive on`, so a client inside these \
                      ranges can choose its own.";

@@ -8,7 +8,7 @@ const QUOTED: usize = 100;
 
 #[derive(Default)]
 pub struct Directive {
-    /// Counts up in the order in which nginx reads. A file that is included twice gets new ones.
+    /// A number that counts up in nginx's reading order. A file that is included twice gets new numbers.
     pub id: usize,
     pub file: Rc<str>,
     pub line: usize,
@@ -18,7 +18,7 @@ pub struct Directive {
 }
 
 impl Directive {
-    /// Empty if there are fewer.
+    /// The argument at `index`, or an empty string if there is none.
     pub fn arg(&self, index: usize) -> &str {
         self.args.get(index).map_or("", String::as_str)
     }
@@ -40,7 +40,7 @@ impl Directive {
         self.block.iter().filter(move |it| it.name == name)
     }
 
-    /// Itself and all that it holds, in order, but for the lines of tables.
+    /// This directive and all those inside it, in order. The lines of tables are left out.
     pub fn tree(&self) -> impl Iterator<Item = &Self> {
         let mut waiting = vec![self];
         std::iter::from_fn(move || {
@@ -57,19 +57,19 @@ impl Directive {
         ["map", "geo", "types", "split_clients"].contains(&&*self.name)
     }
 
-    /// A `rewrite` that sends the client elsewhere.
+    /// Whether it is a `rewrite` that sends the client elsewhere.
     pub fn is_redirect(&self) -> bool {
         self.name == "rewrite"
             && (["redirect", "permanent"].contains(&self.arg(2))
                 || ["http://", "https://", "$scheme"].iter().any(|start| self.arg(1).starts_with(start)))
     }
 
-    /// A `return` with an error's status.
+    /// Whether it is a `return` with an error status.
     pub fn is_refusal(&self) -> bool {
         self.name == "return" && self.arg(0).parse().is_ok_and(|status: u16| status >= 400)
     }
 
-    /// A `return`, or a `rewrite` that redirects.
+    /// Whether it is a `return`, or a `rewrite` that redirects.
     pub fn is_answer(&self) -> bool {
         self.name == "return" || self.is_redirect()
     }
@@ -83,7 +83,7 @@ impl Directive {
         if self.name == "return" && redirects { Some(self.last_arg()) } else { None }
     }
 
-    /// `proxy_pass`, `fastcgi_pass` and the like.
+    /// Whether it is `proxy_pass`, `fastcgi_pass` or the like.
     pub fn is_pass(&self) -> bool {
         self.name.ends_with("_pass")
     }
@@ -92,7 +92,7 @@ impl Directive {
         ["limit_req", "limit_conn", "allow", "deny"].contains(&&*self.name)
     }
 
-    /// What an `if` holds, or else itself.
+    /// The directives inside an `if`. For any other directive, just itself.
     pub fn steps(&self) -> &[Self] {
         if self.name == "if" { &self.block } else { std::slice::from_ref(self) }
     }

@@ -15,11 +15,11 @@ pub use self::scope::Scope;
 use self::syntax::{Ending, Lexer};
 use super::output::Report;
 
-/// Of blocks and includes together. It bounds every recursion over the tree.
+/// The deepest nesting of blocks and includes together. It bounds every recursion over the tree.
 const MAX_DEPTH: usize = 64;
 const MAX_DIRECTIVES: usize = 1_000_000;
 const MAX_INCLUDES: usize = 50_000;
-/// These come with nginx, and hold no limit.
+/// Files that come with nginx and hold no limit. It does not matter if they are missing.
 const STOCK_FILES: [&str; 6] =
     ["mime.types", "fastcgi_params", "fastcgi.conf", "proxy_params", "scgi_params", "uwsgi_params"];
 
@@ -83,9 +83,10 @@ impl Loader<'_> {
     }
 
     fn include(&mut self, include: &Directive, depth: usize) -> anyhow::Result<Vec<Directive>> {
-        let (place, mut directives) = (include.place(), Vec::new());
+        let place = include.place();
+        let mut directives = Vec::new();
         let paths = self.files.find(include.arg(0)).unwrap_or_else(|cause| {
-            self.lacks(include, &cause);
+            self.report_unreadable(include, &cause);
             Vec::new()
         });
         self.includes += paths.len().max(1);
@@ -97,13 +98,13 @@ impl Loader<'_> {
             }
             match self.files.read(&path).with_context(|| place.clone())? {
                 Ok(text) => directives.append(&mut self.file(path, &text, depth)?),
-                Err(cause) => self.lacks(include, &cause),
+                Err(cause) => self.report_unreadable(include, &cause),
             }
         }
         Ok(directives)
     }
 
-    fn lacks(&self, include: &Directive, cause: &std::io::Error) {
+    fn report_unreadable(&self, include: &Directive, cause: &std::io::Error) {
         if !STOCK_FILES.iter().any(|name| Path::new(include.arg(0)).ends_with(name)) {
             let advice = "Import the output of `nginx -T`, which holds every file.";
             self.report.gap(include, format!("It may hold limits, and cannot be read: {cause}. {advice}"));

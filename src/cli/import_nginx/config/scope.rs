@@ -6,7 +6,8 @@ use std::rc::Rc;
 use super::Directive;
 use crate::cli::import_nginx::guards;
 
-/// A block that has any directive of one of these names inherits none of that name. `deny` counts as `allow`.
+/// The inherited directives. A block that has its own of one name inherits none of that name. `deny` counts
+/// as `allow`.
 const INHERITED: [&str; 17] = [
     "limit_req",
     "limit_req_status",
@@ -26,7 +27,7 @@ const INHERITED: [&str; 17] = [
     "server_name",
     "ssl_reject_handshake",
 ];
-/// These are inherited too, and each can admit a client whom `deny` refuses.
+/// Other access checks, which are inherited too. Each can admit a client whom `deny` refuses.
 const CHECKS: [&str; 8] = [
     "auth_basic",
     "auth_request",
@@ -46,7 +47,7 @@ pub struct Scope<'a> {
     settings: BTreeMap<&'static str, Rc<[&'a Directive]>>,
     /// The nearest directive of a module that the importer does not know.
     unknown: Option<&'a Directive>,
-    /// The server's, then the location's own. Those of the locations around it never run.
+    /// The server's script, then the location's own. Those of the enclosing locations never run.
     scripts: Vec<Rc<Script<'a>>>,
 }
 
@@ -54,6 +55,7 @@ pub struct Scope<'a> {
 struct Script<'a> {
     /// The last `set` of each variable, or the `if` that holds it.
     assignments: BTreeMap<String, &'a Directive>,
+    /// The `return` or redirect that ends the script for every request that gets that far.
     answer: Option<&'a Directive>,
     /// Whether an earlier line may redirect or serve some requests.
     has_exceptions: bool,
@@ -98,7 +100,7 @@ impl<'a> Scope<'a> {
         self.all("error_page").iter().copied().find(|page| page.has(&status.to_string()))
     }
 
-    /// `variable` is in lower case, with no `$`.
+    /// The directive that last sets `variable` here. The name is in lower case, with no `$`.
     pub fn assignment(&self, variable: &str) -> Option<&'a Directive> {
         self.scripts.iter().rev().find_map(|script| script.assignments.get(variable).copied())
     }
@@ -121,7 +123,10 @@ impl<'a> Scope<'a> {
             return Some(internal);
         }
         let script = self.scripts.iter().find(|script| script.answer.is_some())?;
-        script.answer.filter(|answer| answer.is_refusal() && !script.has_exceptions)
+        if script.has_exceptions {
+            return None;
+        }
+        script.answer.filter(|answer| answer.is_refusal())
     }
 
     /// Whether the server has only TLS, and ends every handshake.

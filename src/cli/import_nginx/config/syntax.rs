@@ -9,11 +9,12 @@ use anyhow::{Context, bail, ensure};
 
 use super::Directive;
 
+/// What ends a statement.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
     Semicolon,
     Open,
-    /// This and `File` end a statement that has no words.
+    /// A `}`. Like `File`, it ends a statement that has no words.
     Close,
     File,
 }
@@ -44,8 +45,11 @@ impl<'a> Lexer<'a> {
             self.skip_blanks();
         };
         self.take(1);
-        let (has_words, mut words) = (!words.is_empty(), words.into_iter());
-        (directive.name, directive.args) = (words.next().unwrap_or_default(), words.collect());
+        let has_words = !words.is_empty();
+        if has_words {
+            directive.name = words.remove(0);
+            directive.args = words;
+        }
         match (ending, has_words) {
             (Ending::Close | Ending::File, true) => bail!("{}: `{directive}` has no `;`", directive.place()),
             (Ending::Semicolon, false) => bail!("{}: this `;` ends no directive", directive.place()),
@@ -59,13 +63,17 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    /// Goes past the `}` that closes `block`.
+    /// Skips a block of Lua, up to and including the `}` that closes `block`.
     pub fn skip_lua(&mut self, block: &Directive) -> anyhow::Result<()> {
         let mut depth = 1_usize;
         while depth > 0 {
             let first = self.rest.chars().next();
             let first = first.with_context(|| format!("{}: `{block}` has no closing `}}`", block.place()))?;
-            depth = depth + usize::from(first == '{') - usize::from(first == '}');
+            match first {
+                '{' => depth += 1,
+                '}' => depth -= 1,
+                _ => {}
+            }
             let length = match (first, self.rest.strip_prefix("--")) {
                 (_, Some(comment)) => 2 + long_bracket(comment).unwrap_or_else(|| line_length(comment)),
                 ('"' | '\'', _) => quoted_length(self.rest, first).unwrap_or(self.rest.len()),
@@ -113,7 +121,8 @@ fn line_length(text: &str) -> usize {
     text.find('\n').unwrap_or(text.len())
 }
 
-/// Inside a word `#`, `}` and quotes are plain text, and so is the `{` of `${name}`.
+/// The length of the unquoted word at the start of `text`. Inside a word `#`, `}` and quotes are plain text,
+/// and so is the `{` of `${name}`.
 fn bare_length(text: &str) -> usize {
     let mut letters = unescaped_letters(text);
     letters
@@ -121,7 +130,7 @@ fn bare_length(text: &str) -> usize {
         .map_or(text.len(), |(at, _)| at)
 }
 
-/// With both quotes.
+/// The length of the quoted word at the start of `text`, with both quotes.
 fn quoted_length(text: &str, quote: char) -> Option<usize> {
     unescaped_letters(text).skip(1).find(|(_, letter)| *letter == quote).map(|(at, _)| at + 1)
 }
@@ -139,13 +148,17 @@ fn unescaped_letters(text: &str) -> impl Iterator<Item = (usize, char)> {
 fn long_bracket(text: &str) -> Option<usize> {
     let inner = text.strip_prefix('[')?;
     let level = inner.len() - inner.trim_start_matches('=').len();
-    let end = inner[level..].starts_with('[').then(|| format!("]{}]", &inner[..level]))?;
+    if !inner[level..].starts_with('[') {
+        return None;
+    }
+    let end = format!("]{}]", &inner[..level]);
     Some(text.find(&end).map_or(text.len(), |at| at + end.len()))
 }
 
-/// Any other backslash stays, for regular expressions.
+/// Undoes nginx's escapes. Any other backslash stays, because regular expressions need it.
 fn unescape(text: &str) -> String {
-    let (mut word, mut letters) = (String::new(), text.chars().peekable());
+    let mut word = String::new();
+    let mut letters = text.chars().peekable();
     while let Some(letter) = letters.next() {
         word.push(match letters.next_if(|next| letter == '\\' && "\"'\\trn".contains(*next)) {
             Some('t') => '\t',

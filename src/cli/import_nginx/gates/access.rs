@@ -1,6 +1,6 @@
 //! `allow`, `deny`, `limit_except`, `internal` and a `return` that refuses, as one rule.
 //!
-//! It is a rule that refuses, since a policy's `allow` would skip the limits too.
+//! The rule always refuses and never allows, because a policy's `allow` would skip the limits too.
 
 use ipnet::{Ipv4Net, Ipv6Net};
 use serde_json::json;
@@ -10,6 +10,7 @@ use crate::cli::import_nginx::keys::networks::{self, network};
 use crate::cli::import_nginx::keys::{Condition, Source};
 
 impl<'a> Catalog<'a> {
+    /// Adds the access rule of `scope` to `guard`, if it has one.
     pub(super) fn access(&mut self, scope: &Scope<'a>, guard: &mut Guard<'a>) {
         let exception = scope.block.all("limit_except").next().map(|block| scope.enter(block));
         let own = self.rules(scope);
@@ -18,23 +19,19 @@ impl<'a> Catalog<'a> {
             return;
         }
         let refusal = Refusal::with_status(403, scope, self.report);
-        let makers = [own.first().map_or(0, |it| it.id), exception.as_ref().map_or(0, |it| it.block.id)];
-        if !self.made.contains_key(&(makers, refusal)) {
-            let when = self.denies(own).zip(self.denies(excepted)).map(|(own, excepted)| match &exception {
-                Some(exception) if own != excepted => {
-                    let listed = lists_method(exception.block);
-                    Condition::any([
-                        Condition::all([listed.clone(), own]),
-                        Condition::all([!listed, excepted]),
-                    ])
-                }
-                _ => own,
-            });
-            let rule =
-                when.filter(|when| *when != Condition::NEVER).map(|when| self.rule("access", when, refusal));
-            self.made.insert((makers, refusal), Vec::from_iter(rule));
+        let directive_ids =
+            [own.first().map_or(0, |it| it.id), exception.as_ref().map_or(0, |it| it.block.id)];
+        let cache_key = (directive_ids, refusal);
+        if !self.cache.contains_key(&cache_key) {
+            let mut places = Vec::new();
+            if let Some(when) = self.denies_by_method(own, excepted, exception.as_ref())
+                && when != Condition::NEVER
+            {
+                places.push(self.rule("access", when, refusal));
+            }
+            self.cache.insert(cache_key, places);
         }
-        let places = &self.made[&(makers, refusal)];
+        let places = &self.cache[&cache_key];
         guard.gates.extend(places);
         for rules in [own, excepted].into_iter().filter(|rules| !rules.is_empty()) {
             let what = match (places.len(), rules.len()) {
@@ -59,7 +56,7 @@ impl<'a> Catalog<'a> {
         })
     }
 
-    /// None where they are not the last word.
+    /// The `allow` and `deny` lines in force. Empty if another check may overrule them.
     fn rules<'s>(&self, scope: &'s Scope<'a>) -> &'s [&'a Directive] {
         let rules = scope.all("allow");
         let needs_one = scope.value("satisfy").is_some_and(|it| it.eq_ignore_ascii_case("any"));
@@ -74,9 +71,35 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    /// `None` if an `allow` cannot be read: without it, the rest would shut out whom it names.
+    /// The condition under which a location denies a request. `own` are its rules, and `excepted` those for the
+    /// methods that its `limit_except` does not list.
+    fn denies_by_method(
+        &self,
+        own: &[&Directive],
+        excepted: &[&Directive],
+        exception: Option<&Scope<'_>>,
+    ) -> Option<Condition> {
+        // Both lists are read before either can fail, so that the faults of both are reported.
+        let own = self.denies(own);
+        let excepted = self.denies(excepted)?;
+        let own = own?;
+        match exception {
+            Some(exception) if own != excepted => {
+                let listed = lists_method(exception.block);
+                Some(Condition::any([
+                    Condition::all([listed.clone(), own]),
+                    Condition::all([!listed, excepted]),
+                ]))
+            }
+            _ => Some(own),
+        }
+    }
+
+    /// The condition under which `rules` deny a request. `None` if an `allow` cannot be read, because the other
+    /// rules would then shut out the clients that it names.
     fn denies(&self, rules: &[&Directive]) -> Option<Condition> {
-        let (mut listed, mut denies_others) = (Vec::new(), false);
+        let mut listed = Vec::new();
+        let mut denies_others = false;
         for rule in rules.iter().filter(|rule| rule.arg(0) != "unix:") {
             let denies = rule.name == "deny";
             match network(rule.arg(0)) {
@@ -111,8 +134,11 @@ impl<'a> Catalog<'a> {
     }
 }
 
+/// The condition that a request's method is listed. As in nginx, GET brings HEAD with it.
 fn lists_method(limit_except: &Directive) -> Condition {
-    let methods = limit_except.args.iter().map(String::as_str);
-    let head = methods.clone().any(|method| method.eq_ignore_ascii_case("GET")).then_some("HEAD");
-    Condition::one_of(&Source::named("method"), methods.chain(head))
+    let mut methods: Vec<&str> = limit_except.args.iter().map(String::as_str).collect();
+    if methods.iter().any(|method| method.eq_ignore_ascii_case("GET")) {
+        methods.push("HEAD");
+    }
+    Condition::one_of(&Source::named("method"), methods)
 }

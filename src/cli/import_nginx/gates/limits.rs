@@ -7,16 +7,20 @@ use crate::cli::import_nginx::keys::{Condition, Key, Source};
 use crate::cli::import_nginx::output::Names;
 
 impl<'a> Catalog<'a> {
-    /// Their places in the catalog.
+    /// Adds the limits that `directive` becomes, and returns their places in the catalog.
     pub(super) fn limits(&mut self, directive: &'a Directive, kind: Kind, scope: &Scope<'a>) -> Vec<usize> {
         let refusal = Refusal::of_limit(&directive.name, scope, self.report);
-        let makers = ([directive.id, 0], refusal);
-        if let Some(places) = self.made.get(&makers) {
+        let cache_key = ([directive.id, 0], refusal);
+        if let Some(places) = self.cache.get(&cache_key) {
             return places.clone();
         }
-        let found = self.zones.used_by(directive).and_then(|it| Ok((it, it.meter(directive)?)));
-        let Ok((zone, meter)) = found.map_err(|cause| self.report.gap(directive, cause)) else {
-            return Vec::new();
+        let (zone, meter) = match self.zones.used_by(directive).and_then(|it| Ok((it, it.meter(directive)?)))
+        {
+            Ok(found) => found,
+            Err(cause) => {
+                self.report.gap(directive, cause);
+                return Vec::new();
+            }
         };
         let mut evaluation = self.variables.within(scope);
         let keys = evaluation.keys(&zone.key());
@@ -24,7 +28,8 @@ impl<'a> Catalog<'a> {
             self.report
                 .note(directive, "The same requests are admitted, but sooner: none is held for over 120 s.");
         }
-        let (zone, is_reusable) = (zone.name, !evaluation.used_scope);
+        let zone = zone.name;
+        let is_reusable = !evaluation.used_scope;
         if keys.is_empty() {
             self.report
                 .note(directive, "Where its key is always empty, nginx counts nothing; nor does the policy.");
@@ -34,13 +39,14 @@ impl<'a> Catalog<'a> {
         } else {
             "Nothing is counted"
         };
-        let (mut names, mut places) = (Names::<()>::default(), Vec::new());
+        let mut names = Names::<()>::default();
+        let mut places = Vec::new();
         for key in keys {
             match key {
                 Ok(key) => {
-                    let wish =
+                    let preferred =
                         if key.parts.is_empty() { format!("{zone}-{}", key.label) } else { zone.to_owned() };
-                    let counter = self.counters.of((zone, key.label.clone()), &wish);
+                    let counter = self.counters.of((zone, key.label.clone()), &preferred);
                     let limit = limit(&names.fresh(&counter), &counter, &key, &meter, refusal);
                     places.push(self.add(kind, limit));
                 }
@@ -52,7 +58,7 @@ impl<'a> Catalog<'a> {
             }
         }
         if is_reusable {
-            self.made.insert(makers, places.clone());
+            self.cache.insert(cache_key, places.clone());
         }
         places
     }

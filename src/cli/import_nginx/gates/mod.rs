@@ -17,12 +17,12 @@ use super::config::{Directive, Scope};
 use super::keys::Variables;
 use super::output::{Names, Report};
 
-/// The most that a route may have.
+/// The most limits that a route may have.
 const MAX_LIMITS: usize = 16;
-/// Gates that no route keeps are in the catalog too, so it may be larger than a policy.
+/// The most JSON in the catalog. It exceeds a policy's size, as the catalog also has gates that no route keeps.
 const MAX_CATALOG_BYTES: usize = 16 * MAX_POLICY_BYTES;
 
-/// Places in the catalog.
+/// A set of gates, by their places in the catalog.
 pub type Gates = BTreeSet<usize>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,26 +34,27 @@ pub enum Kind {
 
 pub struct Gate {
     pub kind: Kind,
-    /// A rule or a limit.
+    /// The rule or limit, as the policy writes it.
     pub json: Value,
     pub bytes: usize,
 }
 
+/// The gates of one location.
 #[derive(Default)]
 pub struct Guard<'a> {
     pub gates: Gates,
-    /// Each directive that made some of them, with what it became.
+    /// Each directive that made some of the gates, with what it became.
     pub origins: Vec<(&'a Directive, String)>,
 }
 
-/// Every different gate once, so that locations are cheap to compare.
+/// Every different gate, stored once so that locations are cheap to compare.
 pub struct Catalog<'a> {
     gates: Vec<Gate>,
     places: HashMap<String, usize>,
     bytes: usize,
-    /// By the directives that made them, so that a long list is read once and not for each location.
-    made: HashMap<([usize; 2], Refusal), Vec<usize>>,
-    /// What each server has outside its locations.
+    /// The places of gates, by the IDs of the directives that made them. A long list is then read only once.
+    cache: HashMap<([usize; 2], Refusal), Vec<usize>>,
+    /// The gates that each server has outside its locations.
     of_servers: Vec<Gates>,
     zones: Zones<'a>,
     variables: Variables<'a>,
@@ -67,7 +68,7 @@ impl<'a> Catalog<'a> {
             gates: Vec::new(),
             places: HashMap::new(),
             bytes: 0,
-            made: HashMap::new(),
+            cache: HashMap::new(),
             of_servers: Vec::new(),
             zones: Zones::of(http, report),
             variables: Variables::of(http),
@@ -80,31 +81,16 @@ impl<'a> Catalog<'a> {
         &self.gates[place]
     }
 
+    /// Works out the gates that a request meets in `scope`.
     pub fn guard(&mut self, scope: &Scope<'a>) -> anyhow::Result<Guard<'a>> {
         let mut guard = Guard::default();
         // A `return` comes before limits and access rules. If it refuses, a `deny` beside it does no harm.
         if scope.answer().is_none_or(Directive::is_refusal) {
             self.access(scope, &mut guard);
         }
-        let limits = [("limit_req", Kind::Rate), ("limit_conn", Kind::Concurrency)];
-        for (name, kind) in limits.into_iter().filter(|_| scope.answer().is_none()) {
-            for directive in scope.all(name) {
-                let places = self.limits(directive, kind, scope);
-                let so_far = guard.gates.iter().filter(|it| self.gates[**it].kind != Kind::Access).count();
-                if so_far + places.len() > MAX_LIMITS {
-                    let cause = format!(
-                        "Its key has {} cases, and a route may have {MAX_LIMITS} limits.",
-                        places.len()
-                    );
-                    self.report
-                        .gap(directive, cause + " Write one limit, keyed by the value that the `map` tests.");
-                } else if !places.is_empty() {
-                    let names: Vec<_> =
-                        places.iter().map(|it| self.gates[*it].json["name"].to_string()).collect();
-                    guard.origins.push((directive, format!("limit {}", names.join(", "))));
-                    guard.gates.extend(places);
-                }
-            }
+        if scope.answer().is_none() {
+            self.add_limits("limit_req", Kind::Rate, scope, &mut guard);
+            self.add_limits("limit_conn", Kind::Concurrency, scope, &mut guard);
         }
         ensure!(
             self.bytes <= MAX_CATALOG_BYTES,
@@ -120,7 +106,7 @@ impl<'a> Catalog<'a> {
         &self.of_servers
     }
 
-    /// What is true of every limit.
+    /// Adds the advice that holds for every limit.
     pub fn advise(&self) {
         let mut limits = self.gates.iter().filter(|gate| gate.kind != Kind::Access).peekable();
         if limits.peek().is_some() {
@@ -137,6 +123,26 @@ impl<'a> Catalog<'a> {
         }
     }
 
+    /// Adds to `guard` the limits of each directive called `name`, as far as a route has room for them.
+    fn add_limits(&mut self, name: &str, kind: Kind, scope: &Scope<'a>, guard: &mut Guard<'a>) {
+        for directive in scope.all(name) {
+            let places = self.limits(directive, kind, scope);
+            let so_far = guard.gates.iter().filter(|it| self.gates[**it].kind != Kind::Access).count();
+            if so_far + places.len() > MAX_LIMITS {
+                let cause =
+                    format!("Its key has {} cases, and a route may have {MAX_LIMITS} limits.", places.len());
+                self.report
+                    .gap(directive, cause + " Write one limit, keyed by the value that the `map` tests.");
+            } else if !places.is_empty() {
+                let names: Vec<_> =
+                    places.iter().map(|it| self.gates[*it].json["name"].to_string()).collect();
+                guard.origins.push((directive, format!("limit {}", names.join(", "))));
+                guard.gates.extend(places);
+            }
+        }
+    }
+
+    /// Returns the gate's place, and stores the gate if it is new.
     fn add(&mut self, kind: Kind, json: Value) -> usize {
         *self.places.entry(json.to_string()).or_insert_with_key(|text| {
             self.bytes += text.len();

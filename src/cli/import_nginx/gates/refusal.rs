@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Directive, Report, Scope};
 
-/// With this status nginx closes the connection and sends nothing.
+/// The status with which nginx closes the connection and sends nothing.
 const NO_RESPONSE: u16 = 444;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -14,7 +14,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// `name` is `limit_req` or `limit_conn`.
+    /// The refusal of a limit. `name` is `limit_req` or `limit_conn`.
     pub fn of_limit(name: &str, scope: &Scope<'_>, report: &Report) -> Self {
         let status = scope.all(&format!("{name}_status")).first().and_then(|directive| {
             let status = error_status(directive.arg(0));
@@ -28,7 +28,7 @@ impl Refusal {
         Self { is_dry_run, ..Self::with_status(status.unwrap_or(503), scope, report) }
     }
 
-    /// For what [`Scope::refuser`] gives. `None` if an error page makes something else of the refusal.
+    /// The refusal of a directive from [`Scope::refuser`]. `None` if an error page may serve the request instead.
     pub fn of_refuser(refuser: &Directive, scope: &Scope<'_>) -> Option<Self> {
         let mut status = match &*refuser.name {
             "internal" => 404,
@@ -60,7 +60,7 @@ impl Refusal {
         Self { status: new_status.unwrap_or(status), is_dry_run: false }
     }
 
-    /// `usual` is the status that `gate` has without the field.
+    /// Writes the refusal's fields into `gate`. `usual` is the gate's default status.
     pub fn write(self, gate: &mut Value, usual: u16) {
         match self.status {
             NO_RESPONSE => gate["action"] = json!("drop"),

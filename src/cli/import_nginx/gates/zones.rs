@@ -1,4 +1,4 @@
-//! Zones, and the algorithm and sizes that each use of one comes to.
+//! Zones, and the algorithm and sizes for each limit that uses one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Directive, Report};
 
-/// A leaky bucket's `max_delay`, unless it is given.
+/// A leaky bucket's default `max_delay`.
 const USUAL_DELAY_S: u64 = 30;
 
 pub struct Zones<'a>(BTreeMap<&'a str, Zone<'a>>);
@@ -16,9 +16,9 @@ pub struct Zones<'a>(BTreeMap<&'a str, Zone<'a>>);
 pub struct Zone<'a> {
     pub name: &'a str,
     definition: &'a Directive,
-    /// Those of its uses; 0 for a `limit_conn`.
+    /// The bursts of the limits that use it. That of a `limit_conn` is 0.
     bursts: BTreeSet<u32>,
-    /// Limits that share a counter need one algorithm, so if any use delays requests, all are leaky buckets.
+    /// Whether any of its limits delays requests. All are then leaky buckets, as a shared counter has one algorithm.
     has_queue: bool,
 }
 
@@ -56,7 +56,8 @@ impl<'a> Zones<'a> {
     }
 
     pub fn used_by(&self, limit: &Directive) -> Result<&Zone<'a>, String> {
-        let (kind, name) = (format!("{}_zone", limit.name), zone_name(limit));
+        let kind = format!("{}_zone", limit.name);
+        let name = zone_name(limit);
         self.0.get(name).filter(|zone| zone.definition.name == kind).ok_or_else(|| {
             format!(
                 "No `{kind}` defines `{name}`. Correct the name, or import the whole output of `nginx -T`."
@@ -66,7 +67,7 @@ impl<'a> Zones<'a> {
 }
 
 impl Zone<'_> {
-    /// Tengine takes several variables, apart.
+    /// The text of the zone's key. Tengine allows several variables as separate arguments, so they are joined.
     pub fn key(&self) -> String {
         let is_option =
             |arg: &&String| arg.starts_with("zone=") || arg.starts_with("rate=") || *arg == "sync";
@@ -83,11 +84,13 @@ impl Zone<'_> {
                 )
             });
         }
-        let (rate, burst) = (self.rate()?, number(limit, "burst")?);
+        let rate = self.rate()?;
+        let burst = number(limit, "burst")?;
         let mut meter = json!({"algorithm": "token_bucket", "limit": rate.requests, "window": rate.window});
         if self.has_queue {
             let queue = rate.queue(limit);
-            (meter["algorithm"], meter["burst"]) = (json!("leaky_bucket"), json!(burst));
+            meter["algorithm"] = json!("leaky_bucket");
+            meter["burst"] = json!(burst);
             if queue < burst {
                 meter["delay_after"] = json!(burst - queue);
             }
@@ -127,16 +130,18 @@ impl Rate {
         (u64::from(queue) * self.window_s).div_ceil(self.requests.into())
     }
 
-    /// How many of a limit's burst wait for their turn.
+    /// How many requests of a limit's burst can wait for their turn in a policy.
     fn queue(&self, limit: &Directive) -> u32 {
         u64::from(delayed(limit)).min(LONGEST_DELAY.ms / 1000 * u64::from(self.requests) / self.window_s)
             as u32
     }
 }
 
+/// How many requests of a limit's burst nginx delays.
 fn delayed(limit: &Directive) -> u32 {
-    let [burst, prompt] = ["burst", "delay"].map(|option| number(limit, option).unwrap_or(0));
-    if limit.has("nodelay") { 0 } else { burst.saturating_sub(prompt) }
+    let burst = number(limit, "burst").unwrap_or(0);
+    let undelayed = number(limit, "delay").unwrap_or(0);
+    if limit.has("nodelay") { 0 } else { burst.saturating_sub(undelayed) }
 }
 
 fn zone_name(limit: &Directive) -> &str {

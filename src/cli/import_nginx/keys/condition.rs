@@ -13,7 +13,7 @@ pub enum Condition {
     Any(Vec<Condition>),
     Not(Box<Condition>),
     Present(Source),
-    /// In any case, as a `map` compares.
+    /// The value is one of these texts. Case is ignored, as in a `map`.
     In(Source, Vec<String>),
     Regex(Source, String),
     Cidr(Source, Vec<IpNet>),
@@ -27,7 +27,7 @@ impl Condition {
         if source.can_be_missing() { Self::Present(source.clone()) } else { Self::ALWAYS }
     }
 
-    /// An empty text stands for a missing value.
+    /// The condition that `source` is one of `texts`. An empty text stands for a missing value.
     pub fn one_of<'a>(source: &Source, texts: impl IntoIterator<Item = &'a str>) -> Self {
         Self::any(texts.into_iter().map(|text| match text {
             "" => !Self::present(source),
@@ -41,7 +41,8 @@ impl Condition {
     }
 
     pub fn any(parts: impl IntoIterator<Item = Self>) -> Self {
-        let (mut kept, mut seen) = (Vec::new(), HashSet::new());
+        let mut kept = Vec::new();
+        let mut seen = HashSet::new();
         for part in parts.into_iter().flat_map(|it| if let Self::Any(inner) = it { inner } else { vec![it] })
         {
             if part == Self::ALWAYS || seen.contains(&!part.clone()) {
@@ -92,9 +93,12 @@ impl Condition {
             }
             Self::Regex(source, regex) => json!({"from": source.json(), "regex": regex}),
             Self::Cidr(source, networks) => {
-                let text = |it: &IpNet| match it.prefix_len() == it.max_prefix_len() {
-                    true => it.addr().to_string(),
-                    false => it.to_string(),
+                let text = |it: &IpNet| {
+                    if it.prefix_len() == it.max_prefix_len() {
+                        it.addr().to_string()
+                    } else {
+                        it.to_string()
+                    }
                 };
                 json!({"from": source.json(), "cidr": Value::from_iter(networks.iter().map(text))})
             }

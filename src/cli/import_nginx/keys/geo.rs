@@ -28,15 +28,20 @@ impl<'a> Evaluation<'_, 'a> {
     }
 }
 
-/// The table, and the default.
+/// Reads a `geo` block. Returns its table and its default value.
 fn read(geo: &Directive) -> Result<(Table<&str>, &str), String> {
-    let (mut table, mut default) = (Table::new(), "");
+    let mut table = Table::new();
+    let mut default = "";
     for line in &geo.block {
         let networks = |text| networks_in(text).ok_or_else(|| unknown(line, "names no address or range"));
         match &*line.name {
             "default" => default = line.arg(0),
             "ranges" | "volatile" | "proxy" | "proxy_recursive" => {}
-            "delete" => networks(line.arg(0))?.iter().for_each(|network| _ = table.remove(network)),
+            "delete" => {
+                for network in networks(line.arg(0))? {
+                    table.remove(&network);
+                }
+            }
             range => table.extend(networks(range)?.into_iter().map(|network| (network, line.arg(0)))),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Case, Condition, Directive, Evaluation, MAX_CASES, Outcome, Piece, Source, unknown};
 use crate::cli::import_nginx::patterns::{HostName, Regex};
 
-/// Values are as they were written, with their variables.
+/// A `map` block. Its values are as they were written, with their variables.
 struct Map<'a> {
     texts: Vec<(String, &'a str)>,
     patterns: Vec<(Regex, &'a str)>,
@@ -15,7 +15,8 @@ struct Map<'a> {
 impl<'a> Evaluation<'_, 'a> {
     pub(super) fn map(&mut self, directive: &'a Directive) -> Outcome {
         self.spend(directive.block.len())?;
-        let (map, mut cases) = (Map::read(directive)?, Vec::new());
+        let map = Map::read(directive)?;
+        let mut cases = Vec::new();
         for input in self.text(directive.arg(0))? {
             let choices = match input.constant() {
                 Some(text) => vec![(Condition::ALWAYS, map.look_up(text))],
@@ -25,7 +26,7 @@ impl<'a> Evaluation<'_, 'a> {
                 },
             };
             for (test, value) in choices {
-                // One value that cannot be had is no reason to lose the others.
+                // A value that cannot be worked out spoils only its own case.
                 let values = self.text(value).unwrap_or_else(|cause| Case::always(Piece::Unknown(cause)));
                 for Case { when, pieces } in values {
                     self.add(
@@ -35,16 +36,21 @@ impl<'a> Evaluation<'_, 'a> {
                 }
             }
         }
-        Ok(as_fallback(&cases).map_or(cases, |source| Case::always(Piece::Source(source))))
+        match as_fallback(&cases) {
+            Some(source) => Ok(Case::always(Piece::Source(source))),
+            None => Ok(cases),
+        }
     }
 }
 
 impl<'a> Map<'a> {
     fn read(directive: &'a Directive) -> Result<Self, String> {
         let mut map = Self { texts: Vec::new(), patterns: Vec::new(), default: "" };
-        let (mut has_hostnames, mut wildcards) = (false, Vec::new());
+        let mut has_hostnames = false;
+        let mut wildcards = Vec::new();
         for line in &directive.block {
-            let (key, value) = (line.name.strip_prefix('\\').unwrap_or(&line.name), line.arg(0));
+            let key = line.name.strip_prefix('\\').unwrap_or(&line.name);
+            let value = line.arg(0);
             match (&*line.name, Regex::from_marked(&line.name)) {
                 (flag, _) if line.args.is_empty() => has_hostnames |= flag == "hostnames",
                 ("default", _) => map.default = value,
@@ -69,22 +75,30 @@ impl<'a> Map<'a> {
     }
 
     fn look_up(&self, text: &str) -> &'a str {
-        let by_text = self.texts.iter().find(|(key, _)| key.eq_ignore_ascii_case(text)).map(|it| it.1);
-        let by_pattern =
-            || self.patterns.iter().find(|it| !text.is_empty() && it.0.finds(text) == Some(true));
-        by_text.or_else(|| by_pattern().map(|it| it.1)).unwrap_or(self.default)
+        if let Some((_, value)) = self.texts.iter().find(|(key, _)| key.eq_ignore_ascii_case(text)) {
+            return value;
+        }
+        if !text.is_empty()
+            && let Some((_, value)) = self.patterns.iter().find(|(regex, _)| regex.finds(text) == Some(true))
+        {
+            return value;
+        }
+        self.default
     }
 
     /// For an input such as `0:$cookie_id`, a map of the one value in it that varies.
     fn without_fixed_text<'p>(&self, input: &'p [Piece]) -> Option<(Self, &'p Source)> {
+        if !self.patterns.is_empty() {
+            return None;
+        }
         let (before, source, after) = match input {
-            _ if !self.patterns.is_empty() => return None,
             [Piece::Text(before), Piece::Source(source)] => (&**before, source, ""),
             [Piece::Source(source), Piece::Text(after)] => ("", source, &**after),
             [Piece::Text(before), Piece::Source(source), Piece::Text(after)] => (&**before, source, &**after),
             _ => return None,
         };
-        let [before, after] = [before, after].map(str::to_ascii_lowercase);
+        let before = before.to_ascii_lowercase();
+        let after = after.to_ascii_lowercase();
         let middle = |key: &str| {
             Some(key.to_ascii_lowercase().strip_prefix(&before)?.strip_suffix(&after)?.to_owned())
         };
@@ -125,7 +139,7 @@ impl<'a> Map<'a> {
     }
 }
 
-/// "This header, or else that" is one source in a policy.
+/// The one source for two cases that mean "this value if it is present, or else that one".
 fn as_fallback(cases: &[Case]) -> Option<Source> {
     let [a, b] = cases else { return None };
     [(a, b), (b, a)].into_iter().find_map(|(first, second)| {

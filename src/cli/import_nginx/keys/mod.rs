@@ -23,16 +23,17 @@ const MAX_JOINED: usize = 16;
 const MAX_CHAIN: usize = 16;
 /// JSON takes two levels for each, and a policy may have 128.
 const MAX_CONDITION_DEPTH: usize = 32;
-/// Maps that feed each other multiply, so the work for one key is bounded. The unit is a test or a table's line.
+/// The most work for one key, in tests and table lines. Without a bound, maps that feed each other multiply.
 const MAX_WORK: usize = 1_000_000;
 const WORK_OF_A_LOOK_UP: usize = 100;
-/// Each defines the variable that it names first.
+/// The directives that define the variable in their first argument.
 const SETTERS: [&str; 7] =
     ["set", "js_set", "js_var", "perl_set", "auth_request_set", "set_by_lua", "set_by_lua_block"];
 
-/// The cases exclude each other, and leave no request out. An error says what could not be followed.
+/// The cases of a text, or what could not be followed. Exactly one case holds for each request.
 type Outcome = Result<Vec<Case>, String>;
 
+/// A part of a value: fixed text, something from the request, or why it cannot be worked out.
 #[derive(Clone, PartialEq)]
 enum Piece {
     Text(String),
@@ -40,25 +41,27 @@ enum Piece {
     Unknown(String),
 }
 
+/// One value of a text, and when the text has it.
 struct Case {
     when: Condition,
     pieces: Vec<Piece>,
 }
 
-/// By name, in lower case.
+/// The configuration's variables, by name in lower case.
 pub struct Variables<'a> {
     definitions: BTreeMap<String, &'a Directive>,
-    /// Those that some server or location sets.
+    /// The variables that some server or location sets.
     assigned: BTreeSet<String>,
 }
 
+/// Works out the variables of one key in one scope.
 pub struct Evaluation<'e, 'a> {
     variables: &'e Variables<'a>,
     scope: &'e Scope<'a>,
     /// The variables being worked out.
     chain: Vec<String>,
     work_left: usize,
-    /// The result may be another in another location.
+    /// Whether the result may differ in another location.
     pub used_scope: bool,
 }
 
@@ -69,7 +72,8 @@ impl<'a> Variables<'a> {
                 "map" | "geo" | "split_clients" | "keyval" => {
                     directive.args.iter().rfind(|it| it.starts_with('$'))?
                 }
-                name => SETTERS.contains(&name).then(|| directive.args.first())??,
+                name if SETTERS.contains(&name) => directive.args.first()?,
+                _ => return None,
             };
             Some((name.trim_start_matches('$').to_lowercase(), directive))
         };
@@ -90,13 +94,16 @@ impl Evaluation<'_, '_> {
     fn text(&mut self, mut rest: &str) -> Outcome {
         let mut cases = vec![Case::new(Condition::ALWAYS, [])];
         while !rest.is_empty() {
-            let next;
-            (next, rest) = match split_variable(rest) {
-                Some((name, after)) => (self.variable(name)?, after),
+            let next = match split_variable(rest) {
+                Some((name, after)) => {
+                    rest = after;
+                    self.variable(name)?
+                }
                 None => {
                     let (text, after) =
                         rest.split_at(rest.find('$').filter(|at| *at > 0).unwrap_or(rest.len()));
-                    (Case::always(Piece::Text(text.to_owned())), after)
+                    rest = after;
+                    Case::always(Piece::Text(text.to_owned()))
                 }
             };
             for start in std::mem::take(&mut cases) {
@@ -122,8 +129,8 @@ impl Evaluation<'_, '_> {
 
     fn definition(&mut self, written: &str) -> Outcome {
         let name = &*written.to_lowercase();
-        let (assigned, defined) =
-            (self.scope.assignment(name), self.variables.definitions.get(name).copied());
+        let assigned = self.scope.assignment(name);
+        let defined = self.variables.definitions.get(name).copied();
         self.used_scope |= name == "server_name" || self.variables.assigned.contains(name);
         match assigned.or(defined) {
             Some(set) if set.name == "set" => self.text(if assigned.is_some() { set.arg(1) } else { "" }),
@@ -189,7 +196,7 @@ impl Case {
         }
     }
 
-    /// What `table` would test.
+    /// This case's value as one source, for the `map` or `geo` in `table` to test.
     fn source(&self, table: &Directive) -> Result<Source, String> {
         let part = |piece: &Piece| match piece {
             Piece::Text(text) => Ok(json!({"text": text})),

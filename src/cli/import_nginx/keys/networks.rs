@@ -7,15 +7,15 @@ use nilgate_engine::base::parse_network;
 
 use super::{Condition, Source};
 
-/// Its order puts each network just before those inside it.
+/// A value for each network. Its order puts each network just before those inside it.
 pub type Table<T> = BTreeMap<IpNet, T>;
 
-/// An address or a network. As in nginx, bits past the prefix are ignored.
+/// Reads an address or a network. As in nginx, bits past the prefix are ignored.
 pub fn network(text: &str) -> Option<IpNet> {
     parse_network(text).map(|it| it.trunc())
 }
 
-/// For a list in which the first network that fits decides, so that one inside an earlier one never does.
+/// Makes a table from a list in which the first match decides. A network inside an earlier one is dropped.
 pub fn first_deciding<T>(list: Vec<(IpNet, T)>) -> Table<T> {
     let mut ranked: Vec<_> = list.into_iter().enumerate().collect();
     ranked.sort_by_key(|(_, (network, _))| *network);
@@ -23,13 +23,15 @@ pub fn first_deciding<T>(list: Vec<(IpNet, T)>) -> Table<T> {
     ranked.retain(|(rank, (network, _))| {
         while around.pop_if(|(outer, _)| !outer.contains(network)).is_some() {}
         let decides = around.last().is_none_or(|(_, outer)| rank < outer);
-        around.extend(decides.then_some((*network, *rank)));
+        if decides {
+            around.push((*network, *rank));
+        }
         decides
     });
     ranked.into_iter().map(|(_, entry)| entry).collect()
 }
 
-/// Holds where the table, or else `default`, gives `wanted`.
+/// The condition that the table, or else `default`, gives `wanted`.
 pub fn gives<T: PartialEq>(source: &Source, table: &Table<T>, default: &T, wanted: &T) -> Condition {
     // The first layer has the exceptions to the default, the second the exceptions to those, and so on.
     let mut layers: Vec<Vec<IpNet>> = Vec::new();

@@ -8,12 +8,12 @@ pub struct Key {
     pub when: Condition,
     pub parts: Vec<Source>,
     pub on_missing: Option<&'static str>,
-    /// The fixed text in it. A policy's key has none, so keys that differ in it need counters of their own.
+    /// The fixed text in nginx's key. A policy's key has none, so keys that differ in it need separate counters.
     pub label: String,
 }
 
 impl Evaluation<'_, '_> {
-    /// One for each case in which the key is not empty, or why that case cannot be carried over.
+    /// A key for each case in which `text` is not empty, or why that case cannot be carried over.
     pub fn keys(&mut self, text: &str) -> Vec<Result<Key, String>> {
         match self.text(text) {
             Ok(cases) => cases.into_iter().flat_map(Case::keys).collect(),
@@ -23,10 +23,11 @@ impl Evaluation<'_, '_> {
 }
 
 impl Case {
-    /// nginx skips a key only when all of it is empty, and a policy when any part is. So each part that can be
-    /// missing falls back on another.
+    /// The keys for this case. Each part that can be missing falls back on another, because nginx skips a key
+    /// only when all of it is empty, and a policy skips it when any part is.
     fn keys(self) -> Vec<Result<Key, String>> {
-        let (mut sources, mut label) = (Vec::new(), String::new());
+        let mut sources = Vec::new();
+        let mut label = String::new();
         for piece in self.pieces {
             match piece {
                 Piece::Text(text) => label += &text,
@@ -44,21 +45,21 @@ impl Case {
                 .collect()
         };
         let key = |when, parts, on_missing| Key { when, parts, on_missing, label: label.clone() };
-        let keys = match sources.iter().find(|source| !source.can_be_missing()) {
-            _ if sources.iter().any(|it| it.is("ip")) && sources.iter().any(Source::can_be_missing) => {
-                vec![key(self.when, sources.clone(), Some("ip"))]
-            }
-            Some(certain) => vec![key(self.when, falling_back(certain), None)],
-            None => {
+        let mut keys = Vec::new();
+        if sources.iter().any(|it| it.is("ip")) && sources.iter().any(Source::can_be_missing) {
+            keys.push(key(self.when, sources.clone(), Some("ip")));
+        } else if let Some(certain) = sources.iter().find(|source| !source.can_be_missing()) {
+            keys.push(key(self.when, falling_back(certain), None));
+        } else {
+            if !sources.is_empty() {
                 let any = sources.iter().fold(Source(Vec::new()), Source::or);
-                let none = Condition::all(sources.iter().map(|source| !Condition::present(source)));
-                let variable =
-                    (!sources.is_empty()).then(|| key(self.when.clone(), falling_back(&any), Some("skip")));
-                let fixed =
-                    (!label.is_empty()).then(|| key(Condition::all([self.when, none]), Vec::new(), None));
-                variable.into_iter().chain(fixed).collect()
+                keys.push(key(self.when.clone(), falling_back(&any), Some("skip")));
             }
-        };
+            if !label.is_empty() {
+                let none = Condition::all(sources.iter().map(|source| !Condition::present(source)));
+                keys.push(key(Condition::all([self.when, none]), Vec::new(), None));
+            }
+        }
         keys.into_iter().filter(|key| key.when != Condition::NEVER).map(Ok).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-/// These hold a client's or a proxy's address, and no source gives the same text.
+/// Variables that hold a client's or a proxy's address. No source gives the same text.
 const ADDRESS_VARIABLES: [&str; 4] =
     ["http_x_forwarded_for", "proxy_add_x_forwarded_for", "realip_remote_addr", "proxy_protocol_addr"];
 /// The headers that Envoy or nilgate sets or removes before the policy reads them.
@@ -19,7 +19,7 @@ const CHANGED_HEADERS: [&str; 9] = [
 ];
 const CHANGED_PREFIXES: [&str; 2] = ["x-envoy-", "x-nilgate-"];
 
-/// The first of these that a request has.
+/// A source of the policy, as a list of choices. The first that a request has is used.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Source(pub Vec<Value>);
 
@@ -28,7 +28,7 @@ impl Source {
         Self(vec![json!(name)])
     }
 
-    /// The error says why there is none.
+    /// The source for one of nginx's own variables, or why there is none.
     pub fn of_variable(name: &str) -> Result<Self, String> {
         let lower = name.to_lowercase();
         let after =

@@ -3,16 +3,17 @@
 use serde_json::Value;
 
 const WIDTH: usize = 120;
-/// These, and whatever holds them, have a line for each item.
+/// The fields that get a line for each item. So does any object that holds one.
 const LISTED_FIELDS: [&str; 3] = ["routes", "rules", "limits"];
 
 pub fn text(policy: &Value) -> String {
     listed(policy, 0) + "\n"
 }
 
-/// One item a line.
+/// Lays out `value` with one item on each line.
 fn listed(value: &Value, indent: usize) -> String {
-    let (inner, ([open, close], items)) = (indent + 2, parts(value));
+    let inner = indent + 2;
+    let ([open, close], items) = parts(value);
     let line = |(label, item): (String, &Value)| {
         let text =
             if holds_gates(&label, item) { listed(item, inner) } else { filled(item, inner + label.len()) };
@@ -25,13 +26,14 @@ fn holds_gates(label: &str, item: &Value) -> bool {
     LISTED_FIELDS.iter().any(|field| label.contains(field) || item.get(field).is_some())
 }
 
-/// As many items a line as fit, each line starting under the first item.
+/// Lays out `value` with as many items on a line as fit. Each line starts under the first item.
 fn filled(value: &Value, column: usize) -> String {
     if !value.is_array() && !value.is_object() {
         return value.to_string();
     }
     let ([open, close], items) = parts(value);
-    let (mut text, indent) = (open.to_string(), column + 1);
+    let mut text = open.to_string();
+    let indent = column + 1;
     let mut end = indent;
     for (index, (label, item)) in items.into_iter().enumerate() {
         let item = label.clone() + &filled(item, indent + label.len());
@@ -48,7 +50,7 @@ fn filled(value: &Value, column: usize) -> String {
     format!("{text}{close}")
 }
 
-/// Its brackets, and each item with what stands before it.
+/// The brackets of an object or array, and each item with the label that stands before it.
 fn parts(value: &Value) -> ([char; 2], Vec<(String, &Value)>) {
     match value {
         Value::Object(fields) => {

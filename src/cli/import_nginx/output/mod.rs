@@ -15,8 +15,9 @@ pub use self::report::Report;
 use super::gates::{Catalog, Gates, Kind};
 use super::routes::{Hosts, Route, without_needless};
 
-/// About what `"inherit": false` and a route's other fields take.
+/// The rough size of `"inherit": false`.
 const OPT_OUT_BYTES: usize = 20;
+/// The rough size of a route without its gates.
 const ROUTE_BYTES: usize = 60;
 
 struct Writer<'w, 'a> {
@@ -32,7 +33,8 @@ pub fn policy(routes: Vec<Route<'_>>, catalog: &Catalog<'_>) -> anyhow::Result<S
     let own =
         |route: &Route<'_>| if inherits(route) { route.gates() - &common } else { route.gates().clone() };
 
-    let (mut writer, mut bytes) = (Writer { catalog, counter_uses: BTreeMap::new() }, 0);
+    let mut writer = Writer { catalog, counter_uses: BTreeMap::new() };
+    let mut bytes = 0;
     for gate in routes.iter().flat_map(own).chain(common.iter().copied()).map(|place| catalog.get(place)) {
         *writer.counter_uses.entry(gate.json["counter"].as_str().unwrap_or_default()).or_default() += 1;
         bytes += gate.bytes;
@@ -62,9 +64,8 @@ pub fn policy(routes: Vec<Route<'_>>, catalog: &Catalog<'_>) -> anyhow::Result<S
     if !routes.is_empty() {
         policy["routes"] = routes.iter().map(document).collect();
     }
-    Ok(Some(layout::text(&policy))
-        .filter(|text| text.len() <= MAX_POLICY_BYTES)
-        .unwrap_or_else(|| policy.to_string()))
+    let text = layout::text(&policy);
+    if text.len() <= MAX_POLICY_BYTES { Ok(text) } else { Ok(policy.to_string()) }
 }
 
 /// The gates for the top level: those of some server, or of its last route, if that makes the policy shorter.
@@ -78,20 +79,22 @@ fn common_gates(routes: &[Route<'_>], catalog: &Catalog<'_>) -> Gates {
         .collect();
     let gain = |gates: &&Gates| {
         let bytes: usize = gates.iter().map(|place| catalog.get(*place).bytes).sum();
-        let heirs = routes.iter().filter(|route| route.gates().is_superset(gates)).count();
+        let inheriting = routes.iter().filter(|route| route.gates().is_superset(gates)).count();
         let spares_a_route = routes.last().is_some_and(|last| last.gates() == *gates);
-        let saved = bytes * heirs.saturating_sub(1) + usize::from(spares_a_route) * ROUTE_BYTES;
-        saved.cast_signed() - (OPT_OUT_BYTES * (routes.len() - heirs)).cast_signed()
+        let saved = bytes * inheriting.saturating_sub(1) + usize::from(spares_a_route) * ROUTE_BYTES;
+        saved.cast_signed() - (OPT_OUT_BYTES * (routes.len() - inheriting)).cast_signed()
     };
     candidates.into_iter().chain([&none]).max_by_key(gain).cloned().unwrap_or_default()
 }
 
 fn name(route: &Route<'_>) -> String {
     let words = format!("{} {}", route.hosts.words(), route.paths.words());
-    match words.contains(|letter: char| letter.is_ascii_alphanumeric()) {
-        true => words,
-        false if route.takes_every_path() => "default".to_owned(),
-        false => "root".to_owned(),
+    if words.contains(|letter: char| letter.is_ascii_alphanumeric()) {
+        words
+    } else if route.takes_every_path() {
+        "default".to_owned()
+    } else {
+        "root".to_owned()
     }
 }
 
@@ -106,6 +109,7 @@ fn matcher(route: &Route<'_>) -> Value {
 }
 
 impl Writer<'_, '_> {
+    /// Writes `gates` into `level`, which is the policy or one of its routes.
     fn write(&self, level: &mut Value, gates: &Gates, may_use_deny: bool) {
         let (rules, limits): (Vec<_>, Vec<_>) =
             gates.iter().map(|place| self.catalog.get(*place)).partition(|gate| gate.kind == Kind::Access);
@@ -121,7 +125,7 @@ impl Writer<'_, '_> {
         let mut limit = |mut limit: Value| {
             limit["name"] = json!(names.fresh(limit["name"].as_str().unwrap_or_default()));
             let is_shared = self.counter_uses.get(limit["counter"].as_str().unwrap_or_default()) > Some(&1);
-            if let Some(fields) = limit.as_object_mut().filter(|_| !is_shared) {
+            if !is_shared && let Some(fields) = limit.as_object_mut() {
                 fields.shift_remove("counter");
             }
             limit

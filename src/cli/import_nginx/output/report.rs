@@ -10,7 +10,7 @@ use crate::cli::import_nginx::config::Directive;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Section {
     Carried,
-    /// Carried over, or rightly not, with something to know.
+    /// Something to know about a directive that was carried over, or rightly left out.
     Note,
     Gap,
 }
@@ -20,11 +20,11 @@ pub struct Report(RefCell<Contents>);
 
 #[derive(Default)]
 struct Contents {
-    /// What is said of each directive, by file, line and text: one that is included twice is listed once.
+    /// What is said of each directive, by file, line and text. One that is included twice is listed once.
     entries: BTreeMap<(Section, Rc<str>, usize, String), BTreeSet<String>>,
     /// The directives that some entry accounts for.
     covered: BTreeSet<usize>,
-    /// The servers that the user did not ask for.
+    /// The directives of the servers that the user did not ask for.
     left_out: BTreeSet<usize>,
     advice: Vec<String>,
 }
@@ -38,12 +38,12 @@ impl Report {
         self.add(Section::Note, directive, text.into());
     }
 
-    /// `text` says why it was not carried over, and what to do.
+    /// Reports a directive that was not carried over. `text` says why, and what to do.
     pub fn gap(&self, directive: &Directive, text: impl Into<String>) {
         self.add(Section::Gap, directive, text.into());
     }
 
-    /// A block that is left out, with each gate in it. The first access rule stands for those that follow it.
+    /// Reports a block that is left out, and each gate in it. The first access rule stands for those that follow it.
     pub fn gap_with_gates(&self, block: &Directive, text: &str) {
         self.gap(block, text);
         let mut follows_a_rule = false;
@@ -56,7 +56,7 @@ impl Report {
         }
     }
 
-    /// For a directive that the entry of another one accounts for.
+    /// Marks a directive as accounted for, without an entry of its own.
     pub fn pass_over(&self, directive: &Directive) {
         self.0.borrow_mut().covered.insert(directive.id);
     }
@@ -97,7 +97,10 @@ impl fmt::Display for Report {
             (Section::Gap, "Not carried over"),
         ];
         let counts = titles.map(|(section, _)| contents.entries.keys().filter(|it| it.0 == section).count());
-        for ((section, title), _) in titles.into_iter().zip(counts).filter(|(_, count)| *count > 0) {
+        for ((section, title), count) in titles.into_iter().zip(counts) {
+            if count == 0 {
+                continue;
+            }
             writeln!(f, "{title}:")?;
             let mut entries = contents.entries.iter().filter(|(place, _)| place.0 == section).peekable();
             while let Some(((_, file, line, directive), texts)) = entries.next() {
@@ -105,8 +108,10 @@ impl fmt::Display for Report {
                 if section == Section::Carried {
                     write!(f, "  ->  {}", Vec::from_iter(texts.iter().cloned()).join("; "))?;
                 } else if entries.peek().is_none_or(|(_, next)| *next != texts) {
-                    // Neighbours of which the same is true share their text.
-                    texts.iter().try_for_each(|text| write!(f, "\n      {text}"))?;
+                    // Neighbouring entries with the same text print it once, after the last of them.
+                    for text in texts {
+                        write!(f, "\n      {text}")?;
+                    }
                 }
                 writeln!(f)?;
             }
@@ -114,7 +119,9 @@ impl fmt::Display for Report {
         }
         if !contents.advice.is_empty() {
             writeln!(f, "Before you enforce it:")?;
-            contents.advice.iter().try_for_each(|text| writeln!(f, "  - {text}"))?;
+            for text in &contents.advice {
+                writeln!(f, "  - {text}")?;
+            }
             writeln!(f)?;
         }
         match counts {

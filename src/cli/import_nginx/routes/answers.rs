@@ -4,7 +4,7 @@ use super::locations::{Location, Selector};
 use super::servers::Server;
 use super::{Directive, Report};
 
-/// An `if` on these alone gives a site one scheme and one name, and treats all clients alike.
+/// Variables for the site's scheme and name. An `if` on these alone treats all clients alike.
 const SITE_VARIABLES: [&str; 8] = [
     "$scheme",
     "$https",
@@ -18,7 +18,8 @@ const SITE_VARIABLES: [&str; 8] = [
 const PASSED_ON: &str = "nginx answered these requests itself, and the policy lets them through. If this hides \
                          something, write a rule for them.";
 
-/// Comes after the routes are chosen, as what they carry over needs no word here.
+/// Reports the requests that `server` answered itself. Call it after the routes are chosen, so that what they
+/// carry over is not reported.
 pub fn explain(server: &Server<'_>, report: &Report) {
     for location in server.tree.tree() {
         for directive in &location.scope.block.block {
@@ -111,7 +112,7 @@ fn takes_one_path(location: &Location<'_>, step: &Directive) -> bool {
             && !pattern.contains(['*', '+']))
 }
 
-/// By custom, `return 418` with an `error_page` is no answer, but the way to a named location.
+/// Whether `directive` is a `return 418` with an `error_page`. By custom, that jumps to a named location.
 fn is_a_jump(location: &Location<'_>, directive: &Directive) -> bool {
     directive.arg(0) == "418" && location.scope.error_page(418).is_some()
 }

@@ -9,13 +9,13 @@ use crate::cli::import_nginx::patterns::HostName;
 
 #[derive(Clone, PartialEq)]
 pub enum Hosts {
-    /// Each is a name, or `*.` and a domain.
+    /// A list in which each item is a name, or `*.` and a domain.
     Listed(Rc<Vec<String>>),
     Matching(Rc<Regex>),
     Any,
 }
 
-/// Ordered as nginx tries them. Regular expressions are equal here, and keep the order in which they were written.
+/// The order in which nginx tries names. Regular expressions are equal here, so they keep their written order.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Precedence {
     Name(HostName),
@@ -24,7 +24,7 @@ pub enum Precedence {
 }
 
 impl Hosts {
-    /// The names of a `server_name`, but for placeholders such as `_`, which no request has.
+    /// The names of a `server_name`. Placeholders such as `_` are left out, as no request has them.
     pub fn named_by(directive: &Directive, report: &Report) -> Vec<(Precedence, Self)> {
         let mut all = Vec::new();
         for text in directive.args.iter().filter(|text| !["", "_", "-", "*"].contains(&text.as_str())) {
@@ -52,7 +52,7 @@ impl Hosts {
         all
     }
 
-    /// Takes in `other`, if one `match` can have both.
+    /// Adds the hosts of `other`, if one `match` can have both. Returns whether it did.
     pub fn absorb(&mut self, other: &Self) -> bool {
         match (self, other) {
             (Self::Any, _) => {}
@@ -71,12 +71,12 @@ impl Hosts {
         }
     }
 
-    /// In doubt, no.
+    /// Whether it takes every host that `other` takes. False when in doubt.
     pub fn covers(&self, other: &Self) -> bool {
         *self == Self::Any || self == other
     }
 
-    /// In doubt, yes.
+    /// Whether some host is in both. True when in doubt.
     pub fn overlaps(&self, other: &Self) -> bool {
         let fits = |name: &String, pattern: &String| {
             pattern.strip_prefix('*').map_or(name == pattern, |domain| name.ends_with(domain))
@@ -98,7 +98,7 @@ impl Hosts {
         }
     }
 
-    /// The words in it, for a name.
+    /// Words for a route's name.
     pub fn words(&self) -> String {
         match self {
             Self::Listed(names) => names.first().cloned().unwrap_or_default(),

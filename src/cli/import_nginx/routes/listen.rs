@@ -8,13 +8,13 @@ use super::Directive;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Socket {
-    /// `*` for every address, of either family.
+    /// The address, or `*` for every address of either family.
     address: String,
     port: String,
 }
 
 impl Socket {
-    /// Each with whether the server is marked as its default.
+    /// The sockets of `server`, each with whether the server is marked as its default.
     pub fn all_of(server: &Directive) -> Vec<(Self, bool)> {
         let read = |it: &Directive| (Self::parse(it.arg(0)), it.has("default_server") || it.has("default"));
         let sockets: Vec<_> = server.all("listen").map(read).collect();
@@ -32,7 +32,7 @@ impl Socket {
         Self { address: if is_every { "*" } else { address }.to_owned(), port: port.to_owned() }
     }
 
-    /// `wanted` with no address stands for its port on any.
+    /// Whether `wanted` selects this socket. With no address, `wanted` stands for its port on any address.
     pub fn is_within(&self, wanted: &Self) -> bool {
         self.port == wanted.port && (wanted.address == "*" || self.address == wanted.address)
     }
@@ -47,7 +47,7 @@ impl Socket {
             || self.address.parse().is_ok_and(|address| Peer { address, forwarded: false }.is_private())
     }
 
-    /// Lower for a socket that is likelier to be the site's front door.
+    /// A sort key that is lower for a socket that is likelier to be the site's main one.
     pub fn rank(&self) -> (bool, bool, bool) {
         (self.is_local(), self.port != "443", self.port != "80")
     }

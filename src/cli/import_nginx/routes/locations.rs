@@ -28,8 +28,9 @@ pub enum Selector {
 /// The routes of one block.
 #[derive(Default)]
 struct Order<'a> {
-    /// These come before the regular expressions of the blocks around it.
+    /// The routes that come before the regular expressions of the enclosing blocks.
     early: Vec<Route<'a>>,
+    /// The routes that come after them.
     late: Vec<Route<'a>>,
 }
 
@@ -45,7 +46,8 @@ impl<'a> Location<'a> {
         Self::read(scope, &rewritten, catalog)
     }
 
-    /// `rewritten` has the paths that the server may send elsewhere before it chooses a location.
+    /// Reads a block and the locations in it. `rewritten` has the paths that the server may send elsewhere before
+    /// it chooses a location.
     fn read(scope: Scope<'a>, rewritten: &[Paths], catalog: &mut Catalog<'a>) -> anyhow::Result<Rc<Self>> {
         let selector = Selector::of(scope.block);
         let guard = catalog.guard(&scope)?;
@@ -60,7 +62,7 @@ impl<'a> Location<'a> {
         Ok(Rc::new(Self { selector, scope, guard, closed, inner }))
     }
 
-    /// Itself and all inside it.
+    /// This location and all those inside it.
     pub fn tree(&self) -> Vec<&Self> {
         [self].into_iter().chain(self.inner.iter().flat_map(|it| it.tree())).collect()
     }
@@ -81,7 +83,7 @@ impl<'a> Location<'a> {
             && !self.scope.block.block.iter().flat_map(Directive::steps).any(hands_on)
     }
 
-    /// For a server. The last takes every path.
+    /// The routes of a server, in order. The last one takes every path.
     pub fn routes(self: &Rc<Self>) -> anyhow::Result<Vec<Route<'a>>> {
         self.check_count(self.tree().len())?;
         let Order { early, late } = self.order(&Paths::all(), &[])?;
@@ -104,7 +106,8 @@ impl<'a> Location<'a> {
         routes
     }
 
-    /// `outer` has the routes for the regular expressions that nginx goes back to if this block has only prefixes.
+    /// The routes of this block within `paths`, without the exact ones. `outer` has the routes for the regular
+    /// expressions that nginx goes back to if this block has only prefixes.
     fn order(self: &Rc<Self>, paths: &Paths, outer: &[Route<'a>]) -> anyhow::Result<Order<'a>> {
         let own = self.regex_routes(paths);
         let own_then_outer = [&own, outer].concat();
@@ -115,7 +118,7 @@ impl<'a> Location<'a> {
             let Some(prefix) = paths.and(&prefix) else { continue };
             let tried = if stops_regexes { outer } else { &own_then_outer };
             let mut order = inner.order(&prefix, tried)?;
-            // Its requests must not come to routes that nginx would not try for them, so they are settled here.
+            // A sealed prefix settles its requests here, so that they reach no route that nginx would not try.
             let is_sealed = (stops_regexes && !own.is_empty())
                 || orders.iter().any(|(shorter, order)| !order.early.is_empty() && shorter.covers(&prefix));
             if is_sealed {
@@ -136,7 +139,7 @@ impl<'a> Location<'a> {
         Ok(whole)
     }
 
-    /// Inside one of these, nginx looks only at further regular expressions.
+    /// The routes of the locations with regular expressions. Inside one, nginx looks only at further ones.
     fn regex_routes(&self, paths: &Paths) -> Vec<Route<'a>> {
         let mut routes = Vec::new();
         for inner in &self.inner {
@@ -150,7 +153,7 @@ impl<'a> Location<'a> {
         routes
     }
 
-    /// Shortest first, and last written first among equals, each with whether it has `^~`.
+    /// The prefix locations, each with whether it has `^~`. Shortest first, and last written first among equals.
     fn prefixes<'s>(&'s self) -> Vec<(Paths, bool, &'s Rc<Self>)> {
         let prefix = |inner: &'s Rc<Self>| match &inner.selector {
             Selector::Prefix { text, stops_regexes } => Some((text, *stops_regexes, inner)),
@@ -179,7 +182,7 @@ impl<'a> Location<'a> {
 }
 
 impl Selector {
-    /// All that it could take, if no other location did.
+    /// All the paths that it could take, if no other location did.
     fn paths(&self) -> Option<Paths> {
         match self {
             Self::Exact(path) => Some(Paths::Exact(path.clone())),

@@ -25,7 +25,7 @@ use super::gates::{Catalog, Gates, Guard};
 use super::output::Report;
 use super::patterns::Regex;
 
-/// Each is compared with each other. A policy has no room for this many anyway.
+/// The most routes, since each is compared with every other. A policy has no room for this many anyway.
 const MAX_ROUTES: usize = 10_000;
 static NO_GATES: Gates = Gates::new();
 
@@ -37,24 +37,31 @@ pub struct Route<'a> {
 }
 
 pub struct Site<'a> {
-    /// The last one takes every request.
+    /// The routes in order. The last one takes every request.
     pub routes: Vec<Route<'a>>,
-    /// Those of the servers that serve it, and of their locations.
+    /// The scopes of the site's servers and of their locations.
     pub scopes: Vec<Scope<'a>>,
 }
 
+/// Works out the site's routes. With `listen`, only the servers that listen there count.
 pub fn of_site<'a>(
     http: &'a Directive,
     listen: Option<&str>,
     catalog: &mut Catalog<'a>,
     report: &Report,
 ) -> anyhow::Result<Site<'a>> {
-    let (scope, wanted) = (Scope::new(http), listen.map(Socket::parse));
+    let scope = Scope::new(http);
+    let wanted = listen.map(Socket::parse);
     let is_wanted = |socket: &Socket| wanted.as_ref().is_none_or(|wanted| socket.is_within(wanted));
     // A fragment may be the inside of a server.
     let is_server = http.all("location").next().is_some() || http.all("server").next().is_none();
-    let (mut servers, mut reachable) = (Vec::new(), BTreeMap::new());
-    for block in is_server.then_some(http).into_iter().chain(http.all("server")) {
+    let mut blocks = Vec::from_iter(http.all("server"));
+    if is_server {
+        blocks.insert(0, http);
+    }
+    let mut servers = Vec::new();
+    let mut reachable = BTreeMap::new();
+    for block in blocks {
         let mut sockets = Socket::all_of(block);
         sockets.retain(|(socket, _)| is_wanted(socket));
         if sockets.is_empty() {
@@ -117,15 +124,16 @@ pub fn of_site<'a>(
     Ok(Site { routes, scopes })
 }
 
-/// Leaves out each route whose requests would meet the same gates without it. `otherwise` is for those of no route.
+/// Leaves out each route whose requests would meet the same gates without it. `otherwise` has the gates of a
+/// request that matches no route.
 pub fn without_needless<'a>(routes: Vec<Route<'a>>, otherwise: Option<&Gates>) -> Vec<Route<'a>> {
     let mut later: Vec<Route<'a>> = Vec::new();
     for route in routes.into_iter().rev() {
-        let mut heirs = later
+        let mut overlapping = later
             .iter()
             .rev()
             .filter(|it| it.paths.overlaps(&route.paths) && it.hosts.overlaps(&route.hosts));
-        let deciding = heirs.find(|heir| heir.gates() != route.gates() || heir.covers(&route));
+        let deciding = overlapping.find(|it| it.gates() != route.gates() || it.covers(&route));
         if deciding.map(Route::gates).or(otherwise) != Some(route.gates()) {
             later.push(route);
         }
@@ -134,7 +142,8 @@ pub fn without_needless<'a>(routes: Vec<Route<'a>>, otherwise: Option<&Gates>) -
     later
 }
 
-/// A location for certificate checks, with no gate of its own, does not make a server the site.
+/// Whether a server only redirects or refuses. A location with no gate of its own, such as one for certificate
+/// checks, does not change that.
 fn only_answers(server: &Location<'_>, routes: &[Route<'_>]) -> bool {
     let answers_the_rest =
         |route: &Route<'_>| route.takes_every_path() && route.location.scope.answer().is_some();
@@ -147,6 +156,7 @@ fn only_answers(server: &Location<'_>, routes: &[Route<'_>]) -> bool {
             && !routes.iter().any(has_own_gates))
 }
 
+/// Leaves out each route that an earlier one covers.
 fn without_hidden(routes: Vec<Route<'_>>) -> Vec<Route<'_>> {
     let mut kept: Vec<Route<'_>> = Vec::new();
     for route in routes {
@@ -157,6 +167,7 @@ fn without_hidden(routes: Vec<Route<'_>>) -> Vec<Route<'_>> {
     kept
 }
 
+/// Leaves out, and reports, each route with a pattern that regex-lite cannot read.
 fn readable<'a>(mut routes: Vec<Route<'a>>, report: &Report) -> Vec<Route<'a>> {
     routes.retain(|route| {
         let Some(cause) = route.paths.regexes().iter().find_map(|it| it.compiled.as_ref().err()) else {
@@ -225,11 +236,14 @@ impl Route<'_> {
         self.paths.covers(&other.paths) && self.hosts.covers(&other.hosts)
     }
 
+    /// Reports the directives behind its gates as carried over.
     fn credit(&self, report: &Report) {
         if let Some(guard) = self.guard()
             && self.paths.regexes().iter().all(|regex| regex.compiled.is_ok())
         {
-            guard.origins.iter().for_each(|(directive, what)| report.carried(directive, what));
+            for (directive, what) in &guard.origins {
+                report.carried(directive, what);
+            }
         }
     }
 }

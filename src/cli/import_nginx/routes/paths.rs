@@ -11,7 +11,7 @@ use crate::cli::import_nginx::patterns::Regex;
 #[derive(Clone, PartialEq)]
 pub enum Paths {
     Exact(String),
-    /// Those that start with the text, and in which each pattern is found.
+    /// The paths that start with the text, and in which each pattern is found.
     Under(String, Vec<Rc<Regex>>),
 }
 
@@ -33,7 +33,10 @@ impl Paths {
 
     /// The paths that are in both; `None` if there surely are none.
     pub fn and(&self, other: &Self) -> Option<Self> {
-        self.overlaps(other).then(|| match (self, other) {
+        if !self.overlaps(other) {
+            return None;
+        }
+        Some(match (self, other) {
             (Self::Under(a, ours), Self::Under(b, theirs)) => {
                 let more = theirs.iter().filter(|regex| !ours.contains(regex));
                 Self::Under(a.max(b).clone(), ours.iter().chain(more).cloned().collect())
@@ -43,7 +46,7 @@ impl Paths {
         })
     }
 
-    /// In doubt, no.
+    /// Whether it takes every path that `other` takes. False when in doubt.
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (_, Self::Exact(path)) => self.takes(path) == Some(true),
@@ -54,7 +57,7 @@ impl Paths {
         }
     }
 
-    /// In doubt, yes.
+    /// Whether some path is in both. True when in doubt.
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Exact(path), paths) | (paths, Self::Exact(path)) => paths.takes(path) != Some(false),
@@ -73,14 +76,17 @@ impl Paths {
             }
             Self::Under(prefix, regexes) => {
                 let is_implied = prefix == "/" || regexes.iter().any(|regex| regex.start.starts_with(prefix));
-                let start = (!is_implied).then(|| format!("^{}", regex_lite::escape(prefix)));
-                let all: Vec<_> = start.into_iter().chain(regexes.iter().map(|it| it.text.clone())).collect();
+                let mut all = Vec::new();
+                if !is_implied {
+                    all.push(format!("^{}", regex_lite::escape(prefix)));
+                }
+                all.extend(regexes.iter().map(|it| it.text.clone()));
                 json!({"regex": if let [only] = &*all { json!(only) } else { json!(all) }, "strict": true})
             }
         }
     }
 
-    /// The words in it, for a name.
+    /// Words for a route's name.
     pub fn words(&self) -> String {
         let (Self::Exact(text) | Self::Under(text, _)) = self;
         self.regexes().iter().fold(text.clone(), |words, it| words + " " + &it.words())
@@ -107,7 +113,7 @@ impl Paths {
     }
 }
 
-/// Whether `path` and `prefix` would take it as it is. They would read `/.` as `/`, for one.
+/// Whether a route's `path` and `prefix` would take this text as it is. They would read `/.` as `/`, for example.
 fn is_plain(path: &str) -> bool {
     !path.contains(['{', '}', '*', '?', '#']) && !path.contains("//") && !path.contains("/:") && {
         let reading = PathReading::as_nginx(path.as_bytes());

@@ -7,12 +7,12 @@ use super::locations::{Location, Selector};
 use super::{Catalog, Directive, Paths, Report, Route};
 use crate::cli::import_nginx::gates::Kind;
 
-/// One server.
+/// Follows the internal redirects of one server.
 pub struct Redirects<'r, 'a> {
     server: &'r Location<'a>,
-    /// All that a request can come to, in order.
+    /// Every route that a request can reach, in order.
     routes: &'r [Route<'a>],
-    /// By URI, as every location inherits the same error pages.
+    /// The locations that each URI leads to. They are cached, as every location inherits the same error pages.
     targets: HashMap<String, Rc<[&'r Location<'a>]>>,
     catalog: &'r Catalog<'a>,
     report: &'r Report,
@@ -27,7 +27,9 @@ impl<'r, 'a> Redirects<'r, 'a> {
     ) {
         let locations = server.tree();
         let mut redirects = Self { server, routes, targets: HashMap::new(), catalog, report };
-        locations.iter().for_each(|location| redirects.refusals(location));
+        for location in &locations {
+            redirects.refusals(location);
+        }
         if locations.iter().any(|location| !location.guard.gates.is_empty()) {
             let reached: HashSet<_> = routes.iter().map(|route| route.location.scope.block.id).collect();
             for location in locations {
@@ -39,9 +41,12 @@ impl<'r, 'a> Redirects<'r, 'a> {
         }
     }
 
-    /// A rewrite to a location that refuses is an access rule, even in a server with no gates.
+    /// Reports each rewrite to a location that refuses. That is an access rule, even in a server with no gates.
     fn refusals(&mut self, location: &Location<'a>) {
-        for directive in location.scope.block.block.iter().filter(|_| location.scope.answer().is_none()) {
+        if location.scope.answer().is_some() {
+            return;
+        }
+        for directive in &location.scope.block.block {
             for rewrite in directive.steps().iter().filter(|step| step.name == "rewrite") {
                 // A path with a variable may lead anywhere.
                 let is_fixed = rewrite.arg(1).split('?').next().is_some_and(|path| !path.contains('$'));
@@ -62,7 +67,10 @@ impl<'r, 'a> Redirects<'r, 'a> {
     }
 
     fn scripts(&mut self, location: &'r Location<'a>) {
-        for directive in location.scope.block.block.iter().filter(|_| location.scope.answer().is_none()) {
+        if location.scope.answer().is_some() {
+            return;
+        }
+        for directive in &location.scope.block.block {
             self.early_answer(location, directive);
             for rewrite in directive.steps().iter().filter(|step| step.name == "rewrite") {
                 self.rewrite(location, rewrite);
@@ -71,9 +79,10 @@ impl<'r, 'a> Redirects<'r, 'a> {
     }
 
     fn second_passes(&mut self, location: &Location<'a>) {
-        let (block, answer) = (location.scope.block, location.scope.answer());
-        let pages = location.scope.all("error_page").iter().copied().filter(|_| !location.is_internal());
-        if let Some(answer) = answer {
+        let block = location.scope.block;
+        let pages = if location.is_internal() { &[] } else { location.scope.all("error_page") };
+        let pages = pages.iter().copied();
+        if let Some(answer) = location.scope.answer() {
             // `return 418` with an `error_page` is the usual way to jump to a named location.
             for page in pages.filter(|page| page.has(answer.arg(0)) && page.last_arg().starts_with('@')) {
                 self.second_pass(location, page, page.last_arg());
@@ -95,7 +104,7 @@ impl<'r, 'a> Redirects<'r, 'a> {
     }
 
     fn early_answer(&self, location: &Location<'a>, directive: &Directive) {
-        // One that refuses is listed wherever it stands.
+        // An `if` that refuses is reported by `answers`, wherever it stands.
         if directive.name == "if"
             && directive.block.iter().any(|step| step.is_answer() && !step.is_refusal())
             && (self.is_server(location) || !location.guard.gates.is_empty())
@@ -106,14 +115,16 @@ impl<'r, 'a> Redirects<'r, 'a> {
         }
     }
 
-    /// It runs before the gates, so the request meets only those of its new location.
+    /// Reports a rewrite to a location with other gates. A rewrite runs before the gates, so the request meets only
+    /// those of its new location.
     fn rewrite(&mut self, location: &'r Location<'a>, rewrite: &Directive) {
         if !self.moves(location, rewrite) {
             return;
         }
-        let sources = match self.is_server(location) {
-            true => self.takers(&Paths::rewritten_by(rewrite)),
-            false => vec![location],
+        let sources = if self.is_server(location) {
+            self.takers(&Paths::rewritten_by(rewrite))
+        } else {
+            vec![location]
         };
         let differs = |target: &&Location<'_>| sources.iter().any(|it| it.guard.gates != target.guard.gates);
         if let Some(target) = self.targets(rewrite.arg(1)).iter().copied().find(differs) {
@@ -121,9 +132,11 @@ impl<'r, 'a> Redirects<'r, 'a> {
         }
     }
 
-    /// The request has met its first location's gates, and nginx applies each kind of limit only once.
+    /// Reports an internal redirect that brings a request to new gates. The request has met its first location's
+    /// gates, and nginx applies each kind of limit only once.
     fn second_pass(&mut self, location: &Location<'a>, directive: &Directive, target: &str) {
-        let (met, targets) = (&location.guard.gates, self.targets(target));
+        let met = &location.guard.gates;
+        let targets = self.targets(target);
         let is_new = |gate: &usize| match self.catalog.get(*gate).kind {
             Kind::Access => !met.contains(gate),
             kind => met.iter().all(|it| self.catalog.get(*it).kind != kind),
@@ -136,27 +149,26 @@ impl<'r, 'a> Redirects<'r, 'a> {
     fn targets(&mut self, uri: &str) -> Rc<[&'r Location<'a>]> {
         if !self.targets.contains_key(uri) {
             let path = uri.split('?').next().unwrap_or_default().trim_end_matches("$is_args$args");
-            let targets = match path.split_once('$') {
-                _ if uri.starts_with('@') => self
-                    .server
-                    .inner
-                    .iter()
-                    .filter(|it| it.scope.block.arg(0) == uri)
-                    .map(|it| &**it)
-                    .collect(),
-                Some((start, _)) => self.takers(&Paths::Under(start.to_owned(), Vec::new())),
-                None => self.takers(&Paths::Exact(path.to_owned())),
+            let targets = if uri.starts_with('@') {
+                self.server.inner.iter().filter(|it| it.scope.block.arg(0) == uri).map(|it| &**it).collect()
+            } else if let Some((start, _)) = path.split_once('$') {
+                self.takers(&Paths::Under(start.to_owned(), Vec::new()))
+            } else {
+                self.takers(&Paths::Exact(path.to_owned()))
             };
             self.targets.insert(uri.to_owned(), targets.into());
         }
         self.targets[uri].clone()
     }
 
-    /// The locations that may get some of these paths; of those with the same gates, the first.
+    /// The locations that may get some of these paths. Of those with the same gates, only the first is listed.
     fn takers(&self, paths: &Paths) -> Vec<&'r Location<'a>> {
-        let (mut takers, mut seen) = (Vec::new(), HashSet::new());
+        let mut takers = Vec::new();
+        let mut seen = HashSet::new();
         for route in self.routes.iter().filter(|route| route.paths.overlaps(paths)) {
-            takers.extend(seen.insert(&route.location.guard.gates).then_some(&*route.location));
+            if seen.insert(&route.location.guard.gates) {
+                takers.push(&*route.location);
+            }
             if route.paths.covers(paths) {
                 break;
             }
@@ -164,7 +176,7 @@ impl<'r, 'a> Redirects<'r, 'a> {
         takers
     }
 
-    /// Whether nginx chooses a location again after it.
+    /// Whether nginx chooses a location again after `rewrite`.
     fn moves(&self, location: &Location<'a>, rewrite: &Directive) -> bool {
         !rewrite.is_redirect() && (rewrite.arg(2) != "break" || self.is_server(location))
     }

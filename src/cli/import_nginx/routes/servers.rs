@@ -13,25 +13,26 @@ use super::{Directive, Hosts, MAX_ROUTES, Report, Route};
 pub struct Server<'a> {
     pub block: &'a Directive,
     pub tree: Rc<Location<'a>>,
-    /// Each with whether it is marked as the default there.
+    /// Its sockets, each with whether it is marked as the default there.
     pub sockets: Vec<(Socket, bool)>,
-    /// For any host, with those that change nothing left out.
+    /// Its routes, for any host. Those that change nothing are left out.
     pub routes: Vec<Route<'a>>,
-    /// It hands some requests on, by `proxy_pass` or the like.
+    /// Whether it hands some requests on, by `proxy_pass` or the like.
     pub has_origin: bool,
-    /// It answers every request with a redirect, an error or a failed handshake, as a default server often does.
+    /// Whether it answers every request with a redirect, an error or a failed handshake, as a default server often does.
     pub only_answers: bool,
 }
 
-/// A server's wish to take some hosts on one socket.
+/// A server that could take some hosts on one socket.
 struct Claim<'s, 'a> {
     server: &'s Server<'a>,
     socket: &'s Socket,
-    /// False for a default server that is known by a name as well.
+    /// Whether to report it if another server wins. False for a default server that has a name as well.
     is_needed: bool,
 }
 
-/// Envoy stands in for the ports that serve the site. What the others refuse or redirect, those may well serve.
+/// Drops the sockets on ports where every server only redirects or refuses. Envoy stands in for the ports that
+/// serve the site, and those may well serve what the others refuse.
 pub fn leave_idle_ports(servers: &mut [Server<'_>]) {
     let serving = servers.iter().filter(|server| !server.only_answers);
     let served = BTreeSet::from_iter(serving.flat_map(|it| &it.sockets).map(|(socket, _)| socket.clone()));
@@ -43,7 +44,7 @@ pub fn leave_idle_ports(servers: &mut [Server<'_>]) {
     }
 }
 
-/// In the order in which to try them.
+/// Each set of hosts with the server that takes it, in the order in which to try them.
 pub fn by_host<'s, 'a>(
     servers: &'s [Server<'a>],
     report: &Report,
@@ -71,10 +72,16 @@ pub fn by_host<'s, 'a>(
     ensure!(contests.len() <= MAX_ROUTES, "the servers have more than {MAX_ROUTES} names");
     contests.push((Precedence::Default, Hosts::Any, defaults.into_values().collect()));
     contests.sort_by(|a, b| a.0.cmp(&b.0));
-    let settle = |(_, hosts, claims): (_, Hosts, Vec<_>)| Some((winner(&hosts, &claims, report)?, hosts));
-    Ok(contests.into_iter().filter_map(settle).map(|(server, hosts)| (hosts, server)).collect())
+    let mut chosen = Vec::new();
+    for (_, hosts, claims) in contests {
+        if let Some(server) = winner(&hosts, &claims, report) {
+            chosen.push((hosts, server));
+        }
+    }
+    Ok(chosen)
 }
 
+/// Chooses the server for `hosts`, and reports the others that would have acted differently.
 fn winner<'s, 'a>(hosts: &Hosts, claims: &[Claim<'s, 'a>], report: &Report) -> Option<&'s Server<'a>> {
     let winner = claims.iter().min_by_key(|claim| {
         let rank = claim.socket.rank();

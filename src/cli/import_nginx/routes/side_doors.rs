@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::servers::Server;
 use super::{Hosts, Report, Route};
 
-/// Gives the hosts of a server that only redirects the routes of the site, and reports each such way round.
+/// Gives the site's routes to the hosts of each server that only redirects. Reports each way round the gates.
 pub fn close<'s, 'a>(chosen: Vec<(Hosts, &'s Server<'a>)>, report: &Report) -> Vec<(Hosts, &'s Server<'a>)> {
     let servers = BTreeMap::from_iter(chosen.iter().map(|(_, server)| (server.block.id, *server)));
     explain_private(&Vec::from_iter(servers.values().copied()), report);
@@ -46,7 +46,7 @@ pub fn close<'s, 'a>(chosen: Vec<(Hosts, &'s Server<'a>)>, report: &Report) -> V
     chosen.into_iter().map(|(hosts, server)| (hosts, stand_in(server))).collect()
 }
 
-/// A server on a private address, beside public ones, is guarded by that address alone.
+/// Reports each server on a private address beside public ones. That address was all that guarded it.
 fn explain_private(servers: &[&Server<'_>], report: &Report) {
     let is_private = |server: &Server<'_>| server.sockets.iter().all(|(socket, _)| socket.is_private());
     if servers.iter().all(|server| server.only_answers || is_private(server)) {
