@@ -1,4 +1,4 @@
-//! The gates that a log cannot feed. Left on, one that misses a value would seem to refuse everybody.
+//! Finds the gates that need values which a log lacks. If one stayed on, it would seem to refuse everybody.
 
 use nilgate_engine::base::{Action, Gate, GateId, Mode, NO_NAME};
 use nilgate_engine::meter::Algorithm;
@@ -11,7 +11,7 @@ use self::Effect::{LeftOut, Rough};
 use super::log::{Fact, Facts};
 use crate::cli::policy_file::PolicyFile;
 
-/// Under this, a second more or less changes what a window holds by over a tenth.
+/// The shortest window that whole seconds suit. In a shorter one, a second changes the count by over a tenth.
 const SHORT_WINDOW_MS: u64 = 10_000;
 /// Stands for the gate's name where the gap is in a route's `match`.
 const MATCH: &str = "match";
@@ -29,7 +29,7 @@ pub struct Gap {
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     LeftOut,
-    /// It runs, on less than the filter would know.
+    /// The gate runs, but on less than the filter would know.
     Rough,
 }
 
@@ -40,7 +40,7 @@ impl Gap {
     }
 }
 
-/// A gate's faults of one effect are reported together.
+/// What a gate lacks, each with its effect. Faults with the same effect are reported together.
 type Faults = Vec<(Effect, String)>;
 
 struct Survey<'a> {
@@ -50,19 +50,16 @@ struct Survey<'a> {
     unfed: Vec<GateId>,
 }
 
-/// The policy with those gates off.
+/// Returns the policy with the gates that the log cannot feed switched off, and the gaps to report.
 pub fn fit(file: PolicyFile, facts: &Facts) -> anyhow::Result<(PolicyFile, Vec<Gap>)> {
     let mut survey = Survey { facts, gaps: Vec::new(), unfed: Vec::new() };
     let mut edited = file.document()?;
     survey.gates(None, &file.policy.gates);
     for (index, route) in file.policy.routes.iter().enumerate() {
         // No request reaches a route that is left out, so its gates need no switching off.
-        if !survey.note(
-            Some(route),
-            MATCH,
-            route.mode,
-            survey.route(route, &edited["routes"][index]["match"]),
-        ) {
+        let faults = survey.route(route, &edited["routes"][index]["match"]);
+        let is_left_out = survey.note(Some(route), MATCH, route.mode, faults);
+        if !is_left_out {
             survey.gates(Some(route), &route.gates);
         }
     }
@@ -83,10 +80,10 @@ impl Survey<'_> {
             faults.push((LeftOut, "only Envoy's route metadata leads to it".into()));
         }
         if !matcher["hosts"].is_null() || !matcher["host_regex"].is_null() {
-            faults.extend(self.lack(Fact::Host, LeftOut, "the log has no host; give --host"));
+            self.require(Fact::Host, LeftOut, "the log has no host; give --host", &mut faults);
         }
         if !matcher["methods"].is_null() {
-            faults.extend(self.lack(Fact::Method, Rough, "the log has no method, so each is taken for GET"));
+            self.require(Fact::Method, Rough, "the log has no method, so each is taken for GET", &mut faults);
         }
         faults
     }
@@ -105,7 +102,7 @@ impl Survey<'_> {
         }
     }
 
-    /// `None` for a ban, which stands or falls with its limit.
+    /// What the log lacks for `planned`. `None` for a ban, which is checked with its limit.
     fn faults(&self, planned: &PlannedGate, route: Option<&Route>) -> Option<Faults> {
         let mut of_empty =
             route.and_then(|route| route.empty.as_ref()).map(|empty| self.empty(empty)).unwrap_or_default();
@@ -129,20 +126,23 @@ impl Survey<'_> {
     }
 
     fn limit(&self, limit: &Limit, route: Option<&Route>) -> Faults {
-        let (meter, mut faults) = (limit.meter(), self.key(&limit.key, limit.on_missing));
+        let meter = limit.meter();
+        let mut faults = self.key(&limit.key, limit.on_missing);
         faults.extend(self.sources(limit.sources().skip(limit.key.len()), LeftOut));
         if !matches!(limit.count, Count::Requests) || !limit.reset_on.is_empty() {
-            faults.extend(self.lack(Fact::Status, LeftOut, "the log has no status"));
+            self.require(Fact::Status, LeftOut, "the log has no status", &mut faults);
         }
-        if let (Count::EmptyResults, Some(empty)) = (&limit.count, route.and_then(|it| it.empty.as_ref())) {
+        if matches!(limit.count, Count::EmptyResults)
+            && let Some(empty) = route.and_then(|it| it.empty.as_ref())
+        {
             faults.extend(self.empty(empty));
         }
         if limit.holds_slots() {
-            faults.extend(self.lack(Fact::Duration, LeftOut, "the log has no durations"));
-            faults.extend(self.lack(Fact::ExactTime, LeftOut, "the log's times are whole seconds"));
+            self.require(Fact::Duration, LeftOut, "the log has no durations", &mut faults);
+            self.require(Fact::ExactTime, LeftOut, "the log's times are whole seconds", &mut faults);
         } else if meter.window_ms < SHORT_WINDOW_MS || meter.algorithm == Algorithm::LeakyBucket {
             let cause = "the log's times are whole seconds, so each second's requests come at once";
-            faults.extend(self.lack(Fact::ExactTime, Rough, cause));
+            self.require(Fact::ExactTime, Rough, cause, &mut faults);
         }
         if limit.follows_load() {
             faults.push((Rough, "the origin's load is as logged, whatever is refused".into()));
@@ -151,7 +151,8 @@ impl Survey<'_> {
     }
 
     fn empty(&self, empty: &Empty) -> Faults {
-        let mut faults = Faults::from_iter(self.lack(Fact::Status, LeftOut, "the log has no status"));
+        let mut faults = Faults::new();
+        self.require(Fact::Status, LeftOut, "the log has no status", &mut faults);
         if empty.header.is_some() || empty.json.is_some() {
             let effect = if empty.status.is_empty() { LeftOut } else { Rough };
             faults.push((effect, "the log has no response headers or bodies".into()));
@@ -163,7 +164,7 @@ impl Survey<'_> {
         self.sources(parts, if on_missing == OnMissing::Ip { Rough } else { LeftOut })
     }
 
-    /// `effect` is that of a source with no choice that the log has.
+    /// What the log lacks for `sources`. `effect` applies to a source when the log has none of its choices.
     fn sources<'s>(&self, sources: impl IntoIterator<Item = &'s Source>, effect: Effect) -> Faults {
         let is_fed =
             |alternative: &&Alternative| alternative.parts().iter().all(|part| self.feeds(&part.kind));
@@ -206,11 +207,14 @@ impl Survey<'_> {
         }
     }
 
-    fn lack(&self, fact: Fact, effect: Effect, cause: &str) -> Option<(Effect, String)> {
-        if self.facts.contains(&fact) { None } else { Some((effect, cause.into())) }
+    /// Adds a fault if the log does not tell `fact`.
+    fn require(&self, fact: Fact, effect: Effect, cause: &str, faults: &mut Faults) {
+        if !self.facts.contains(&fact) {
+            faults.push((effect, cause.into()));
+        }
     }
 
-    /// Returns whether it is left out.
+    /// Reports a gate's faults, and returns whether it is left out.
     fn gate(&mut self, route: Option<&Route>, gate: &Gate, mut faults: Faults) -> bool {
         if gate.action == Action::Challenge {
             faults.push((Rough, "no client in a log solves a challenge".into()));

@@ -10,59 +10,63 @@ use super::report::Input;
 use super::tally::Tally;
 use crate::cli::explain::offline::counted;
 
-/// Requests in a log that has no other client.
+/// How many requests from a log's only client suggest that it is a proxy.
 const MANY_FOR_ONE: u64 = 64;
 
 pub fn on_logs(logs: &[Input], facts: &Facts, options: &Options, policy: &Policy) -> Vec<String> {
     let has_forwarded_for = facts.contains(&Fact::Header("x-forwarded-for".into()));
-    that_hold([
-        (policy.mode == Mode::Off, "The policy's `mode` is `off`, so no gate ran.".into()),
-        (
-            logs.iter().any(|log| log.format == OWN_FORMAT),
+    let mut notes = Vec::new();
+    if policy.mode == Mode::Off {
+        notes.push("The policy's `mode` is `off`, so no gate ran.".into());
+    }
+    if logs.iter().any(|log| log.format == OWN_FORMAT) {
+        notes.push(
             "nilgate's own log has only the requests that it acted on, so limits see less than they did."
                 .into(),
-        ),
-        (
-            options.proxies().is_some() && !has_forwarded_for,
-            "The log has no X-Forwarded-For, so trusting proxies changes nothing.".into(),
-        ),
-    ])
+        );
+    }
+    if options.proxies().is_some() && !has_forwarded_for {
+        notes.push("The log has no X-Forwarded-For, so trusting proxies changes nothing.".into());
+    }
+    notes
 }
 
 pub fn on_run(timeline: &Timeline, player: &Player<'_>, tally: &Tally) -> Vec<String> {
     let events = player.memory.events();
     let requests: u64 = tally.chart.bars().map(|(_, bar)| bar.requests).sum();
-    that_hold([
-        (
-            events.contains("private_addresses") || (tally.everyone.count() == 1 && requests >= MANY_FOR_ONE),
+    let mut notes = Vec::new();
+    if events.contains("private_addresses") || (tally.everyone.count() == 1 && requests >= MANY_FOR_ONE) {
+        notes.push(
             "At times nearly all requests came from very few addresses. If those are proxies, log \
              X-Forwarded-For and give --trusted-proxies."
                 .into(),
-        ),
-        (
-            timeline.steps_back() > 0,
-            format!(
-                "Time goes back {}, and counts start afresh there. Logs given as separate files are merged.",
-                counted(timeline.steps_back().into(), "time")
-            ),
-        ),
-        (
-            timeline.late > 0,
-            format!("{} lay too far out of order, and ran late.", counted(timeline.late, "request")),
-        ),
-        (
-            player.ended_early > 0,
-            format!("{} ended early, as too many were in progress.", counted(player.ended_early, "request")),
-        ),
-        (
-            events.iter().any(|event| event.ends_with("_evicted")),
+        );
+    }
+    if timeline.steps_back() > 0 {
+        notes.push(format!(
+            "Time goes back {}, and counts start afresh there. Logs given as separate files are merged.",
+            counted(timeline.steps_back().into(), "time")
+        ));
+    }
+    if timeline.late > 0 {
+        notes.push(format!("{} lay too far out of order, and ran late.", counted(timeline.late, "request")));
+    }
+    if player.ended_early > 0 {
+        notes.push(format!(
+            "{} ended early, as too many were in progress.",
+            counted(player.ended_early, "request")
+        ));
+    }
+    if events.iter().any(|event| event.ends_with("_evicted")) {
+        notes.push(
             "An Envoy's tables overflowed, and forgot some counts. With Redis, more may be refused.".into(),
-        ),
-        (!tally.everyone.is_exact(), "Numbers of clients above 8,192 are estimates, within about 2%.".into()),
-        (tally.clients.has_forgotten, "With so many clients, the counts of one may be too low.".into()),
-    ])
-}
-
-fn that_hold(notes: impl IntoIterator<Item = (bool, String)>) -> Vec<String> {
-    notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect()
+        );
+    }
+    if !tally.everyone.is_exact() {
+        notes.push("Numbers of clients above 8,192 are estimates, within about 2%.".into());
+    }
+    if tally.clients.has_forgotten {
+        notes.push("With so many clients, the counts of one may be too low.".into());
+    }
+    notes
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::log::{Entry, Log, Skips};
 
-/// Of requests held back, in case earlier ones are still to come.
+/// The size of the requests that are held back, in case earlier ones are still to come.
 const HELD_BYTES: usize = 32 << 20;
 /// Requests are read and sorted this much at a time.
 const STEP_BYTES: usize = 512 << 10;
@@ -15,13 +15,13 @@ pub struct Timeline {
     logs: Vec<Log>,
     /// The next request of each log, by its time and that log's index.
     heads: BTreeMap<(u64, usize), Entry>,
-    /// In order. Those of one instant stay as they were read.
+    /// The requests held back, in order. Those of one instant stay in the order in which they were read.
     held: VecDeque<Placed>,
     held_bytes: usize,
     /// The stretch and the time of the latest request released.
     released: (u32, u64),
     skips: Skips,
-    /// The requests that came too late to be put in their places.
+    /// How many requests came too late to be put in their places.
     pub late: u64,
 }
 
@@ -33,9 +33,18 @@ pub struct Placed {
 
 impl Timeline {
     pub fn new(logs: Vec<Log>, skips: Skips) -> anyhow::Result<Self> {
-        let (heads, held) = Default::default();
-        let mut timeline = Self { logs, heads, held, held_bytes: 0, released: (0, 0), skips, late: 0 };
-        (0..timeline.logs.len()).try_for_each(|index| timeline.refill(index))?;
+        let mut timeline = Self {
+            logs,
+            heads: BTreeMap::new(),
+            held: VecDeque::new(),
+            held_bytes: 0,
+            released: (0, 0),
+            skips,
+            late: 0,
+        };
+        for index in 0..timeline.logs.len() {
+            timeline.refill(index)?;
+        }
         Ok(timeline)
     }
 
@@ -59,13 +68,15 @@ impl Timeline {
     }
 
     fn refill(&mut self, index: usize) -> anyhow::Result<()> {
-        let entry = self.logs[index].next(&mut self.skips)?;
-        self.heads.extend(entry.map(|entry| ((entry.start_us, index), entry)));
+        if let Some(entry) = self.logs[index].next(&mut self.skips)? {
+            self.heads.insert((entry.start_us, index), entry);
+        }
         Ok(())
     }
 
     fn hold_more(&mut self) -> anyhow::Result<()> {
-        let ((stretch, released_us), mut fresh) = (self.released, Vec::new());
+        let (stretch, released_us) = self.released;
+        let mut fresh = Vec::new();
         while self.held_bytes < HELD_BYTES + STEP_BYTES
             && let Some(((_, index), entry)) = self.heads.pop_first()
         {

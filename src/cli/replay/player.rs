@@ -15,11 +15,11 @@ use super::tally::{Call, Journal};
 use crate::cli::explain::offline::{Memory, start};
 use crate::cli::policy_file::PolicyFile;
 
-/// Of requests that are delayed, and of those at the origin. Past it, they end early.
+/// The most requests that are delayed, and the most at the origin. Past it, they end early.
 const MAX_IN_PROGRESS: usize = 65_536;
-/// Adaptive limits learn from quiet minutes too.
+/// The time between idle ticks when there are adaptive limits, which learn from quiet minutes too.
 const LEARNING_TICK_MS: u64 = 10_000;
-/// A longer silence is a hole in the log.
+/// The longest silence that is ticked through. A longer one is a hole in the log.
 const LONGEST_QUIET_US: u64 = 86_400_000_000;
 
 pub struct Player<'a> {
@@ -34,13 +34,13 @@ pub struct Player<'a> {
     now_us: u64,
     stream: StreamId,
     delayed: BTreeMap<StreamId, Call>,
-    /// By the time of the response.
+    /// The requests at the origin, by the time of their responses.
     forwarded: BinaryHeap<Reverse<(u64, StreamId, Call)>>,
 }
 
 impl<'a> Player<'a> {
     pub fn new(file: &'a PolicyFile, suggester: Option<Suggester>) -> anyhow::Result<Self> {
-        let (memory, policy) = (Rc::new(Memory::default()), &file.policy);
+        let memory = Rc::new(Memory::default());
         Ok(Self {
             file,
             edge: start(file, &memory)?,
@@ -48,7 +48,7 @@ impl<'a> Player<'a> {
             journal: Journal::default(),
             suggester,
             ended_early: 0,
-            learns: policy.limits().any(|(_, limit)| limit.adaptive.is_some()),
+            learns: file.policy.limits().any(|(_, limit)| limit.adaptive.is_some()),
             stretch: 0,
             now_us: 0,
             stream: 0,
@@ -60,10 +60,13 @@ impl<'a> Player<'a> {
     pub fn play(&mut self, stretch: u32, entry: &Entry) -> anyhow::Result<()> {
         if stretch != self.stretch {
             self.finish();
-            (self.edge, self.stretch, self.now_us) = (start(self.file, &self.memory)?, stretch, 0);
+            self.edge = start(self.file, &self.memory)?;
+            self.stretch = stretch;
+            self.now_us = 0;
         }
         self.advance(entry.start_us);
-        let (request, client) = (entry.request(), Grouping::CLIENT.apply(entry.peer.address));
+        let request = entry.request();
+        let client = Grouping::CLIENT.apply(entry.peer.address);
         let call = Call { client, start_us: entry.start_us, took_us: entry.took_us, status: entry.status };
         self.stream = self.stream.wrapping_add(1);
         let step = self.edge.on_request(self.stream, &request, Time::from_us(self.now_us));
@@ -78,7 +81,9 @@ impl<'a> Player<'a> {
         });
         match step {
             Step::Decided(_) | Step::ReadBody => self.forward(self.stream, call),
-            Step::Wait if self.delayed.len() < MAX_IN_PROGRESS => _ = self.delayed.insert(self.stream, call),
+            Step::Wait if self.delayed.len() < MAX_IN_PROGRESS => {
+                self.delayed.insert(self.stream, call);
+            }
             Step::Wait => {
                 self.ended_early += 1;
                 self.edge.on_end(self.stream, Time::from_us(self.now_us));
@@ -92,7 +97,9 @@ impl<'a> Player<'a> {
         while !self.delayed.is_empty() || !self.forwarded.is_empty() {
             self.advance(self.next_response_us().unwrap_or(self.now_us + IDLE_TICK_MS * 1000));
         }
-        self.suggester.iter_mut().for_each(Suggester::end_stretch);
+        if let Some(suggester) = &mut self.suggester {
+            suggester.end_stretch();
+        }
     }
 
     pub fn take_journal(&mut self) -> Journal {
@@ -103,7 +110,13 @@ impl<'a> Player<'a> {
         let last_tick_us = self.now_us + if self.now_us == 0 { 0 } else { LONGEST_QUIET_US };
         loop {
             let tick_us = self.tick_ms().map(|ms| self.now_us + ms * 1000).filter(|at| *at < last_tick_us);
-            let next_us = tick_us.into_iter().chain(self.next_response_us()).fold(until_us, u64::min);
+            let mut next_us = until_us;
+            if let Some(tick_us) = tick_us {
+                next_us = next_us.min(tick_us);
+            }
+            if let Some(response_us) = self.next_response_us() {
+                next_us = next_us.min(response_us);
+            }
             self.now_us = self.now_us.max(next_us);
             self.poll();
             if self.next_response_us().is_some_and(|at_us| at_us <= self.now_us) {
@@ -114,10 +127,10 @@ impl<'a> Player<'a> {
         }
     }
 
-    /// As often as the filter ticks, while a tick can change anything.
+    /// The time until the filter's next tick. `None` while a tick can change nothing.
     fn tick_ms(&self) -> Option<u64> {
         if self.delayed.is_empty() {
-            return self.learns.then_some(LEARNING_TICK_MS);
+            return if self.learns { Some(LEARNING_TICK_MS) } else { None };
         }
         Some(if self.edge.is_busy(Time::from_us(self.now_us)) { BUSY_TICK_MS } else { IDLE_TICK_MS })
     }
@@ -125,17 +138,23 @@ impl<'a> Player<'a> {
     fn poll(&mut self) {
         let mut released = Vec::new();
         while let Some(output) = self.edge.poll(Time::from_us(self.now_us)) {
-            if let Output::Decided(stream, _) = output {
-                released.extend(self.delayed.remove_entry(&stream));
+            if let Output::Decided(stream, _) = output
+                && let Some(call) = self.delayed.remove(&stream)
+            {
+                released.push((stream, call));
             }
         }
-        // One of these two ends the decisions on each delayed request.
+        // The decisions on each delayed request end with `Passed` or `Refused`.
         self.memory.take_decisions(|decisions, labels| {
             let each = decisions
                 .split_inclusive(|it| matches!(labels[*it].outcome, Outcome::Passed | Outcome::Refused));
-            each.zip(&released).for_each(|(decisions, (_, call))| self.journal.note(call, decisions));
+            for (decisions, (_, call)) in each.zip(&released) {
+                self.journal.note(call, decisions);
+            }
         });
-        released.into_iter().for_each(|(stream, call)| self.forward(stream, call));
+        for (stream, call) in released {
+            self.forward(stream, call);
+        }
     }
 
     fn forward(&mut self, stream: StreamId, call: Call) {
@@ -155,7 +174,7 @@ impl<'a> Player<'a> {
 
     fn respond(&mut self) {
         let Some(Reverse((_, stream, call))) = self.forwarded.pop() else { return };
-        // A streak orders its results by their microseconds, which a log does not have.
+        // Each response gets its own microsecond. A streak orders its results by them, and a log has none.
         self.now_us += 1;
         if let Some(status) = call.status {
             let digits = [100, 10, 1].map(|unit| b'0' + (status / unit % 10) as u8);

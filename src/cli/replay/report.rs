@@ -18,7 +18,7 @@ use crate::cli::explain::offline::time;
 pub struct Report {
     pub requests: u64,
     pub skipped: u64,
-    /// Refused, challenged or dropped by a gate that enforces.
+    /// The requests that were refused, challenged or dropped by a gate that enforces.
     pub refused: u64,
     /// The further requests that a shadow gate would have stopped.
     pub shadow_refused: u64,
@@ -52,7 +52,7 @@ pub struct GateRow {
     pub outcome: &'static str,
     pub requests: u64,
     pub clients: u64,
-    /// Those that the log shows as successes.
+    /// The requests that the log shows as successes.
     pub succeeded: u64,
 }
 
@@ -75,19 +75,24 @@ pub struct Period {
 }
 
 impl Report {
-    /// With nothing yet on the logs themselves.
+    /// The report of a finished run. The caller fills in the fields about the logs themselves.
     pub fn new(player: &Player<'_>, tally: &Tally, policy: &Policy, top: usize) -> Self {
         let labels = player.memory.labels();
         let mut routes: BTreeMap<_, _> = policy.routes.iter().map(|it| (it.name.to_string(), 0)).collect();
         let mut gates = Vec::new();
         for (label, row) in labels.iter().zip(&tally.rows) {
-            let (route, gate, outcome) = (label.route.clone(), label.gate.clone(), label.outcome.label());
             if matches!(row.kind, Kind::Passed | Kind::Refused) {
-                *routes.entry(route.clone()).or_default() += row.requests;
+                *routes.entry(label.route.clone()).or_default() += row.requests;
             }
             if row.kind != Kind::Passed {
-                let (requests, clients, succeeded) = (row.requests, row.clients.count(), row.succeeded);
-                gates.push(GateRow { route, gate, outcome, requests, clients, succeeded });
+                gates.push(GateRow {
+                    route: label.route.clone(),
+                    gate: label.gate.clone(),
+                    outcome: label.outcome.label(),
+                    requests: row.requests,
+                    clients: row.clients.count(),
+                    succeeded: row.succeeded,
+                });
             }
         }
         gates.sort_by(|a, b| (&a.route, &a.gate, a.outcome).cmp(&(&b.route, &b.gate, b.outcome)));
@@ -106,8 +111,8 @@ impl Report {
         let total = |count: fn(Bar) -> u64| tally.chart.bars().map(|(_, bar)| count(bar)).sum();
         let period =
             |(start_s, counts): (u64, Bar)| Period { start: time(i128::from(start_s) * 1000), counts };
-        let (from, to) =
-            tally.span_us.map(|(a, b)| (time((a / 1000).into()), time((b / 1000).into()))).unzip();
+        let from = tally.span_us.map(|(first_us, _)| time((first_us / 1000).into()));
+        let to = tally.span_us.map(|(_, last_us)| time((last_us / 1000).into()));
         Self {
             requests: total(|bar| bar.requests),
             skipped: 0,

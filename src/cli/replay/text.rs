@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use nilgate_engine::base::NO_NAME;
+
 use super::gaps::Effect;
 use super::report::Report;
 use super::suggest::{Proposal, Suggestions};
@@ -10,20 +12,24 @@ use crate::cli::explain::offline::{Table, counted, number, span};
 const BAR_COLUMNS: u64 = 40;
 
 pub fn render(report: &Report) -> String {
-    let suggested = report.suggestions.iter().flat_map(|it| [limits(it), ages(it)]);
-    let sections =
-        [summary(report), gates(report), clients(report), chart(report), unfed(report), skips(report)];
-    let notes = report.notes.iter().map(|note| format!("Note: {note}\n")).collect();
-    let sections = sections.into_iter().chain(suggested).chain([notes]);
-    Vec::from_iter(sections.filter(|section| !section.is_empty())).join("\n")
+    let mut sections =
+        vec![summary(report), gates(report), clients(report), chart(report), unfed(report), skips(report)];
+    if let Some(suggestions) = &report.suggestions {
+        sections.push(limits(suggestions));
+        sections.push(ages(suggestions));
+    }
+    sections.push(report.notes.iter().map(|note| format!("Note: {note}\n")).collect());
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
 }
 
 fn summary(report: &Report) -> String {
-    let Some((from, to)) = report.from.as_ref().zip(report.to.as_ref()) else {
+    let (Some(from), Some(to)) = (&report.from, &report.to) else {
         return "No requests.\n".into();
     };
     let formats = Vec::from_iter(BTreeSet::from_iter(report.logs.iter().map(|log| log.format))).join(", ");
-    let (requests, clients) = (counted(report.requests, "request"), counted(report.clients, "client"));
+    let requests = counted(report.requests, "request");
+    let clients = counted(report.clients, "client");
     let mut text = format!("{requests} from {clients}, {from} to {to} ({formats})\n");
     let untried = untried(report);
     text += &match report.refused {
@@ -40,7 +46,9 @@ fn summary(report: &Report) -> String {
             share(report.shadow_refused, report.requests)
         );
     }
-    text.extend(untried);
+    if let Some(untried) = untried {
+        text += &untried;
+    }
     if report.skipped > 0 {
         text += &format!("{} skipped.\n", counted(report.skipped, "line"));
     }
@@ -52,7 +60,10 @@ fn untried(report: &Report) -> Option<String> {
     let (routes, gates): (Vec<_>, Vec<_>) = left_out.partition(|gap| gap.is_whole_route());
     let counts = [(routes.len(), "route"), (gates.len(), "gate")].into_iter().filter(|(count, _)| *count > 0);
     let what = Vec::from_iter(counts.map(|(count, noun)| counted(count as u64, noun))).join(" and ");
-    (!what.is_empty()).then(|| format!("{what} could not be tried on this log.\n"))
+    if what.is_empty() {
+        return None;
+    }
+    Some(format!("{what} could not be tried on this log.\n"))
 }
 
 fn gates(report: &Report) -> String {
@@ -75,8 +86,11 @@ fn gates(report: &Report) -> String {
     }
     let unused =
         Vec::from_iter(report.routes.iter().filter(|(_, requests)| **requests == 0).map(|it| &**it.0));
-    let unused = Some(format!("  No request took: {}\n", unused.join(", "))).filter(|_| !unused.is_empty());
-    table.titled("Gates") + &unused.filter(|_| !table.is_empty()).unwrap_or_default()
+    let mut text = table.titled("Gates");
+    if !unused.is_empty() && !table.is_empty() {
+        text += &format!("  No request took: {}\n", unused.join(", "));
+    }
+    text
 }
 
 fn clients(report: &Report) -> String {
@@ -95,8 +109,8 @@ fn chart(report: &Report) -> String {
     let columns = |count: u64| (count * BAR_COLUMNS).div_ceil(tallest) as usize;
     let mut table = Table::new(["From", ">Requests", ">Refused", ""]);
     for period in &report.periods {
-        let (requests, refused) =
-            (period.counts.requests, period.counts.refused + period.counts.shadow_refused);
+        let requests = period.counts.requests;
+        let refused = period.counts.refused + period.counts.shadow_refused;
         let bar =
             "#".repeat(columns(refused)) + &".".repeat(columns(requests).saturating_sub(columns(refused)));
         table.row([period.start.clone(), number(requests), number(refused), bar]);
@@ -109,17 +123,18 @@ fn unfed(report: &Report) -> String {
     let mut table = Table::new(["", "", ""]);
     let mut told = BTreeSet::new();
     for gap in &report.unfed {
+        let mut name = format!("{}/{}", gap.route, gap.gate);
         // Routes with one cause share a line. `gates` has named them, as no request took them.
-        let name = match gap.is_whole_route() {
-            true if !told.insert(&gap.cause) => continue,
-            true => {
-                match report.unfed.iter().filter(|it| it.is_whole_route() && it.cause == gap.cause).count() {
-                    1 => format!("{}/{}", gap.route, gap.gate),
-                    routes => counted(routes as u64, "route"),
-                }
+        if gap.is_whole_route() {
+            if !told.insert(&gap.cause) {
+                continue;
             }
-            false => format!("{}/{}", gap.route, gap.gate),
-        };
+            let routes =
+                report.unfed.iter().filter(|it| it.is_whole_route() && it.cause == gap.cause).count();
+            if routes > 1 {
+                name = counted(routes as u64, "route");
+            }
+        }
         let effect = if gap.effect == Effect::LeftOut { "left out" } else { "rough" };
         table.row([name, effect.into(), gap.cause.clone()]);
     }
@@ -156,7 +171,8 @@ fn limits(suggestions: &Suggestions) -> String {
     }
     let Some(first) = suggestions.limits.first() else { return String::new() };
     let example = suggestions.limits.iter().rfind(|advice| advice.route == first.route).unwrap_or(first);
-    let place = if example.route == "-" { "the top-level".into() } else { format!("{}'s", example.route) };
+    let place =
+        if example.route == NO_NAME { "the top-level".into() } else { format!("{}'s", example.route) };
     let sample = match suggestions.sampled_one_in {
         1 => String::new(),
         weight => format!(" (from one client in {})", number(weight)),
@@ -173,16 +189,20 @@ fn limits(suggestions: &Suggestions) -> String {
 fn ages(suggestions: &Suggestions) -> String {
     let mut table = Table::new(["Route", ">Succeeded", ">max_age", ">Refused", ""]);
     for advice in &suggestions.max_age {
-        let (route, succeeded, age) =
-            (advice.route.clone(), number(advice.succeeded), advice.max_age.clone());
         let mark = if advice.in_policy { "in the policy" } else { "" };
-        table.row([route, succeeded, age, share(advice.refused, advice.succeeded), mark.into()]);
+        table.row([
+            advice.route.clone(),
+            number(advice.succeeded),
+            advice.max_age.clone(),
+            share(advice.refused, advice.succeeded),
+            mark.into(),
+        ]);
     }
     table.titled("Successful requests that a max_age would have refused")
 }
 
 fn route_name(label: &str, unnamed: &str) -> String {
-    if label == "-" { unnamed } else { label }.into()
+    if label == NO_NAME { unnamed } else { label }.into()
 }
 
 fn share(part: u64, whole: u64) -> String {

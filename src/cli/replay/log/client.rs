@@ -1,8 +1,9 @@
-//! Who sent a logged request, by the flags that tell `nilgate run` the same.
+//! Finds who sent a logged request, from the same trust flags as `nilgate run`.
 
 use nilgate_engine::base::{Peer, Proxies, forwarded_address, forwarded_entries};
 
-/// Envoy adds its peer to X-Forwarded-For, and its default format has no other address.
+/// The client behind the trusted proxies. With no `peer`, the last X-Forwarded-For entry stands for it: Envoy adds
+/// its peer there, and its default format has no other address.
 pub fn client(proxies: Option<&Proxies>, peer: Option<&[u8]>, forwarded_for: Option<&[u8]>) -> Option<Peer> {
     let mut earlier = forwarded_entries(forwarded_for.unwrap_or_default()).peekable();
     let nearest = peer.and_then(|peer| forwarded_address(peer.trim_ascii())).or_else(|| earlier.next()?)?;

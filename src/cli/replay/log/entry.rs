@@ -12,7 +12,7 @@ use crate::cli::explain::offline::split_url;
 pub type Cause = &'static str;
 
 pub const BAD_TIME: Cause = "no time with a zone can be read";
-/// nginx's own codes for a request that got no response.
+/// nginx's own status codes for a request that got no response.
 const UNANSWERED: [u16; 2] = [444, 499];
 const SECOND_US: u64 = 1_000_000;
 
@@ -21,9 +21,9 @@ pub struct Entry {
     pub took_us: u64,
     pub has_exact_time: bool,
     pub peer: Peer,
-    /// `None` if there was no response, or the log does not say.
+    /// The response's status. `None` if there was no response, or the log does not say.
     pub status: Option<u16>,
-    /// Names and values in turn, each after its length, so that a request is one allocation.
+    /// The headers' names and values in turn, each after its length. Packed like this, a request is one allocation.
     headers: Vec<u8>,
 }
 
@@ -34,8 +34,10 @@ impl Entry {
         let (authority, path) = split_url(url);
         let host = values.get(Slot::Host).or(authority).or(values.get(Slot::ServerName));
         let host = host.or(options.host.as_deref().map(str::as_bytes));
-        let query = values.get(Slot::Query).filter(|_| !path.contains(&b'?'));
-        let target = query.map(|query| [path, b"?", query].concat());
+        let target = match values.get(Slot::Query) {
+            Some(query) if !path.contains(&b'?') => Some([path, b"?", query].concat()),
+            _ => None,
+        };
         let own = [
             (":method", Some(method)),
             (":path", Some(target.as_deref().unwrap_or(path))),
@@ -58,17 +60,26 @@ impl Entry {
         let mut rest = &self.headers[..];
         let mut next = || {
             let (length, after) = rest.split_first_chunk()?;
-            let text;
-            (text, rest) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            let (text, after) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            rest = after;
             Some(text)
         };
         let mut headers = Vec::with_capacity(8);
-        headers.extend(std::iter::from_fn(|| next().zip(next())));
-        let (route, body) = (RouteHint::None, Body::Whole(&[]));
-        Request { headers: Headers(headers), peer: self.peer, route, body, attribute: &|_| None }
+        while let Some(name) = next()
+            && let Some(value) = next()
+        {
+            headers.push((name, value));
+        }
+        Request {
+            headers: Headers(headers),
+            peer: self.peer,
+            route: RouteHint::None,
+            body: Body::Whole(&[]),
+            attribute: &|_| None,
+        }
     }
 
-    /// Brings it into the processor's cache. Done for many in a row, the waits for memory overlap.
+    /// Brings the headers into the processor's cache. When many are fetched in a row, the waits for memory overlap.
     pub fn prefetch(&self) {
         std::hint::black_box(self.headers.iter().step_by(64).fold(0, |all, byte| all | byte));
     }
@@ -88,7 +99,7 @@ fn pack<'a>(headers: impl Iterator<Item = (&'a str, &'a [u8])> + Clone) -> Vec<u
     packed
 }
 
-/// When it began, how long it took, and whether those are finer than seconds.
+/// When the request began, how long it took, and whether those times are finer than seconds.
 fn times(values: &Values<'_>, clock: &mut Clock) -> Result<(u64, u64, bool), Cause> {
     let start = values.get(Slot::StartTime);
     let text = start.or(values.get(Slot::ExactEndTime)).or(values.get(Slot::EndTime));
@@ -99,7 +110,7 @@ fn times(values: &Values<'_>, clock: &mut Clock) -> Result<(u64, u64, bool), Cau
         _ => Some(0),
     };
     let took_us = took_us.ok_or("the duration cannot be read")?;
-    // Otherwise all the requests of one second would seem to overlap.
+    // A time in whole seconds gets a duration in whole seconds, or all of a second's requests would seem to overlap.
     let took_us = if time.is_exact { took_us } else { took_us - took_us % SECOND_US };
     let start_us = if start.is_some() { time.unix_us } else { time.unix_us.saturating_sub(took_us) };
     Ok((start_us, took_us, time.is_exact))
@@ -122,12 +133,12 @@ fn request_line<'a>(values: &'a Values<'_>) -> Option<(&'a [u8], &'a [u8])> {
         };
     let is_method =
         !method.is_empty() && method.iter().all(|it| it.is_ascii_alphabetic() || b"-_".contains(it));
-    (is_method && (url.contains(&b'/') || url == b"*") && url.first().is_some_and(u8::is_ascii_graphic))
-        .then_some((method, url))
+    let is_url = (url.contains(&b'/') || url == b"*") && url.first().is_some_and(u8::is_ascii_graphic);
+    if is_method && is_url { Some((method, url)) } else { None }
 }
 
 fn status(text: &[u8]) -> Result<Option<u16>, Cause> {
     let code = str::from_utf8(text).ok().and_then(|text| text.trim_end_matches(".0").parse::<u16>().ok());
     let code = code.filter(|code| *code < 1000).ok_or("the status cannot be read")?;
-    Ok((code >= 100 && !UNANSWERED.contains(&code)).then_some(code))
+    if code < 100 || UNANSWERED.contains(&code) { Ok(None) } else { Ok(Some(code)) }
 }

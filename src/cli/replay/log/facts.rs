@@ -21,7 +21,7 @@ pub enum Fact {
 
 pub type Facts = BTreeSet<Fact>;
 
-/// `sample` shows what the names of fields do not, such as a host inside a URL.
+/// What a log in `format` tells. `sample` shows what the names of fields do not, such as a host inside a URL.
 pub fn facts(format: &Format, sample: &[Entry]) -> Facts {
     let count = |holds: fn(&Entry) -> bool| sample.iter().filter(|entry| holds(entry)).count();
     let has_query = count(|entry| entry.request().target().contains(&b'?')) > 0;
@@ -34,10 +34,16 @@ pub fn facts(format: &Format, sample: &[Entry]) -> Facts {
         (Fact::Duration, format.has_any(&[Slot::Milliseconds, Slot::Seconds])),
         (Fact::ExactTime, count(|entry| entry.has_exact_time) > 0),
     ];
-    let named = format.fields().into_iter().filter_map(|field| match field {
+    let mut facts = Facts::new();
+    for (fact, is_told) in told {
+        if is_told {
+            facts.insert(fact);
+        }
+    }
+    facts.extend(format.fields().into_iter().filter_map(|field| match field {
         Field::Own(_) => None,
         Field::Header(name) => Some(Fact::Header(name.clone())),
         Field::Cookie(name) => Some(Fact::Cookie(name.clone())),
-    });
-    told.into_iter().filter_map(|(fact, is_told)| is_told.then_some(fact)).chain(named).collect()
+    }));
+    facts
 }

@@ -5,16 +5,16 @@ use std::borrow::Cow;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Field {
     Own(Slot),
-    /// By its name in lower case.
+    /// A header, by its name in lower case.
     Header(String),
     Cookie(String),
 }
 
-/// Where two can tell the same thing, the earlier is preferred.
+/// A field that is not a header or a cookie. Where two tell the same thing, the earlier is preferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
     StartTime,
-    /// nginx reads the clock as it writes the line, once the request is over.
+    /// The end of the request, with milliseconds. nginx reads the clock as it writes the line.
     ExactEndTime,
     EndTime,
     Milliseconds,
@@ -39,7 +39,7 @@ pub struct Values<'a> {
 }
 
 impl Field {
-    /// `None` for one that no gate could use.
+    /// The field for an nginx variable or a JSON key. `None` for one that no gate could use.
     pub fn named(name: &str) -> Option<Self> {
         if let Some(cookie) = name.strip_prefix("cookie_") {
             return Some(Self::Cookie(cookie.into()));
@@ -70,7 +70,7 @@ impl Field {
         }))
     }
 
-    /// For Envoy's `%COMMAND(argument)%`.
+    /// The field for Envoy's `%COMMAND(argument)%`.
     pub fn of_operator(command: &str, argument: &str) -> Option<Self> {
         match command {
             "REQ" | "REQUEST_HEADER" | "REQ_WITHOUT_QUERY" => {
@@ -90,11 +90,15 @@ impl Field {
 }
 
 impl<'a> Values<'a> {
-    /// Both servers write `-` for a value that a request lacks.
+    /// Records a value, unless it is empty or `-`. Both servers write `-` for a value that a request lacks.
     pub fn set(&mut self, field: &'a Field, value: Cow<'a, [u8]>) {
+        if matches!(*value, [] | [b'-']) {
+            return;
+        }
         match field {
-            _ if matches!(*value, [] | [b'-']) => {}
-            Field::Own(slot) => _ = self.own[*slot as usize].get_or_insert(value),
+            Field::Own(slot) => {
+                self.own[*slot as usize].get_or_insert(value);
+            }
             Field::Header(name) => self.headers.push((name, value)),
             Field::Cookie(name) => {
                 self.headers.push(("cookie", [name.as_bytes(), b"=", &value].concat().into()));

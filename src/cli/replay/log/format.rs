@@ -1,4 +1,4 @@
-//! The formats that are known by sight, and the one that `--log-format` gives.
+//! The formats that are recognised, and the one that `--log-format` gives.
 
 use anyhow::ensure;
 
@@ -7,7 +7,7 @@ use super::lines::Line;
 use super::object::Object;
 use super::template::Template;
 
-/// Its lines are only for the requests that nilgate acted on.
+/// The name of nilgate's own log format. That log has only the requests that nilgate acted on.
 pub const OWN_FORMAT: &str = "nilgate";
 
 const COMMON: &str = r#"$remote_addr $ident $remote_user [$time_local] "$request" $status $body_bytes_sent"#;
@@ -24,7 +24,7 @@ const ISTIO_PEERS: &str = " %UPSTREAM_CLUSTER% %UPSTREAM_LOCAL_ADDRESS% %DOWNSTR
 const OWN: &str =
     "%START_TIME% %DOWNSTREAM_REMOTE_ADDRESS% %REQ(:METHOD)% %PATH(NQ)% %RESPONSE_CODE% route=%REST%";
 
-/// A format comes before those that read its lines too, but only in part.
+/// The recognised formats. Each comes before those that would read only a part of its lines.
 const KNOWN: [(&str, &[&str]); 6] = [
     ("nginx main", &[COMMON, AGENT, r#" "$http_x_forwarded_for""#]),
     ("nginx combined", &[COMMON, AGENT]),
@@ -69,7 +69,7 @@ impl Format {
         Ok(format)
     }
 
-    /// What a log that starts with `sample` may be in.
+    /// The formats that a log which starts with `sample` may be in.
     pub fn candidates(sample: &[Line]) -> anyhow::Result<Vec<Self>> {
         let known = KNOWN
             .map(|(name, parts)| Ok(Self { name, shape: Shape::Text(Template::parse(&parts.concat())?) }));

@@ -6,20 +6,21 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 pub const MAX_LINE_BYTES: usize = 128 << 10;
-/// A file with no line end in this much is no log, and may never end.
+/// The most that is read in search of a line end. A file with none in this much is no log, and may never end.
 const HOPELESS_BYTES: usize = 16 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub struct Lines {
     reader: BufReader<Box<dyn Read + Send>>,
     number: u64,
+    /// Whether the last line ended with `\r`, so that a `\n` next belongs to it.
     after_return: bool,
 }
 
 #[derive(Default)]
 pub struct Line {
     pub number: u64,
-    /// Of a line that is too long, one byte more than [`MAX_LINE_BYTES`].
+    /// The line without its end. One that is too long is cut to one byte more than [`MAX_LINE_BYTES`].
     pub text: Vec<u8>,
 }
 
@@ -50,6 +51,8 @@ impl Lines {
         Ok(false)
     }
 
+    /// Reads up to the next `\n`, `\r\n` or `\r`. `BufRead::read_until` would miss a lone `\r`, and would hold all
+    /// of a line that is too long.
     fn read_any(&mut self, text: &mut Vec<u8>) -> io::Result<bool> {
         text.clear();
         let mut length = 0;
@@ -60,7 +63,8 @@ impl Lines {
                 continue;
             }
             let end = find_either(buffer, b'\n', b'\r');
-            let (part, is_over) = (&buffer[..end.unwrap_or(buffer.len())], buffer.is_empty());
+            let part = &buffer[..end.unwrap_or(buffer.len())];
+            let is_over = buffer.is_empty();
             text.extend_from_slice(&part[..part.len().min(MAX_LINE_BYTES + 1 - text.len())]);
             length += part.len();
             self.after_return = buffer.get(part.len()) == Some(&b'\r');
@@ -71,14 +75,16 @@ impl Lines {
                 return Ok(end.is_some() || length > 0);
             }
             if length > HOPELESS_BYTES {
-                let (number, mib) = (self.number + 1, HOPELESS_BYTES >> 20);
+                let number = self.number + 1;
+                let mib = HOPELESS_BYTES >> 20;
                 return Err(io::Error::other(format!("line {number} runs past {mib} MiB; is this a log?")));
             }
         }
     }
 }
 
-/// Whole blocks are tested with no early exit, which the compiler turns into vector instructions.
+/// The position of the first `one` or `other`. Whole blocks are tested with no early exit, which the compiler turns
+/// into vector instructions.
 pub fn find_either(text: &[u8], one: u8, other: u8) -> Option<usize> {
     const BLOCK: usize = 16;
     let is_wanted = |byte: &u8| (*byte == one) | (*byte == other);

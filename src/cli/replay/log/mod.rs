@@ -29,9 +29,10 @@ pub use self::skips::Skips;
 use self::time::Clock;
 use crate::cli::envoy::Trust;
 
-/// A format is chosen by this many lines. There are more tries, as a server's own messages may come first.
+/// How many lines a format is chosen by.
 const SAMPLE_LINES: usize = 100;
 const SAMPLE_BYTES: usize = 256 << 10;
+/// How many samples are tried. A server's own messages may come before its first request.
 const SAMPLES: usize = 50;
 const MISFIT: Cause = "not in the log's format";
 
@@ -50,7 +51,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// `None` when nobody is trusted.
+    /// The trusted proxies. `None` when nobody is trusted.
     pub fn proxies(&self) -> Option<&Proxies> {
         self.proxies.get_or_init(|| Proxies::parse(&self.trust.for_filter()?)).as_ref()
     }
@@ -64,12 +65,12 @@ pub struct Log {
     lines: Lines,
     line: Line,
     clock: Clock,
-    /// Those that the format was chosen by.
+    /// The requests that the format was chosen by. They are returned first.
     sampled: VecDeque<Entry>,
 }
 
 impl Log {
-    /// `None` for a log with no lines.
+    /// Opens a log and chooses its format. `None` for a log with no lines.
     pub fn open(
         name: &str,
         raw: impl Read + Send + 'static,
@@ -83,16 +84,29 @@ impl Log {
             let Some(opening) = sample.first() else { break };
             first.get_or_insert_with(|| Example::new(name, opening));
             let Some(format) = choose(&sample, options)? else {
-                sample.iter().for_each(|line| skips.add(MISFIT, name, line));
+                for line in &sample {
+                    skips.add(MISFIT, name, line);
+                }
                 continue;
             };
             let mut clock = Clock::default();
-            let entry =
-                |line| read(&format, line, &mut clock, options).map_err(|it| skips.add(it, name, line)).ok();
-            let sampled: Vec<_> = sample.iter().filter_map(entry).collect();
-            let (facts, options) = (facts::facts(&format, &sampled), options.clone());
-            let (name, line, sampled) = (name.into(), Line::default(), sampled.into());
-            return Ok(Some(Self { name, format, facts, options, lines, line, clock, sampled }));
+            let mut sampled = Vec::new();
+            for line in &sample {
+                match read(&format, line, &mut clock, options) {
+                    Ok(entry) => sampled.push(entry),
+                    Err(cause) => skips.add(cause, name, line),
+                }
+            }
+            return Ok(Some(Self {
+                name: name.into(),
+                facts: facts::facts(&format, &sampled),
+                format,
+                options: options.clone(),
+                lines,
+                line: Line::default(),
+                clock,
+                sampled: sampled.into(),
+            }));
         }
         let Some(first) = first else { return Ok(None) };
         let advice = match options.log_format {
@@ -117,7 +131,9 @@ impl Log {
 }
 
 fn sample(lines: &mut Lines) -> std::io::Result<Vec<Line>> {
-    let (mut sample, mut line, mut bytes) = (Vec::new(), Line::default(), 0);
+    let mut sample = Vec::new();
+    let mut line = Line::default();
+    let mut bytes = 0;
     while sample.len() < SAMPLE_LINES && bytes < SAMPLE_BYTES && lines.read(&mut line)? {
         bytes += line.text.len();
         sample.push(std::mem::take(&mut line));
@@ -125,7 +141,7 @@ fn sample(lines: &mut Lines) -> std::io::Result<Vec<Line>> {
     Ok(sample)
 }
 
-/// The first format that finds a time in most of the lines where any format does.
+/// The first format that finds a time in over half as many lines as the best format does.
 fn choose(sample: &[Line], options: &Options) -> anyhow::Result<Option<Format>> {
     let formats = match &options.log_format {
         Some(given) => vec![given.clone()],

@@ -14,7 +14,7 @@ use super::template::Template;
 
 const MAX_KEYS: usize = 256;
 
-/// By key. Of two keys for one field the earlier counts, whatever their order in a line.
+/// The field for each known key. Of two keys for one field, the earlier here counts, whatever a line's order.
 #[derive(Clone)]
 pub struct Object(Vec<(String, Field)>);
 
@@ -22,19 +22,23 @@ pub struct Object(Vec<(String, Field)>);
 struct Members<'a>(&'a Object);
 
 impl Object {
-    /// For an object whose values are single variables: Envoy writes its keys in an order of its own.
+    /// Reads a format that is a JSON object of single variables. It is not read as text, because Envoy writes the
+    /// keys in an order of its own.
     pub fn parse(format: &str) -> Option<Self> {
         let mut keys = Vec::new();
         for (key, value) in serde_json::from_str::<BTreeMap<String, String>>(format).ok()? {
             let template = Template::parse(&value).ok()?;
             if let Some(field) = template.fields().next() {
-                keys.push((key, template.is_bare().then(|| field.clone())?));
+                if !template.is_bare() {
+                    return None;
+                }
+                keys.push((key, field.clone()));
             }
         }
         Some(Self(keys))
     }
 
-    /// With the keys of `sample` that are known by name.
+    /// The format with those keys of `sample` that are known by name.
     pub fn seen_in(sample: &[Line]) -> Self {
         let mut keys = BTreeMap::new();
         for line in sample {
@@ -53,7 +57,8 @@ impl Object {
     /// Hands `take` the values of a line that is an object.
     pub fn read<T>(&self, line: &[u8], take: impl FnOnce(&Values<'_>) -> T) -> Option<T> {
         // nginx leaves bytes that are not UTF-8 in its JSON.
-        let (text, mut values) = (UTF_8.decode_without_bom_handling(line).0, Values::default());
+        let text = UTF_8.decode_without_bom_handling(line).0;
+        let mut values = Values::default();
         let mut reader = serde_json::Deserializer::from_str(&text);
         let members = reader.deserialize_map(Members(self)).ok()?;
         reader.end().ok()?;

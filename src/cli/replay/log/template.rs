@@ -11,7 +11,7 @@ const MAX_VARIABLES: usize = 256;
 pub struct Template {
     opening: String,
     parts: Vec<Part>,
-    /// nginx escapes what a client sent, and Envoy's text does not.
+    /// Whether values have escapes. nginx escapes what a client sent, and Envoy's text format does not.
     is_escaped: bool,
 }
 
@@ -19,7 +19,7 @@ pub struct Template {
 #[derive(Clone)]
 struct Part {
     field: Option<Field>,
-    /// The spaces that its value always holds.
+    /// How many spaces its value always holds.
     spaces: usize,
     closing: String,
 }
@@ -27,7 +27,7 @@ struct Part {
 impl Template {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         let text = text.trim().trim_end_matches("\\n").replace("\\t", "\t");
-        // The usual variables with nothing between them.
+        // Two common runs of variables have nothing between them, so each is read as one variable.
         let text = text.replace("$uri$is_args$args", "$request_uri").replace("$host$request_uri", "$url");
         let is_nginx = text.contains('$');
         let mark = if is_nginx { '$' } else { '%' };
@@ -37,8 +37,8 @@ impl Template {
             ensure!(parts.len() < MAX_VARIABLES, "more than {MAX_VARIABLES} variables");
             let read = if is_nginx { variable(start) } else { operator(start) };
             let (part, after) = read.with_context(|| format!("no variable can be read at {rest:?}"))?;
-            let closing;
-            (closing, rest) = after.split_at(after.find(mark).unwrap_or(after.len()));
+            let (closing, after) = after.split_at(after.find(mark).unwrap_or(after.len()));
+            rest = after;
             if closing.is_empty() && !rest.is_empty() {
                 bail!("nothing parts two variables before {rest:?}; write one name for both");
             }
@@ -56,14 +56,18 @@ impl Template {
         self.opening.is_empty() && matches!(&self.parts[..], [only] if only.closing.is_empty())
     }
 
-    /// What follows the format is ignored, and the last value may be cut short.
+    /// Reads a line into `values`. Text after the format is ignored, and the last value may be cut short.
     pub fn read<'a>(&'a self, line: &'a [u8], values: &mut Values<'a>) -> Option<()> {
-        // Comparing with an empty string shows in a profile.
+        // An empty opening is skipped, because comparing with it costs measurable time.
         let mut rest =
             if self.opening.is_empty() { line } else { line.strip_prefix(self.opening.as_bytes())? };
         for (index, part) in self.parts.iter().enumerate() {
             let is_last = index + 1 == self.parts.len();
-            let end = part.end(rest, self.is_escaped).or(is_last.then_some(rest.len()))?;
+            let end = match part.end(rest, self.is_escaped) {
+                Some(end) => end,
+                None if is_last => rest.len(),
+                None => return None,
+            };
             if let Some(field) = &part.field {
                 values.set(field, if self.is_escaped { unescape(&rest[..end]) } else { rest[..end].into() });
             }
@@ -74,10 +78,12 @@ impl Template {
 }
 
 impl Part {
+    /// Where its value ends in `text`.
     fn end(&self, text: &[u8], is_escaped: bool) -> Option<usize> {
         let closing = self.closing.as_bytes();
         let first = *closing.first()?;
-        let (mut at, mut spaces) = (0, if first == b' ' { self.spaces } else { 0 });
+        let mut at = 0;
+        let mut spaces = if first == b' ' { self.spaces } else { 0 };
         loop {
             at += find_either(text.get(at..)?, first, if is_escaped { b'\\' } else { first })?;
             // A list such as X-Forwarded-For has a space after each comma.
@@ -100,17 +106,23 @@ fn variable(text: &str) -> Option<(Part, &str)> {
         Some(braced) => braced.split_once('}')?,
         None => split_name(text),
     };
+    if name.is_empty() {
+        return None;
+    }
     let spaces = match name {
         "time_local" => 1,
         "request" => 2,
         _ => 0,
     };
-    (!name.is_empty()).then(|| (Part { field: Field::named(name), spaces, closing: String::new() }, rest))
+    Some((Part { field: Field::named(name), spaces, closing: String::new() }, rest))
 }
 
 /// Reads `COMMAND(argument):length%`, where only the command is required.
 fn operator(text: &str) -> Option<(Part, &str)> {
     let (command, rest) = split_name(text);
+    if command.is_empty() {
+        return None;
+    }
     let (argument, rest) = match rest.strip_prefix('(') {
         Some(inner) => inner.split_once(')')?,
         None => ("", rest),
@@ -118,7 +130,7 @@ fn operator(text: &str) -> Option<(Part, &str)> {
     let rest = rest.trim_start_matches(|c: char| c == ':' || c.is_ascii_digit()).strip_prefix('%')?;
     let spaces = if command.starts_with("START_TIME") { argument.matches(' ').count() } else { 0 };
     let part = Part { field: Field::of_operator(command, argument), spaces, closing: String::new() };
-    (!command.is_empty()).then_some((part, rest))
+    Some((part, rest))
 }
 
 fn split_name(text: &str) -> (&str, &str) {

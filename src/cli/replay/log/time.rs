@@ -3,17 +3,17 @@
 use jiff::Timestamp;
 use jiff::fmt::strtime;
 
-/// No request is this long, so the field holds something else.
+/// The longest duration that is believed. A field with a longer one holds something else.
 const LONGEST_US: u64 = 366 * 86_400 * 1_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Time {
     pub unix_us: u64,
-    /// It was written with parts of a second.
+    /// Whether it was written with parts of a second.
     pub is_exact: bool,
 }
 
-/// Remembers the last time that it read, as most lines repeat it.
+/// Parses times. It remembers the last one, as most lines repeat it.
 #[derive(Default)]
 pub struct Clock {
     text: Vec<u8>,
@@ -32,7 +32,8 @@ impl Clock {
 
 pub fn duration_us(text: &[u8], unit_us: f64) -> Option<u64> {
     let count = str::from_utf8(text).ok()?.parse::<f64>().ok().filter(|count| *count >= 0.0)?;
-    Some((count * unit_us).round() as u64).filter(|us| *us <= LONGEST_US)
+    let us = (count * unit_us).round() as u64;
+    if us <= LONGEST_US { Some(us) } else { None }
 }
 
 fn parse(text: &str) -> Option<Time> {

@@ -9,11 +9,11 @@ const DAY_MS: u64 = 86_400_000;
 const DAYS: [u64; 6] = [1, 7, 30, 90, 365, 1825];
 
 pub struct Ages {
-    /// The route's, with the `max_age` of the moment.
+    /// The route's range. Its `max_age` is set to each value that is tried.
     range: IdRange,
     in_policy_ms: Option<u64>,
     succeeded: u64,
-    /// Each `max_age` in rising order, and what it refuses.
+    /// Each `max_age` in rising order, and how many requests it refuses.
     refused: Vec<(u64, u64)>,
 }
 
@@ -47,11 +47,16 @@ impl Ages {
         };
         if passes(None) {
             let too_short = self.refused.iter_mut().take_while(|(age_ms, _)| !passes(Some(*age_ms)));
-            too_short.for_each(|(_, refused)| *refused += 1);
+            for (_, refused) in too_short {
+                *refused += 1;
+            }
         }
     }
 
     pub fn advice(&self, route: &str) -> Vec<AgeAdvice> {
+        if self.succeeded == 0 {
+            return Vec::new();
+        }
         let advice = |&(age_ms, refused): &(u64, u64)| AgeAdvice {
             route: route.into(),
             max_age: span(age_ms),
@@ -59,6 +64,6 @@ impl Ages {
             succeeded: self.succeeded,
             refused,
         };
-        self.refused.iter().filter(|_| self.succeeded > 0).map(advice).collect()
+        self.refused.iter().map(advice).collect()
     }
 }

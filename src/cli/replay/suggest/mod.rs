@@ -6,7 +6,7 @@ mod peaks;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nilgate_engine::base::Request;
+use nilgate_engine::base::{NO_NAME, Request};
 use nilgate_engine::policy::{Policy, RoutedRequest, Router};
 use serde::Serialize;
 
@@ -21,7 +21,7 @@ pub struct Suggester {
     router: Router,
     indexes: HashMap<Arc<str>, u32>,
     peaks: [Peaks; WINDOWS_MS.len()],
-    /// For each route.
+    /// The ID ages of each route, or `None` for a route with no ID check.
     ages: Vec<Option<Ages>>,
 }
 
@@ -35,7 +35,7 @@ pub struct Suggestions {
 
 #[derive(Serialize)]
 pub struct LimitAdvice {
-    /// "-" for the top level.
+    /// The route's name, or [`NO_NAME`] for the top level.
     pub route: String,
     pub window: String,
     pub clients: u64,
@@ -61,7 +61,7 @@ impl Suggester {
         }
     }
 
-    /// `is_allowed` if a list or a rule lets it past every later gate.
+    /// Counts a request. With `is_allowed`, a list or a rule let it past every later gate, so it is left out.
     pub fn add(
         &mut self,
         policy: &Policy,
@@ -77,12 +77,18 @@ impl Suggester {
         self.router.route(&mut routed, None);
         let route = routed.route();
         let index = route.and_then(|route| self.indexes.get(&route.name.0)).copied();
-        let site = if route.is_none_or(|route| route.inherit) { Some(None) } else { None };
-        for scope in site.into_iter().chain(index.map(Some)) {
-            self.peaks.iter_mut().for_each(|peaks| peaks.add(scope, call.client, now_ms));
+        for peaks in &mut self.peaks {
+            if route.is_none_or(|route| route.inherit) {
+                peaks.add(None, call.client, now_ms);
+            }
+            if index.is_some() {
+                peaks.add(index, call.client, now_ms);
+            }
         }
-        if let Some((check, index)) = route.and_then(|route| route.id.as_ref()).zip(index)
-            && let Some(ages) = self.ages[index as usize].as_mut().filter(|_| call.succeeded())
+        if call.succeeded()
+            && let Some(check) = route.and_then(|route| route.id.as_ref())
+            && let Some(index) = index
+            && let Some(ages) = &mut self.ages[index as usize]
             && let Ok([id, ..]) = routed.reader.names(&check.from).as_deref()
         {
             ages.add(&id.bytes, now_ms);
@@ -90,13 +96,15 @@ impl Suggester {
     }
 
     pub fn end_stretch(&mut self) {
-        self.peaks.iter_mut().for_each(|peaks| peaks.expire(u64::MAX));
+        for peaks in &mut self.peaks {
+            peaks.expire(u64::MAX);
+        }
     }
 
     pub fn suggestions(&self, policy: &Policy) -> Suggestions {
         let names = || policy.routes.iter().map(|route| &*route.name);
         let by_window = self.peaks.each_ref().map(|peaks| (peaks, peaks.by_scope()));
-        let scopes = std::iter::once((None, "-")).chain((0..).map(Some).zip(names()));
+        let scopes = std::iter::once((None, NO_NAME)).chain((0..).map(Some).zip(names()));
         let limits = scopes.flat_map(|(scope, route)| {
             by_window
                 .iter()
@@ -111,7 +119,8 @@ impl Suggester {
     }
 }
 
-/// A sliding window refuses a client exactly when its peak is over the limit. `peaks` is not empty.
+/// Proposes limits from the clients' `peaks`, which are sorted and not empty. A sliding window refuses a client
+/// exactly when its peak is over the limit.
 fn advice(route: &str, window: &Peaks, peaks: &[u32]) -> LimitAdvice {
     // The rank is rounded down, so that among a few clients the worst does not set the limit.
     let percentile = |percent: usize| peaks[(peaks.len() - 1) * percent / 100];
@@ -131,7 +140,7 @@ fn advice(route: &str, window: &Peaks, peaks: &[u32]) -> LimitAdvice {
     }
 }
 
-/// To a number that a person would choose.
+/// Rounds up to a number that a person would choose.
 fn round_up(least: u32) -> u32 {
     let round = [1, 10, 100, 1000].into_iter().flat_map(|scale| [5, 10, 15, 20, 30, 40].map(|it| it * scale));
     round.filter(|number| *number >= least).min().unwrap_or(least)

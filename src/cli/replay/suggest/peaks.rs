@@ -5,10 +5,10 @@ use std::net::IpAddr;
 
 use crate::cli::replay::tally::spread;
 
-/// Past either, half of the clients are dropped, by hash, and the rest stand for them.
+/// Bounds on memory. Past either, half of the clients are dropped, by hash, and the rest stand for them.
 const MAX_TRACKS: usize = 200_000;
 const MAX_RECENT: usize = 500_000;
-/// A peak stops here, so that one flood cannot crowd the others out of the sample.
+/// The highest peak that is counted, so that one flood cannot crowd the other clients out of the sample.
 const HIGHEST_PEAK: u32 = 20_000;
 
 /// A route's index, or `None` for the whole site.
@@ -22,6 +22,7 @@ pub struct Peaks {
     halvings: u32,
 }
 
+/// One client's requests in one scope: how many are in the last window, and the most in any window.
 #[derive(Default)]
 struct Track {
     recent: u32,
@@ -63,7 +64,9 @@ impl Peaks {
         for ((scope, _), track) in &self.tracks {
             scopes.entry(*scope).or_default().push(track.peak);
         }
-        scopes.values_mut().for_each(|peaks| peaks.sort_unstable());
+        for peaks in scopes.values_mut() {
+            peaks.sort_unstable();
+        }
         scopes
     }
 

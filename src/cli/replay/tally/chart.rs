@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 const MAX_BARS: u64 = 24;
-/// In seconds. Each divides the next, so that bars merge exactly; after the last, they double.
+/// The widths of bars, in seconds. Each divides the next, so that bars merge exactly. After the last, they double.
 const WIDTHS: [u64; 12] = [5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400];
 
 pub struct Chart {
     pub width_s: u64,
-    /// By the second at which each starts.
+    /// The bars, by the second at which each starts.
     bars: BTreeMap<u64, Bar>,
 }
 
@@ -32,11 +32,13 @@ impl Chart {
         self.merge(at_s, bar);
         while self.ends().is_some_and(|(first, last)| last - first >= MAX_BARS * self.width_s) {
             self.width_s = WIDTHS.into_iter().find(|width| *width > self.width_s).unwrap_or(2 * self.width_s);
-            std::mem::take(&mut self.bars).into_iter().for_each(|(at_s, bar)| self.merge(at_s, bar));
+            for (at_s, bar) in std::mem::take(&mut self.bars) {
+                self.merge(at_s, bar);
+            }
         }
     }
 
-    /// With the periods that had no request.
+    /// Every bar with its start, including the periods that had no request.
     pub fn bars(&self) -> impl Iterator<Item = (u64, Bar)> {
         let starts =
             self.ends().into_iter().flat_map(|(first, last)| (first..=last).step_by(self.width_s as usize));

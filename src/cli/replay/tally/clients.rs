@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
 
-/// When there are this many, the half that matter least are forgotten.
+/// The most clients that are kept. At this many, the half that matter least are forgotten.
 const MAX_CLIENTS: usize = 50_000;
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
 
-/// The count is exact up to this, and then within about 2%.
+/// How many hashes are kept. The count is exact up to this, and then within about 2%.
 const KEPT: usize = 8192;
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Distinct {
     }
 }
 
-/// The same on every run, so that a replay can be repeated.
+/// A client's hash. It is the same on every run, so that a replay can be repeated.
 pub fn spread(client: IpAddr) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(client)
 }

@@ -28,16 +28,16 @@ pub struct Call {
 /// Decisions on their way to the tally, which has a thread of its own.
 #[derive(Default)]
 pub struct Journal {
-    /// Of the labels that are new, and so follow those of earlier journals.
+    /// The kinds of the new labels, which follow those of earlier journals.
     kinds: Vec<Kind>,
     known_labels: usize,
-    /// Each with whether its request is new.
+    /// Each request, with whether it is new and the labels of its decisions.
     notes: Vec<(Call, bool, SmallVec<[usize; 3]>)>,
 }
 
 #[derive(Default)]
 pub struct Tally {
-    /// By the index of each label.
+    /// A row for each label, by the label's index.
     pub rows: Vec<Row>,
     pub clients: Clients,
     pub everyone: Distinct,
@@ -50,16 +50,17 @@ pub struct Row {
     pub kind: Kind,
     pub requests: u64,
     pub succeeded: u64,
-    /// Not counted for requests that only passed.
+    /// The different clients. They are not counted for requests that only passed.
     pub clients: Distinct,
 }
 
+/// How the tally counts an outcome.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Passed,
     Refused,
     ShadowRefused,
-    /// It changes how the client is served.
+    /// An outcome that changes how the client is served.
     Marked,
     Noted,
 }
@@ -89,12 +90,12 @@ impl Kind {
 }
 
 impl Journal {
-    /// A new request, with the decisions that were made at once.
+    /// Records a new request, with the decisions that were made at once.
     pub fn request(&mut self, call: &Call, decisions: &[usize]) {
         self.notes.push((*call, true, SmallVec::from_slice(decisions)));
     }
 
-    /// Later decisions on a request.
+    /// Records later decisions on a request.
     pub fn note(&mut self, call: &Call, decisions: &[usize]) {
         if !decisions.is_empty() {
             self.notes.push((*call, false, SmallVec::from_slice(decisions)));
@@ -112,8 +113,10 @@ impl Journal {
 impl Tally {
     pub fn add(&mut self, journal: &Journal) {
         self.rows.extend(journal.kinds.iter().copied().map(Row::new));
-        // Done for many in a row, the waits for memory overlap.
-        journal.notes.iter().for_each(|(call, ..)| self.clients.prefetch(call.client));
+        // The clients are fetched first and in a row, so that the waits for memory overlap.
+        for (call, ..) in &journal.notes {
+            self.clients.prefetch(call.client);
+        }
         for (call, is_new, decisions) in &journal.notes {
             if *is_new {
                 let (first_us, last_us) = self.span_us.unwrap_or((call.start_us, call.start_us));
@@ -125,8 +128,9 @@ impl Tally {
 
     fn count(&mut self, call: &Call, requests: u64, decisions: &[usize]) {
         let last = |kind| decisions.iter().copied().rfind(|label| self.rows[*label].kind == kind);
-        let (refusal, mark) = (last(Kind::Refused), last(Kind::Marked));
-        let shadow_refusal = last(Kind::ShadowRefused).filter(|_| refusal.is_none());
+        let refusal = last(Kind::Refused);
+        let mark = last(Kind::Marked);
+        let shadow_refusal = if refusal.is_none() { last(Kind::ShadowRefused) } else { None };
         let bar = Bar {
             requests,
             refused: refusal.is_some().into(),
@@ -142,8 +146,12 @@ impl Tally {
         if client.requests == 0 {
             self.everyone.add(call.client);
         }
-        let mark_leads = client.refused + client.shadow_refused == 0;
-        client.label = refusal.or(shadow_refusal).or(mark.filter(|_| mark_leads)).or(client.label);
+        let was_refused = client.refused + client.shadow_refused > 0;
+        if let Some(label) = refusal.or(shadow_refusal) {
+            client.label = Some(label);
+        } else if mark.is_some() && !was_refused {
+            client.label = mark;
+        }
         client.requests += requests;
         client.refused += bar.refused;
         client.shadow_refused += bar.shadow_refused;
