@@ -43,7 +43,7 @@ impl Gap {
 /// What a gate lacks, each with its effect. Faults with the same effect are reported together.
 type Faults = Vec<(Effect, String)>;
 
-struct Survey<'a> {
+struct GapFinder<'a> {
     facts: &'a Facts,
     gaps: Vec<Gap>,
     /// The gates that must be switched off.
@@ -52,28 +52,28 @@ struct Survey<'a> {
 
 /// Returns the policy with the gates that the log cannot feed switched off, and the gaps to report.
 pub fn fit(file: PolicyFile, facts: &Facts) -> anyhow::Result<(PolicyFile, Vec<Gap>)> {
-    let mut survey = Survey { facts, gaps: Vec::new(), unfed: Vec::new() };
+    let mut finder = GapFinder { facts, gaps: Vec::new(), unfed: Vec::new() };
     let mut edited = file.document()?;
-    survey.gates(None, &file.policy.gates);
+    finder.gates(None, &file.policy.gates);
     for (index, route) in file.policy.routes.iter().enumerate() {
         // No request reaches a route that is left out, so its gates need no switching off.
-        let faults = survey.route(route, &edited["routes"][index]["match"]);
-        let is_left_out = survey.note(Some(route), MATCH, route.mode, faults);
+        let faults = finder.route(route, &edited["routes"][index]["match"]);
+        let is_left_out = finder.note(Some(route), MATCH, route.mode, faults);
         if !is_left_out {
-            survey.gates(Some(route), &route.gates);
+            finder.gates(Some(route), &route.gates);
         }
     }
-    for path in survey.unfed.iter().filter_map(|id| id.path()) {
+    for path in finder.unfed.iter().filter_map(|id| id.path()) {
         let pointer = format!("/{}", path.replace(['.', '['], "/").replace(']', ""));
         if let Some(Value::Object(gate)) = edited.pointer_mut(&pointer) {
             gate.insert("mode".into(), "off".into());
         }
     }
     let file = file.edit(|fields| *fields = edited.as_object().cloned().unwrap_or_default())?;
-    Ok((file, survey.gaps))
+    Ok((file, finder.gaps))
 }
 
-impl Survey<'_> {
+impl GapFinder<'_> {
     fn route(&self, route: &Route, matcher: &Value) -> Faults {
         let mut faults = Faults::new();
         if route.matcher.is_none() {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::log::{Entry, Log, Skips};
+use super::log::{Log, LogEntry, Skips};
 
 /// The size of the requests that are held back, in case earlier ones are still to come.
 const HELD_BYTES: usize = 32 << 20;
@@ -14,7 +14,7 @@ const MAX_LATE_US: u64 = 60_000_000;
 pub struct Timeline {
     logs: Vec<Log>,
     /// The next request of each log, by its time and that log's index.
-    heads: BTreeMap<(u64, usize), Entry>,
+    heads: BTreeMap<(u64, usize), LogEntry>,
     /// The requests held back, in order. Those of one instant stay in the order in which they were read.
     held: VecDeque<Placed>,
     held_bytes: usize,
@@ -28,7 +28,7 @@ pub struct Timeline {
 pub struct Placed {
     /// Counts how often time has gone back, as where an older log was appended to a newer one.
     pub stretch: u32,
-    pub entry: Entry,
+    pub entry: LogEntry,
 }
 
 impl Timeline {

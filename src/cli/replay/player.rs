@@ -9,9 +9,9 @@ use nilgate_engine::base::{
 };
 use nilgate_engine::edge::{Edge, Output, Step};
 
-use super::log::Entry;
+use super::log::LogEntry;
 use super::suggest::Suggester;
-use super::tally::{Call, Journal};
+use super::tally::{Journal, RequestSummary};
 use crate::cli::explain::offline::{Memory, start};
 use crate::cli::policy_file::PolicyFile;
 
@@ -33,9 +33,9 @@ pub struct Player<'a> {
     stretch: u32,
     now_us: u64,
     stream: StreamId,
-    delayed: BTreeMap<StreamId, Call>,
+    delayed: BTreeMap<StreamId, RequestSummary>,
     /// The requests at the origin, by the time of their responses.
-    forwarded: BinaryHeap<Reverse<(u64, StreamId, Call)>>,
+    forwarded: BinaryHeap<Reverse<(u64, StreamId, RequestSummary)>>,
 }
 
 impl<'a> Player<'a> {
@@ -57,7 +57,7 @@ impl<'a> Player<'a> {
         })
     }
 
-    pub fn play(&mut self, stretch: u32, entry: &Entry) -> anyhow::Result<()> {
+    pub fn play(&mut self, stretch: u32, entry: &LogEntry) -> anyhow::Result<()> {
         if stretch != self.stretch {
             self.finish();
             self.edge = start(self.file, &self.memory)?;
@@ -67,22 +67,23 @@ impl<'a> Player<'a> {
         self.advance(entry.start_us);
         let request = entry.request();
         let client = Grouping::CLIENT.apply(entry.peer.address);
-        let call = Call { client, start_us: entry.start_us, took_us: entry.took_us, status: entry.status };
+        let summary =
+            RequestSummary { client, start_us: entry.start_us, took_us: entry.took_us, status: entry.status };
         self.stream = self.stream.wrapping_add(1);
         let step = self.edge.on_request(self.stream, &request, Time::from_us(self.now_us));
         self.memory.take_decisions(|decisions, labels| {
-            self.journal.request(&call, decisions);
+            self.journal.request(&summary, decisions);
             if let Some(suggester) = &mut self.suggester {
                 let is_allowed = decisions
                     .iter()
                     .any(|it| matches!(labels[*it].outcome, Outcome::Allowed | Outcome::ShadowAllowed));
-                suggester.add(&self.file.policy, &request, &call, is_allowed, self.now_us / 1000);
+                suggester.add(&self.file.policy, &request, &summary, is_allowed, self.now_us / 1000);
             }
         });
         match step {
-            Step::Decided(_) | Step::ReadBody => self.forward(self.stream, call),
+            Step::Decided(_) | Step::ReadBody => self.forward(self.stream, summary),
             Step::Wait if self.delayed.len() < MAX_IN_PROGRESS => {
-                self.delayed.insert(self.stream, call);
+                self.delayed.insert(self.stream, summary);
             }
             Step::Wait => {
                 self.ended_early += 1;
@@ -139,25 +140,25 @@ impl<'a> Player<'a> {
         let mut released = Vec::new();
         while let Some(output) = self.edge.poll(Time::from_us(self.now_us)) {
             if let Output::Decided(stream, _) = output
-                && let Some(call) = self.delayed.remove(&stream)
+                && let Some(summary) = self.delayed.remove(&stream)
             {
-                released.push((stream, call));
+                released.push((stream, summary));
             }
         }
         // The decisions on each delayed request end with `Passed` or `Refused`.
         self.memory.take_decisions(|decisions, labels| {
             let each = decisions
                 .split_inclusive(|it| matches!(labels[*it].outcome, Outcome::Passed | Outcome::Refused));
-            for (decisions, (_, call)) in each.zip(&released) {
-                self.journal.note(call, decisions);
+            for (decisions, (_, summary)) in each.zip(&released) {
+                self.journal.note(summary, decisions);
             }
         });
-        for (stream, call) in released {
-            self.forward(stream, call);
+        for (stream, summary) in released {
+            self.forward(stream, summary);
         }
     }
 
-    fn forward(&mut self, stream: StreamId, call: Call) {
+    fn forward(&mut self, stream: StreamId, summary: RequestSummary) {
         if !self.edge.follows(stream) {
             return;
         }
@@ -165,7 +166,7 @@ impl<'a> Player<'a> {
             self.ended_early += 1;
             self.respond();
         }
-        self.forwarded.push(Reverse((self.now_us + call.took_us, stream, call)));
+        self.forwarded.push(Reverse((self.now_us + summary.took_us, stream, summary)));
     }
 
     fn next_response_us(&self) -> Option<u64> {
@@ -173,10 +174,10 @@ impl<'a> Player<'a> {
     }
 
     fn respond(&mut self) {
-        let Some(Reverse((_, stream, call))) = self.forwarded.pop() else { return };
+        let Some(Reverse((_, stream, summary))) = self.forwarded.pop() else { return };
         // Each response gets its own microsecond. A streak orders its results by them, and a log has none.
         self.now_us += 1;
-        if let Some(status) = call.status {
+        if let Some(status) = summary.status {
             let digits = [100, 10, 1].map(|unit| b'0' + (status / unit % 10) as u8);
             let headers = Headers(vec![(b":status", &digits)]);
             self.edge.on_response(
@@ -186,6 +187,6 @@ impl<'a> Player<'a> {
             );
         }
         self.edge.on_end(stream, Time::from_us(self.now_us));
-        self.memory.take_decisions(|decisions, _| self.journal.note(&call, decisions));
+        self.memory.take_decisions(|decisions, _| self.journal.note(&summary, decisions));
     }
 }

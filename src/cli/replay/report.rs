@@ -11,7 +11,7 @@ use super::gaps::Gap;
 use super::log::Skips;
 use super::player::Player;
 use super::suggest::Suggestions;
-use super::tally::{Bar, Kind, Tally};
+use super::tally::{Bar, OutcomeKind, Tally};
 use crate::cli::explain::offline::time;
 
 #[derive(Serialize)]
@@ -81,10 +81,10 @@ impl Report {
         let mut routes: BTreeMap<_, _> = policy.routes.iter().map(|it| (it.name.to_string(), 0)).collect();
         let mut gates = Vec::new();
         for (label, row) in labels.iter().zip(&tally.rows) {
-            if matches!(row.kind, Kind::Passed | Kind::Refused) {
+            if matches!(row.kind, OutcomeKind::Passed | OutcomeKind::Refused) {
                 *routes.entry(label.route.clone()).or_default() += row.requests;
             }
-            if row.kind != Kind::Passed {
+            if row.kind != OutcomeKind::Passed {
                 gates.push(GateRow {
                     route: label.route.clone(),
                     gate: label.gate.clone(),

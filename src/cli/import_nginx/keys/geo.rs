@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use ipnet::{IpNet, Ipv4Subnets};
 
 use super::networks::{self, Table, network};
-use super::{Case, Condition, Directive, Evaluation, MAX_CASES, Outcome, Piece, unknown};
+use super::{Case, Cases, Condition, Directive, Evaluation, MAX_CASES, Piece, unknown};
 
 impl<'a> Evaluation<'_, 'a> {
-    pub(super) fn geo(&mut self, geo: &'a Directive) -> Outcome {
+    pub(super) fn geo(&mut self, geo: &'a Directive) -> Cases {
         let (table, default) = read(geo)?;
         self.spend(table.len())?;
         let values: BTreeSet<&str> = table.values().copied().chain([default]).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Case, Condition, Directive, Evaluation, MAX_CASES, Outcome, Piece, Source, unknown};
+use super::{Case, Cases, Condition, Directive, Evaluation, MAX_CASES, Piece, Source, unknown};
 use crate::cli::import_nginx::patterns::{HostName, Regex};
 
 /// A `map` block. Its values are as they were written, with their variables.
@@ -13,7 +13,7 @@ struct Map<'a> {
 }
 
 impl<'a> Evaluation<'_, 'a> {
-    pub(super) fn map(&mut self, directive: &'a Directive) -> Outcome {
+    pub(super) fn map(&mut self, directive: &'a Directive) -> Cases {
         self.spend(directive.block.len())?;
         let map = Map::read(directive)?;
         let mut cases = Vec::new();

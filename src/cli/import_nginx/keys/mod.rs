@@ -31,7 +31,7 @@ const SETTERS: [&str; 7] =
     ["set", "js_set", "js_var", "perl_set", "auth_request_set", "set_by_lua", "set_by_lua_block"];
 
 /// The cases of a text, or what could not be followed. Exactly one case holds for each request.
-type Outcome = Result<Vec<Case>, String>;
+type Cases = Result<Vec<Case>, String>;
 
 /// A part of a value: fixed text, something from the request, or why it cannot be worked out.
 #[derive(Clone, PartialEq)]
@@ -91,7 +91,7 @@ impl<'a> Variables<'a> {
 }
 
 impl Evaluation<'_, '_> {
-    fn text(&mut self, mut rest: &str) -> Outcome {
+    fn text(&mut self, mut rest: &str) -> Cases {
         let mut cases = vec![Case::new(Condition::ALWAYS, [])];
         while !rest.is_empty() {
             let next = match split_variable(rest) {
@@ -116,7 +116,7 @@ impl Evaluation<'_, '_> {
         Ok(cases)
     }
 
-    fn variable(&mut self, name: &str) -> Outcome {
+    fn variable(&mut self, name: &str) -> Cases {
         self.spend(WORK_OF_A_LOOK_UP)?;
         if self.chain.len() >= MAX_CHAIN || self.chain.iter().any(|outer| outer == name) {
             return Err(format!("${name} rests on itself, or on a chain of over {MAX_CHAIN} variables"));
@@ -127,7 +127,7 @@ impl Evaluation<'_, '_> {
         outcome
     }
 
-    fn definition(&mut self, written: &str) -> Outcome {
+    fn definition(&mut self, written: &str) -> Cases {
         let name = &*written.to_lowercase();
         let assigned = self.scope.assignment(name);
         let defined = self.variables.definitions.get(name).copied();

@@ -89,7 +89,7 @@ pub fn of_site<'a>(
     servers::leave_idle_ports(&mut servers);
     let chosen = servers::by_host(&servers, report)?;
     for route in chosen.iter().filter_map(|(_, server)| reachable.remove(&server.block.id)).flatten() {
-        route.credit(report);
+        route.report_carried(report);
     }
     for server in servers.iter().filter(|it| reachable.contains_key(&it.block.id) && !it.only_answers) {
         if !report.covers(server.block) && server.block.all("server_name").any(|name| report.covers(name)) {
@@ -237,7 +237,7 @@ impl Route<'_> {
     }
 
     /// Reports the directives behind its gates as carried over.
-    fn credit(&self, report: &Report) {
+    fn report_carried(&self, report: &Report) {
         if let Some(guard) = self.guard()
             && self.paths.regexes().iter().all(|regex| regex.compiled.is_ok())
         {

@@ -122,13 +122,13 @@ impl<'r, 'a> Redirects<'r, 'a> {
             return;
         }
         let sources = if self.is_server(location) {
-            self.takers(&Paths::rewritten_by(rewrite))
+            self.locations_for(&Paths::rewritten_by(rewrite))
         } else {
             vec![location]
         };
         let differs = |target: &&Location<'_>| sources.iter().any(|it| it.guard.gates != target.guard.gates);
         if let Some(target) = self.targets(rewrite.arg(1)).iter().copied().find(differs) {
-            self.tell(rewrite, target);
+            self.report_other_gates(rewrite, target);
         }
     }
 
@@ -142,7 +142,7 @@ impl<'r, 'a> Redirects<'r, 'a> {
             kind => met.iter().all(|it| self.catalog.get(*it).kind != kind),
         };
         if let Some(target) = targets.iter().find(|it| it.guard.gates.iter().any(is_new)) {
-            self.tell(directive, target);
+            self.report_other_gates(directive, target);
         }
     }
 
@@ -152,9 +152,9 @@ impl<'r, 'a> Redirects<'r, 'a> {
             let targets = if uri.starts_with('@') {
                 self.server.inner.iter().filter(|it| it.scope.block.arg(0) == uri).map(|it| &**it).collect()
             } else if let Some((start, _)) = path.split_once('$') {
-                self.takers(&Paths::Under(start.to_owned(), Vec::new()))
+                self.locations_for(&Paths::Under(start.to_owned(), Vec::new()))
             } else {
-                self.takers(&Paths::Exact(path.to_owned()))
+                self.locations_for(&Paths::Exact(path.to_owned()))
             };
             self.targets.insert(uri.to_owned(), targets.into());
         }
@@ -162,18 +162,18 @@ impl<'r, 'a> Redirects<'r, 'a> {
     }
 
     /// The locations that may get some of these paths. Of those with the same gates, only the first is listed.
-    fn takers(&self, paths: &Paths) -> Vec<&'r Location<'a>> {
-        let mut takers = Vec::new();
+    fn locations_for(&self, paths: &Paths) -> Vec<&'r Location<'a>> {
+        let mut locations = Vec::new();
         let mut seen = HashSet::new();
         for route in self.routes.iter().filter(|route| route.paths.overlaps(paths)) {
             if seen.insert(&route.location.guard.gates) {
-                takers.push(&*route.location);
+                locations.push(&*route.location);
             }
             if route.paths.covers(paths) {
                 break;
             }
         }
-        takers
+        locations
     }
 
     /// Whether nginx chooses a location again after `rewrite`.
@@ -185,7 +185,7 @@ impl<'r, 'a> Redirects<'r, 'a> {
         std::ptr::eq(location, self.server)
     }
 
-    fn tell(&self, directive: &Directive, target: &Location<'_>) {
+    fn report_other_gates(&self, directive: &Directive, target: &Location<'_>) {
         let block = target.scope.block;
         let cause = format!("Requests may go on to `{block}` ({}), which has other gates.", block.place());
         let advice = "A policy sees only the path that the client sent: give that path's route the gates that it needs.";

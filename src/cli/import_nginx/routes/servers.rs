@@ -19,12 +19,12 @@ pub struct Server<'a> {
     pub routes: Vec<Route<'a>>,
     /// Whether it hands some requests on, by `proxy_pass` or the like.
     pub has_origin: bool,
-    /// Whether it answers every request with a redirect, an error or a failed handshake, as a default server often does.
+    /// Whether every request gets a redirect, an error or a failed handshake, as at many default servers.
     pub only_answers: bool,
 }
 
 /// A server that could take some hosts on one socket.
-struct Claim<'s, 'a> {
+struct Candidate<'s, 'a> {
     server: &'s Server<'a>,
     socket: &'s Socket,
     /// Whether to report it if another server wins. False for a default server that has a name as well.
@@ -49,7 +49,7 @@ pub fn by_host<'s, 'a>(
     servers: &'s [Server<'a>],
     report: &Report,
 ) -> anyhow::Result<Vec<(Hosts, &'s Server<'a>)>> {
-    let mut contests: Vec<(Precedence, Hosts, Vec<Claim<'s, 'a>>)> = Vec::new();
+    let mut host_sets: Vec<(Precedence, Hosts, Vec<Candidate<'s, 'a>>)> = Vec::new();
     let mut places = BTreeMap::new();
     let mut defaults = BTreeMap::new();
     for server in servers {
@@ -57,24 +57,25 @@ pub fn by_host<'s, 'a>(
             server.block.all("server_name").flat_map(|it| Hosts::named_by(it, report)).collect();
         for (socket, is_marked) in &server.sockets {
             if *is_marked || !defaults.contains_key(socket) {
-                defaults.insert(socket, Claim { server, socket, is_needed: names.is_empty() });
+                defaults.insert(socket, Candidate { server, socket, is_needed: names.is_empty() });
             }
         }
         for (precedence, hosts) in names {
-            let place = *places.entry(hosts.json().to_string()).or_insert(contests.len());
-            if place == contests.len() {
-                contests.push((precedence, hosts, Vec::new()));
+            let place = *places.entry(hosts.json().to_string()).or_insert(host_sets.len());
+            if place == host_sets.len() {
+                host_sets.push((precedence, hosts, Vec::new()));
             }
-            let claims = server.sockets.iter().map(|(socket, _)| Claim { server, socket, is_needed: true });
-            contests[place].2.extend(claims);
+            let candidates =
+                server.sockets.iter().map(|(socket, _)| Candidate { server, socket, is_needed: true });
+            host_sets[place].2.extend(candidates);
         }
     }
-    ensure!(contests.len() <= MAX_ROUTES, "the servers have more than {MAX_ROUTES} names");
-    contests.push((Precedence::Default, Hosts::Any, defaults.into_values().collect()));
-    contests.sort_by(|a, b| a.0.cmp(&b.0));
+    ensure!(host_sets.len() <= MAX_ROUTES, "the servers have more than {MAX_ROUTES} names");
+    host_sets.push((Precedence::Default, Hosts::Any, defaults.into_values().collect()));
+    host_sets.sort_by(|a, b| a.0.cmp(&b.0));
     let mut chosen = Vec::new();
-    for (_, hosts, claims) in contests {
-        if let Some(server) = winner(&hosts, &claims, report) {
+    for (_, hosts, candidates) in host_sets {
+        if let Some(server) = winner(&hosts, &candidates, report) {
             chosen.push((hosts, server));
         }
     }
@@ -82,13 +83,17 @@ pub fn by_host<'s, 'a>(
 }
 
 /// Chooses the server for `hosts`, and reports the others that would have acted differently.
-fn winner<'s, 'a>(hosts: &Hosts, claims: &[Claim<'s, 'a>], report: &Report) -> Option<&'s Server<'a>> {
-    let winner = claims.iter().min_by_key(|claim| {
-        let rank = claim.socket.rank();
+fn winner<'s, 'a>(
+    hosts: &Hosts,
+    candidates: &[Candidate<'s, 'a>],
+    report: &Report,
+) -> Option<&'s Server<'a>> {
+    let winner = candidates.iter().min_by_key(|candidate| {
+        let rank = candidate.socket.rank();
         // A status page on loopback must not become the rule for every unknown host.
-        (*hosts == Hosts::Any && rank.0, claim.server.only_answers, rank, claim.server.block.id)
+        (*hosts == Hosts::Any && rank.0, candidate.server.only_answers, rank, candidate.server.block.id)
     })?;
-    for loser in claims.iter().filter(|it| it.is_needed && !it.server.only_answers) {
+    for loser in candidates.iter().filter(|it| it.is_needed && !it.server.only_answers) {
         // On a socket that they share, nginx ignores the later server too.
         let is_apart = winner.server.sockets.iter().all(|(socket, _)| socket != loser.socket);
         if is_apart && !loser.server.acts_like(winner.server) {

@@ -5,7 +5,7 @@ use nilgate_engine::base::{Body, Headers, Peer, Request, RouteHint};
 use super::Options;
 use super::client::client;
 use super::field::{Slot, Values};
-use super::time::{Clock, duration_us};
+use super::time::{TimeParser, duration_us};
 use crate::cli::explain::offline::split_url;
 
 /// Why a line is skipped.
@@ -16,7 +16,7 @@ pub const BAD_TIME: Cause = "no time with a zone can be read";
 const UNANSWERED: [u16; 2] = [444, 499];
 const SECOND_US: u64 = 1_000_000;
 
-pub struct Entry {
+pub struct LogEntry {
     pub start_us: u64,
     pub took_us: u64,
     pub has_exact_time: bool,
@@ -27,9 +27,9 @@ pub struct Entry {
     headers: Vec<u8>,
 }
 
-impl Entry {
-    pub fn new(values: &Values<'_>, clock: &mut Clock, options: &Options) -> Result<Self, Cause> {
-        let (start_us, took_us, has_exact_time) = times(values, clock)?;
+impl LogEntry {
+    pub fn new(values: &Values<'_>, time_parser: &mut TimeParser, options: &Options) -> Result<Self, Cause> {
+        let (start_us, took_us, has_exact_time) = times(values, time_parser)?;
         let (method, url) = request_line(values).ok_or("not an HTTP request for a path")?;
         let (authority, path) = split_url(url);
         let host = values.get(Slot::Host).or(authority).or(values.get(Slot::ServerName));
@@ -100,10 +100,10 @@ fn pack<'a>(headers: impl Iterator<Item = (&'a str, &'a [u8])> + Clone) -> Vec<u
 }
 
 /// When the request began, how long it took, and whether those times are finer than seconds.
-fn times(values: &Values<'_>, clock: &mut Clock) -> Result<(u64, u64, bool), Cause> {
+fn times(values: &Values<'_>, time_parser: &mut TimeParser) -> Result<(u64, u64, bool), Cause> {
     let start = values.get(Slot::StartTime);
     let text = start.or(values.get(Slot::ExactEndTime)).or(values.get(Slot::EndTime));
-    let time = text.and_then(|text| clock.read(text)).ok_or(BAD_TIME)?;
+    let time = text.and_then(|text| time_parser.read(text)).ok_or(BAD_TIME)?;
     let took_us = match (values.get(Slot::Milliseconds), values.get(Slot::Seconds)) {
         (Some(text), _) => duration_us(text, 1e3),
         (_, Some(text)) => duration_us(text, 1e6),

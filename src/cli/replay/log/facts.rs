@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::entry::Entry;
+use super::entry::LogEntry;
 use super::field::{Field, Slot};
 use super::format::Format;
 
@@ -22,8 +22,8 @@ pub enum Fact {
 pub type Facts = BTreeSet<Fact>;
 
 /// What a log in `format` tells. `sample` shows what the names of fields do not, such as a host inside a URL.
-pub fn facts(format: &Format, sample: &[Entry]) -> Facts {
-    let count = |holds: fn(&Entry) -> bool| sample.iter().filter(|entry| holds(entry)).count();
+pub fn facts(format: &Format, sample: &[LogEntry]) -> Facts {
+    let count = |holds: fn(&LogEntry) -> bool| sample.iter().filter(|entry| holds(entry)).count();
     let has_query = count(|entry| entry.request().target().contains(&b'?')) > 0;
     let has_host = 2 * count(|entry| !entry.request().authority().is_empty()) > sample.len();
     let told = [

@@ -7,7 +7,7 @@ use flate2::read::MultiGzDecoder;
 
 pub const MAX_LINE_BYTES: usize = 128 << 10;
 /// The most that is read in search of a line end. A file with none in this much is no log, and may never end.
-const HOPELESS_BYTES: usize = 16 << 20;
+const MAX_SCAN_BYTES: usize = 16 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub struct Lines {
@@ -74,9 +74,9 @@ impl Lines {
                 self.number += 1;
                 return Ok(end.is_some() || length > 0);
             }
-            if length > HOPELESS_BYTES {
+            if length > MAX_SCAN_BYTES {
                 let number = self.number + 1;
-                let mib = HOPELESS_BYTES >> 20;
+                let mib = MAX_SCAN_BYTES >> 20;
                 return Err(io::Error::other(format!("line {number} runs past {mib} MiB; is this a log?")));
             }
         }

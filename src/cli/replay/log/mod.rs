@@ -18,7 +18,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, bail};
 use nilgate_engine::base::Proxies;
 
-pub use self::entry::Entry;
+pub use self::entry::LogEntry;
 use self::entry::{BAD_TIME, Cause};
 pub use self::facts::{Fact, Facts};
 use self::format::Format;
@@ -26,7 +26,7 @@ pub use self::format::OWN_FORMAT;
 use self::lines::{Line, Lines, MAX_LINE_BYTES};
 use self::skips::Example;
 pub use self::skips::Skips;
-use self::time::Clock;
+use self::time::TimeParser;
 use crate::cli::envoy::Trust;
 
 /// How many lines a format is chosen by.
@@ -34,7 +34,7 @@ const SAMPLE_LINES: usize = 100;
 const SAMPLE_BYTES: usize = 256 << 10;
 /// How many samples are tried. A server's own messages may come before its first request.
 const SAMPLES: usize = 50;
-const MISFIT: Cause = "not in the log's format";
+const WRONG_FORMAT: Cause = "not in the log's format";
 
 #[derive(Clone, clap::Args)]
 pub struct Options {
@@ -64,9 +64,9 @@ pub struct Log {
     options: Options,
     lines: Lines,
     line: Line,
-    clock: Clock,
+    time_parser: TimeParser,
     /// The requests that the format was chosen by. They are returned first.
-    sampled: VecDeque<Entry>,
+    sampled: VecDeque<LogEntry>,
 }
 
 impl Log {
@@ -85,14 +85,14 @@ impl Log {
             first.get_or_insert_with(|| Example::new(name, opening));
             let Some(format) = choose(&sample, options)? else {
                 for line in &sample {
-                    skips.add(MISFIT, name, line);
+                    skips.add(WRONG_FORMAT, name, line);
                 }
                 continue;
             };
-            let mut clock = Clock::default();
+            let mut time_parser = TimeParser::default();
             let mut sampled = Vec::new();
             for line in &sample {
-                match read(&format, line, &mut clock, options) {
+                match read(&format, line, &mut time_parser, options) {
                     Ok(entry) => sampled.push(entry),
                     Err(cause) => skips.add(cause, name, line),
                 }
@@ -104,7 +104,7 @@ impl Log {
                 options: options.clone(),
                 lines,
                 line: Line::default(),
-                clock,
+                time_parser,
                 sampled: sampled.into(),
             }));
         }
@@ -116,12 +116,12 @@ impl Log {
         bail!("{advice}. The first is {first}")
     }
 
-    pub fn next(&mut self, skips: &mut Skips) -> anyhow::Result<Option<Entry>> {
+    pub fn next(&mut self, skips: &mut Skips) -> anyhow::Result<Option<LogEntry>> {
         if let Some(entry) = self.sampled.pop_front() {
             return Ok(Some(entry));
         }
         while self.lines.read(&mut self.line).with_context(|| self.name.clone())? {
-            match read(&self.format, &self.line, &mut self.clock, &self.options) {
+            match read(&self.format, &self.line, &mut self.time_parser, &self.options) {
                 Ok(entry) => return Ok(Some(entry)),
                 Err(cause) => skips.add(cause, &self.name, &self.line),
             }
@@ -149,7 +149,7 @@ fn choose(sample: &[Line], options: &Options) -> anyhow::Result<Option<Format>> 
     };
     let score = |format: &Format| {
         let fits = |line: &&Line| {
-            !matches!(read(format, line, &mut Clock::default(), options), Err(MISFIT | BAD_TIME))
+            !matches!(read(format, line, &mut TimeParser::default(), options), Err(WRONG_FORMAT | BAD_TIME))
         };
         sample.iter().filter(|line| line.text.len() <= MAX_LINE_BYTES).filter(fits).count()
     };
@@ -158,9 +158,14 @@ fn choose(sample: &[Line], options: &Options) -> anyhow::Result<Option<Format>> 
     Ok(formats.into_iter().zip(scores).find(|(_, score)| 2 * score > best).map(|(format, _)| format))
 }
 
-fn read(format: &Format, line: &Line, clock: &mut Clock, options: &Options) -> Result<Entry, Cause> {
+fn read(
+    format: &Format,
+    line: &Line,
+    time_parser: &mut TimeParser,
+    options: &Options,
+) -> Result<LogEntry, Cause> {
     if line.text.len() > MAX_LINE_BYTES {
         return Err("longer than 128 KiB");
     }
-    format.read(&line.text, |values| Entry::new(values, clock, options)).unwrap_or(Err(MISFIT))
+    format.read(&line.text, |values| LogEntry::new(values, time_parser, options)).unwrap_or(Err(WRONG_FORMAT))
 }

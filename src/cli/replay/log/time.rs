@@ -15,12 +15,12 @@ pub struct Time {
 
 /// Parses times. It remembers the last one, as most lines repeat it.
 #[derive(Default)]
-pub struct Clock {
+pub struct TimeParser {
     text: Vec<u8>,
     time: Option<Time>,
 }
 
-impl Clock {
+impl TimeParser {
     pub fn read(&mut self, text: &[u8]) -> Option<Time> {
         if self.text != text {
             text.clone_into(&mut self.text);

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use self::ages::{AgeAdvice, Ages};
 use self::peaks::Peaks;
-use super::tally::Call;
+use super::tally::RequestSummary;
 use crate::cli::explain::offline::span;
 
 const WINDOWS_MS: [u64; 2] = [10_000, 60_000];
@@ -66,7 +66,7 @@ impl Suggester {
         &mut self,
         policy: &Policy,
         request: &Request<'_>,
-        call: &Call,
+        summary: &RequestSummary,
         is_allowed: bool,
         now_ms: u64,
     ) {
@@ -79,13 +79,13 @@ impl Suggester {
         let index = route.and_then(|route| self.indexes.get(&route.name.0)).copied();
         for peaks in &mut self.peaks {
             if route.is_none_or(|route| route.inherit) {
-                peaks.add(None, call.client, now_ms);
+                peaks.add(None, summary.client, now_ms);
             }
             if index.is_some() {
-                peaks.add(index, call.client, now_ms);
+                peaks.add(index, summary.client, now_ms);
             }
         }
-        if call.succeeded()
+        if summary.succeeded()
             && let Some(check) = route.and_then(|route| route.id.as_ref())
             && let Some(index) = index
             && let Some(ages) = &mut self.ages[index as usize]

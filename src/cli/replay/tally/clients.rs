@@ -10,12 +10,12 @@ const MAX_CLIENTS: usize = 50_000;
 
 #[derive(Default)]
 pub struct Clients {
-    known: FxHashMap<IpAddr, Client>,
+    known: FxHashMap<IpAddr, ClientCounts>,
     pub has_forgotten: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Client {
+pub struct ClientCounts {
     pub requests: u64,
     pub refused: u64,
     pub shadow_refused: u64,
@@ -26,9 +26,9 @@ pub struct Client {
 }
 
 impl Clients {
-    pub fn get(&mut self, address: IpAddr) -> &mut Client {
+    pub fn get(&mut self, address: IpAddr) -> &mut ClientCounts {
         if self.known.len() >= MAX_CLIENTS {
-            let kept = self.foremost(MAX_CLIENTS / 2);
+            let kept = self.top(MAX_CLIENTS / 2);
             self.known.clear();
             self.known.extend(kept);
             self.has_forgotten = true;
@@ -40,14 +40,14 @@ impl Clients {
         std::hint::black_box(self.known.get(&address).map(|client| client.requests));
     }
 
-    pub fn most_affected(&self, count: usize) -> Vec<(IpAddr, Client)> {
-        let mut clients = self.foremost(count);
+    pub fn most_affected(&self, count: usize) -> Vec<(IpAddr, ClientCounts)> {
+        let mut clients = self.top(count);
         clients.retain(|(_, client)| client.label.is_some());
         clients.sort_unstable_by_key(rank);
         clients
     }
 
-    fn foremost(&self, count: usize) -> Vec<(IpAddr, Client)> {
+    fn top(&self, count: usize) -> Vec<(IpAddr, ClientCounts)> {
         let mut clients: Vec<_> = self.known.iter().map(|(address, client)| (*address, *client)).collect();
         if count < clients.len() {
             clients.select_nth_unstable_by_key(count, rank);
@@ -57,6 +57,6 @@ impl Clients {
     }
 }
 
-fn rank((address, client): &(IpAddr, Client)) -> impl Ord + use<> {
+fn rank((address, client): &(IpAddr, ClientCounts)) -> impl Ord + use<> {
     (Reverse((client.refused + client.shadow_refused, client.marked, client.requests)), *address)
 }

@@ -18,7 +18,7 @@ use crate::cli::explain::offline::Label;
 
 /// What is kept of a request once the engine has seen it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Call {
+pub struct RequestSummary {
     pub client: IpAddr,
     pub start_us: u64,
     pub took_us: u64,
@@ -29,10 +29,10 @@ pub struct Call {
 #[derive(Default)]
 pub struct Journal {
     /// The kinds of the new labels, which follow those of earlier journals.
-    kinds: Vec<Kind>,
+    kinds: Vec<OutcomeKind>,
     known_labels: usize,
     /// Each request, with whether it is new and the labels of its decisions.
-    notes: Vec<(Call, bool, SmallVec<[usize; 3]>)>,
+    notes: Vec<(RequestSummary, bool, SmallVec<[usize; 3]>)>,
 }
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ pub struct Tally {
 }
 
 pub struct Row {
-    pub kind: Kind,
+    pub kind: OutcomeKind,
     pub requests: u64,
     pub succeeded: u64,
     /// The different clients. They are not counted for requests that only passed.
@@ -56,7 +56,7 @@ pub struct Row {
 
 /// How the tally counts an outcome.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum OutcomeKind {
     Passed,
     Refused,
     ShadowRefused,
@@ -65,13 +65,13 @@ pub enum Kind {
     Noted,
 }
 
-impl Call {
+impl RequestSummary {
     pub fn succeeded(&self) -> bool {
         matches!(self.status, Some(200..300 | 304))
     }
 }
 
-impl Kind {
+impl OutcomeKind {
     fn of(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Passed => Self::Passed,
@@ -91,20 +91,20 @@ impl Kind {
 
 impl Journal {
     /// Records a new request, with the decisions that were made at once.
-    pub fn request(&mut self, call: &Call, decisions: &[usize]) {
-        self.notes.push((*call, true, SmallVec::from_slice(decisions)));
+    pub fn request(&mut self, summary: &RequestSummary, decisions: &[usize]) {
+        self.notes.push((*summary, true, SmallVec::from_slice(decisions)));
     }
 
     /// Records later decisions on a request.
-    pub fn note(&mut self, call: &Call, decisions: &[usize]) {
+    pub fn note(&mut self, summary: &RequestSummary, decisions: &[usize]) {
         if !decisions.is_empty() {
-            self.notes.push((*call, false, SmallVec::from_slice(decisions)));
+            self.notes.push((*summary, false, SmallVec::from_slice(decisions)));
         }
     }
 
     /// Hands over what has been noted, and begins anew.
     pub fn take(&mut self, labels: &[Label]) -> Self {
-        self.kinds.extend(labels[self.known_labels..].iter().map(|label| Kind::of(label.outcome)));
+        self.kinds.extend(labels[self.known_labels..].iter().map(|label| OutcomeKind::of(label.outcome)));
         let notes = Vec::with_capacity(self.notes.len());
         std::mem::replace(self, Self { kinds: Vec::new(), known_labels: labels.len(), notes })
     }
@@ -114,37 +114,37 @@ impl Tally {
     pub fn add(&mut self, journal: &Journal) {
         self.rows.extend(journal.kinds.iter().copied().map(Row::new));
         // The clients are fetched first and in a row, so that the waits for memory overlap.
-        for (call, ..) in &journal.notes {
-            self.clients.prefetch(call.client);
+        for (summary, ..) in &journal.notes {
+            self.clients.prefetch(summary.client);
         }
-        for (call, is_new, decisions) in &journal.notes {
+        for (summary, is_new, decisions) in &journal.notes {
             if *is_new {
-                let (first_us, last_us) = self.span_us.unwrap_or((call.start_us, call.start_us));
-                self.span_us = Some((first_us.min(call.start_us), last_us.max(call.start_us)));
+                let (first_us, last_us) = self.span_us.unwrap_or((summary.start_us, summary.start_us));
+                self.span_us = Some((first_us.min(summary.start_us), last_us.max(summary.start_us)));
             }
-            self.count(call, (*is_new).into(), decisions);
+            self.count(summary, (*is_new).into(), decisions);
         }
     }
 
-    fn count(&mut self, call: &Call, requests: u64, decisions: &[usize]) {
+    fn count(&mut self, summary: &RequestSummary, requests: u64, decisions: &[usize]) {
         let last = |kind| decisions.iter().copied().rfind(|label| self.rows[*label].kind == kind);
-        let refusal = last(Kind::Refused);
-        let mark = last(Kind::Marked);
-        let shadow_refusal = if refusal.is_none() { last(Kind::ShadowRefused) } else { None };
+        let refusal = last(OutcomeKind::Refused);
+        let mark = last(OutcomeKind::Marked);
+        let shadow_refusal = if refusal.is_none() { last(OutcomeKind::ShadowRefused) } else { None };
         let bar = Bar {
             requests,
             refused: refusal.is_some().into(),
             shadow_refused: shadow_refusal.is_some().into(),
         };
-        self.chart.add(call.start_us / 1_000_000, bar);
+        self.chart.add(summary.start_us / 1_000_000, bar);
         if refusal.is_some() {
-            self.refused.add(call.client);
+            self.refused.add(summary.client);
         }
 
-        let client = self.clients.get(call.client);
+        let client = self.clients.get(summary.client);
         // A client that was forgotten is added again, which does not count it twice.
         if client.requests == 0 {
-            self.everyone.add(call.client);
+            self.everyone.add(summary.client);
         }
         let was_refused = client.refused + client.shadow_refused > 0;
         if let Some(label) = refusal.or(shadow_refusal) {
@@ -160,16 +160,16 @@ impl Tally {
         for label in decisions {
             let row = &mut self.rows[*label];
             row.requests += 1;
-            row.succeeded += u64::from(call.succeeded());
-            if row.kind != Kind::Passed {
-                row.clients.add(call.client);
+            row.succeeded += u64::from(summary.succeeded());
+            if row.kind != OutcomeKind::Passed {
+                row.clients.add(summary.client);
             }
         }
     }
 }
 
 impl Row {
-    fn new(kind: Kind) -> Self {
+    fn new(kind: OutcomeKind) -> Self {
         Self { kind, requests: 0, succeeded: 0, clients: Distinct::default() }
     }
 }
