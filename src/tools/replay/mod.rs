@@ -18,9 +18,9 @@ use std::sync::mpsc;
 use anyhow::{Context, anyhow, bail, ensure};
 
 use self::log::{Log, Options, Skips};
-use self::order::{Placed, Timeline};
+use self::order::{OrderedEntry, Timeline};
 use self::player::Player;
-use self::report::Input;
+use self::report::LogSummary;
 pub use self::report::Report;
 use self::suggest::Suggester;
 use self::tally::Tally;
@@ -57,7 +57,7 @@ pub fn replay(options: &ReplayOptions, output: &dyn Output) -> anyhow::Result<Re
     let mut skips = Skips::default();
     let logs = open(&options.logs, &options.reading, &mut skips, output)?;
     let inputs =
-        Vec::from_iter(logs.iter().map(|log| Input { file: log.name.clone(), format: log.format.name }));
+        Vec::from_iter(logs.iter().map(|log| LogSummary { file: log.name.clone(), format: log.format.name }));
     let facts = logs.iter().map(|log| log.facts.clone()).reduce(|common, facts| &common & &facts);
     let (file, unfed) = match &facts {
         Some(facts) => gaps::fit(file, facts)?,
@@ -119,7 +119,7 @@ fn play(timeline: &mut Timeline, player: &mut Player<'_>) -> anyhow::Result<Tall
     std::thread::scope(|scope| {
         let (sender, batches) = mpsc::sync_channel(WAITING_BATCHES);
         // Batches go back, because memory is freed fastest by the thread that took it.
-        let (give_back, played) = mpsc::channel::<Vec<Placed>>();
+        let (give_back, played) = mpsc::channel::<Vec<OrderedEntry>>();
         let reader = scope.spawn(move || {
             loop {
                 let mut batch = played.try_recv().unwrap_or_default();

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use ipnet::{IpNet, Ipv4Subnets};
 
 use super::networks::{self, Table, network};
-use super::{Case, Condition, Directive, Evaluation, MAX_CASES, Outcome, Piece, unknown};
+use super::{Case, Cases, Condition, Directive, Evaluation, MAX_CASES, Piece, unknown};
 
 impl<'a> Evaluation<'_, 'a> {
-    pub(super) fn geo(&mut self, geo: &'a Directive) -> Outcome {
+    pub(super) fn geo(&mut self, geo: &'a Directive) -> Cases {
         let (table, default) = read(geo)?;
         self.spend(table.len())?;
         let values: BTreeSet<&str> = table.values().copied().chain([default]).collect();
@@ -28,15 +28,20 @@ impl<'a> Evaluation<'_, 'a> {
     }
 }
 
-/// The table, and the default.
+/// Reads a `geo` block. Returns its table and its default value.
 fn read(geo: &Directive) -> Result<(Table<&str>, &str), String> {
-    let (mut table, mut default) = (Table::new(), "");
+    let mut table = Table::new();
+    let mut default = "";
     for line in &geo.block {
         let networks = |text| networks_in(text).ok_or_else(|| unknown(line, "names no address or range"));
         match &*line.name {
             "default" => default = line.arg(0),
             "ranges" | "volatile" | "proxy" | "proxy_recursive" => {}
-            "delete" => networks(line.arg(0))?.iter().for_each(|network| _ = table.remove(network)),
+            "delete" => {
+                for network in networks(line.arg(0))? {
+                    table.remove(&network);
+                }
+            }
             range => table.extend(networks(range)?.into_iter().map(|network| (network, line.arg(0)))),
         }
     }

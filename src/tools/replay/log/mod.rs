@@ -18,7 +18,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, bail};
 use nilgate_engine::base::Proxies;
 
-pub use self::entry::Entry;
+pub use self::entry::LogEntry;
 use self::entry::{BAD_TIME, Cause};
 pub use self::facts::{Fact, Facts};
 use self::format::Format;
@@ -26,14 +26,15 @@ pub use self::format::OWN_FORMAT;
 use self::lines::{Line, Lines, MAX_LINE_BYTES};
 use self::skips::Example;
 pub use self::skips::Skips;
-use self::time::Clock;
+use self::time::TimeParser;
 use crate::envoy_config::Trust;
 
-/// A format is chosen by this many lines. There are more tries, as a server's own messages may come first.
+/// How many lines a format is chosen by.
 const SAMPLE_LINES: usize = 100;
 const SAMPLE_BYTES: usize = 256 << 10;
+/// How many samples are tried. A server's own messages may come before its first request.
 const SAMPLES: usize = 50;
-const MISFIT: Cause = "not in the log's format";
+const WRONG_FORMAT: Cause = "not in the log's format";
 
 #[derive(Clone, clap::Args)]
 pub struct Options {
@@ -50,7 +51,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// `None` when nobody is trusted.
+    /// The trusted proxies. `None` when nobody is trusted.
     pub fn proxies(&self) -> Option<&Proxies> {
         self.proxies.get_or_init(|| Proxies::parse(&self.trust.for_filter()?)).as_ref()
     }
@@ -63,13 +64,13 @@ pub struct Log {
     options: Options,
     lines: Lines,
     line: Line,
-    clock: Clock,
-    /// Those that the format was chosen by.
-    sampled: VecDeque<Entry>,
+    time_parser: TimeParser,
+    /// The requests that the format was chosen by. They are returned first.
+    sampled: VecDeque<LogEntry>,
 }
 
 impl Log {
-    /// `None` for a log with no lines.
+    /// Opens a log and chooses its format. `None` for a log with no lines.
     pub fn open(
         name: &str,
         raw: impl Read + Send + 'static,
@@ -83,16 +84,29 @@ impl Log {
             let Some(opening) = sample.first() else { break };
             first.get_or_insert_with(|| Example::new(name, opening));
             let Some(format) = choose(&sample, options)? else {
-                sample.iter().for_each(|line| skips.add(MISFIT, name, line));
+                for line in &sample {
+                    skips.add(WRONG_FORMAT, name, line);
+                }
                 continue;
             };
-            let mut clock = Clock::default();
-            let entry =
-                |line| read(&format, line, &mut clock, options).map_err(|it| skips.add(it, name, line)).ok();
-            let sampled: Vec<_> = sample.iter().filter_map(entry).collect();
-            let (facts, options) = (facts::facts(&format, &sampled), options.clone());
-            let (name, line, sampled) = (name.into(), Line::default(), sampled.into());
-            return Ok(Some(Self { name, format, facts, options, lines, line, clock, sampled }));
+            let mut time_parser = TimeParser::default();
+            let mut sampled = Vec::new();
+            for line in &sample {
+                match read(&format, line, &mut time_parser, options) {
+                    Ok(entry) => sampled.push(entry),
+                    Err(cause) => skips.add(cause, name, line),
+                }
+            }
+            return Ok(Some(Self {
+                name: name.into(),
+                facts: facts::facts(&format, &sampled),
+                format,
+                options: options.clone(),
+                lines,
+                line: Line::default(),
+                time_parser,
+                sampled: sampled.into(),
+            }));
         }
         let Some(first) = first else { return Ok(None) };
         let advice = match options.log_format {
@@ -102,12 +116,12 @@ impl Log {
         bail!("{advice}. The first is {first}")
     }
 
-    pub fn next(&mut self, skips: &mut Skips) -> anyhow::Result<Option<Entry>> {
+    pub fn next(&mut self, skips: &mut Skips) -> anyhow::Result<Option<LogEntry>> {
         if let Some(entry) = self.sampled.pop_front() {
             return Ok(Some(entry));
         }
         while self.lines.read(&mut self.line).with_context(|| self.name.clone())? {
-            match read(&self.format, &self.line, &mut self.clock, &self.options) {
+            match read(&self.format, &self.line, &mut self.time_parser, &self.options) {
                 Ok(entry) => return Ok(Some(entry)),
                 Err(cause) => skips.add(cause, &self.name, &self.line),
             }
@@ -117,7 +131,9 @@ impl Log {
 }
 
 fn sample(lines: &mut Lines) -> std::io::Result<Vec<Line>> {
-    let (mut sample, mut line, mut bytes) = (Vec::new(), Line::default(), 0);
+    let mut sample = Vec::new();
+    let mut line = Line::default();
+    let mut bytes = 0;
     while sample.len() < SAMPLE_LINES && bytes < SAMPLE_BYTES && lines.read(&mut line)? {
         bytes += line.text.len();
         sample.push(std::mem::take(&mut line));
@@ -125,7 +141,7 @@ fn sample(lines: &mut Lines) -> std::io::Result<Vec<Line>> {
     Ok(sample)
 }
 
-/// The first format that finds a time in most of the lines where any format does.
+/// The first format that finds a time in over half as many lines as the best format does.
 fn choose(sample: &[Line], options: &Options) -> anyhow::Result<Option<Format>> {
     let formats = match &options.log_format {
         Some(given) => vec![given.clone()],
@@ -133,7 +149,7 @@ fn choose(sample: &[Line], options: &Options) -> anyhow::Result<Option<Format>> 
     };
     let score = |format: &Format| {
         let fits = |line: &&Line| {
-            !matches!(read(format, line, &mut Clock::default(), options), Err(MISFIT | BAD_TIME))
+            !matches!(read(format, line, &mut TimeParser::default(), options), Err(WRONG_FORMAT | BAD_TIME))
         };
         sample.iter().filter(|line| line.text.len() <= MAX_LINE_BYTES).filter(fits).count()
     };
@@ -142,9 +158,14 @@ fn choose(sample: &[Line], options: &Options) -> anyhow::Result<Option<Format>> 
     Ok(formats.into_iter().zip(scores).find(|(_, score)| 2 * score > best).map(|(format, _)| format))
 }
 
-fn read(format: &Format, line: &Line, clock: &mut Clock, options: &Options) -> Result<Entry, Cause> {
+fn read(
+    format: &Format,
+    line: &Line,
+    time_parser: &mut TimeParser,
+    options: &Options,
+) -> Result<LogEntry, Cause> {
     if line.text.len() > MAX_LINE_BYTES {
         return Err("longer than 128 KiB");
     }
-    format.read(&line.text, |values| Entry::new(values, clock, options)).unwrap_or(Err(MISFIT))
+    format.read(&line.text, |values| LogEntry::new(values, time_parser, options)).unwrap_or(Err(WRONG_FORMAT))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
 
-/// The count is exact up to this, and then within about 2%.
+/// How many hashes are kept. The count is exact up to this, and then within about 2%.
 const KEPT: usize = 8192;
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct Distinct {
 impl Distinct {
     pub fn add(&mut self, client: IpAddr) {
         self.added += 1;
-        let hash = spread(client);
+        let hash = client_hash(client);
         if self.bound.is_none_or(|bound| hash < bound)
             && self.smallest.insert(hash)
             && self.smallest.len() > KEPT
@@ -37,8 +37,8 @@ impl Distinct {
     }
 }
 
-/// The same on every run, so that a replay can be repeated.
-pub fn spread(client: IpAddr) -> u64 {
+/// A client's hash. It is the same on every run, so that a replay can be repeated.
+pub fn client_hash(client: IpAddr) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(client)
 }
 
