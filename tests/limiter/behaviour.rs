@@ -142,7 +142,7 @@ async fn flushed_scripts_are_loaded_again(caller: &Caller, primaries: &[&Redis])
 
 /// Each report is about twenty clients, so on a cluster it spans the shards.
 async fn reports_reach_the_other_limiter(one: &Caller, other: &Caller) {
-    let mark = FeedEntry { feed: Feed::Tags, ttl_ms: HOUR_MS, body: "tagged".into() };
+    let entry = FeedEntry { feed: Feed::Tags, ttl_ms: HOUR_MS, body: "tagged".into() };
     let report = |id: u32| {
         let strike =
             |client| Strike { name: "misses".into(), key: key(client), after: 2, within_ms: HOUR_MS };
@@ -161,11 +161,11 @@ async fn reports_reach_the_other_limiter(one: &Caller, other: &Caller) {
             ..SyncRequest::default()
         }
     };
-    let first = one.sync(SyncRequest { publish: vec![mark.clone()], ..report(1) }).await;
+    let first = one.sync(SyncRequest { publish: vec![entry.clone()], ..report(1) }).await;
     assert_eq!((first.completed, first.struck_out), (vec![], vec![]));
     let second = other.sync(SyncRequest { cursor: Some(String::new()), ..report(2) }).await;
     assert_eq!((second.completed, second.struck_out), ((0..20).collect(), (0..20).collect()));
-    assert_eq!(Vec::from_iter(second.marks.into_iter().map(|it| it.body)), [mark.body]);
+    assert_eq!(Vec::from_iter(second.marks.into_iter().map(|it| it.body)), [entry.body]);
 }
 
 async fn every_key_is_versioned_and_expires(redis: &Redis) {

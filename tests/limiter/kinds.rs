@@ -47,9 +47,9 @@ async fn counts_are_exact_whoever_leads_a_batch(caller: &Caller) {
 }
 
 async fn bans_and_orders_are_found(limiter: &Limiter, caller: &Caller) {
-    let marks =
+    let entries =
         [Feed::Bans, Feed::Orders].map(|feed| FeedEntry { feed, ttl_ms: HOUR_MS, body: key(7).to_string() });
-    assert!(!caller.sync(SyncRequest { publish: marks.into(), ..SyncRequest::default() }).await.marks_lost);
+    assert!(!caller.sync(SyncRequest { publish: entries.into(), ..SyncRequest::default() }).await.marks_lost);
     let found = look_up(limiter, &[key(7)]).await;
     assert_eq!((found.marks.len(), found.is_partial), (2, false));
 }

@@ -39,8 +39,8 @@ async fn flood(caller: &Caller, window_ms: u64) -> u32 {
 async fn under_noeviction_refusals_stand_and_the_rest_get_no_verdict() {
     let rig = with_little_room("noeviction").await;
     let (Rig { caller, limiter, redis }, abuser, customer) = (&rig, hourly("a", 1, 0), hourly("a", 5, 1));
-    let mark = FeedEntry { feed: Feed::Tags, ttl_ms: HOUR_MS, body: "tag".into() };
-    caller.sync(SyncRequest { publish: vec![mark.clone()], ..SyncRequest::default() }).await;
+    let entry = FeedEntry { feed: Feed::Tags, ttl_ms: HOUR_MS, body: "tag".into() };
+    caller.sync(SyncRequest { publish: vec![entry.clone()], ..SyncRequest::default() }).await;
     assert!(caller.fits(&[&abuser, &customer]).await);
     assert!((1000..FLOOD / 2).contains(&flood(caller, HOUR_MS).await));
 
@@ -54,9 +54,9 @@ async fn under_noeviction_refusals_stand_and_the_rest_get_no_verdict() {
     assert!(matches!(&verdicts[..], [None, Some(refusal), None] if refusal.wait_ms(0) > 0), "{verdicts:?}");
     let strikes = vec![Strike { name: "a".into(), key: key(0), after: 2, within_ms: HOUR_MS }];
     let sync =
-        SyncRequest { strikes, publish: vec![mark], cursor: Some(String::new()), ..SyncRequest::default() };
-    let synced = caller.sync(sync).await;
-    assert_eq!((synced.marks.len(), synced.marks_lost), (1, true));
+        SyncRequest { strikes, publish: vec![entry], cursor: Some(String::new()), ..SyncRequest::default() };
+    let response = caller.sync(sync).await;
+    assert_eq!((response.marks.len(), response.marks_lost), (1, true));
     caller.settle(&abuser, Change::Reset).await;
 
     redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]).await;

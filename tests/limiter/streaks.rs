@@ -42,16 +42,16 @@ fn bystander(seconds: &[u32]) -> StreakReport {
 }
 
 async fn send(rig: &Rig, namespace: &str, streaks: &[StreakReport]) -> Vec<Outcome> {
-    let synced = rig
+    let response = rig
         .caller
         .within(namespace)
         .sync(SyncRequest { streaks: streaks.into(), ..SyncRequest::default() })
         .await;
-    let outcome = |index| match (synced.completed.contains(&index), synced.ended.contains(&index)) {
+    let outcome = |index| match (response.completed.contains(&index), response.ended.contains(&index)) {
         (false, false) => Nothing,
         (true, false) => Completed,
         (false, true) => Ended,
-        (true, true) => panic!("{synced:?}"),
+        (true, true) => panic!("{response:?}"),
     };
     (0..streaks.len() as u16).map(outcome).collect()
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::refusal::Refusal;
 use super::validate;
 use crate::redis::Store;
-use crate::sync::search::Search;
+use crate::sync::search::FeedSearch;
 use crate::sync::{feeds, series};
 use crate::{Service, decide, now_ms};
 
@@ -26,7 +26,7 @@ pub async fn look_up(service: &Service, lookup: LookupRequest) -> Result<LookupR
     let deadline = Instant::now() + PATIENCE;
     let mut found = LookupResponse::default();
     if !lookup.subjects.is_empty() {
-        found = find_marks(store, &lookup, deadline).await.ok_or(Refusal::NoRedis)?;
+        found = find_entries(store, &lookup, deadline).await.ok_or(Refusal::NoRedis)?;
     }
     found.outlooks = series::absorb(store, &lookup.batch.namespace, &lookup.reports, deadline).await;
     found.verdicts = decide::decide(store, catalog, lookup.batch, Instant::now(), permit).await.verdicts;
@@ -55,9 +55,9 @@ pub async fn act(service: &Service, act: ActRequest) -> Result<(), Refusal> {
 }
 
 /// The Envoys keep what Redis loses or trims. Where it may have, they are asked to publish that again.
-async fn find_marks(store: &Store, lookup: &LookupRequest, deadline: Instant) -> Option<LookupResponse> {
+async fn find_entries(store: &Store, lookup: &LookupRequest, deadline: Instant) -> Option<LookupResponse> {
     let namespace = &lookup.batch.namespace;
-    let mut search = Search::new(store, namespace, &lookup.subjects, deadline);
+    let mut search = FeedSearch::new(store, namespace, &lookup.subjects, deadline);
     search.advance().await?;
     let mut is_partial = search.is_partial().await?;
     let is_in_doubt = is_partial || search.found_feeds_empty();
@@ -69,11 +69,11 @@ async fn find_marks(store: &Store, lookup: &LookupRequest, deadline: Instant) ->
         search.advance().await?;
         is_partial |= search.is_partial().await?;
     }
-    Some(LookupResponse { marks: search.into_marks(), is_partial, ..LookupResponse::default() })
+    Some(LookupResponse { marks: search.into_entries(), is_partial, ..LookupResponse::default() })
 }
 
 /// Returns whether Redis took them all.
-async fn publish(store: &Store, namespace: &str, marks: Vec<FeedEntry>, deadline: Instant) -> bool {
-    let sync = SyncRequest { namespace: namespace.into(), publish: marks, ..SyncRequest::default() };
-    feeds::exchange(store, &sync, deadline).await.is_some_and(|synced| !synced.marks_lost)
+async fn publish(store: &Store, namespace: &str, entries: Vec<FeedEntry>, deadline: Instant) -> bool {
+    let sync = SyncRequest { namespace: namespace.into(), publish: entries, ..SyncRequest::default() };
+    feeds::exchange(store, &sync, deadline).await.is_some_and(|response| !response.marks_lost)
 }

@@ -10,13 +10,13 @@ use crate::index::{MAX_PUBLISHED_IDS, read_id, read_watermark};
 /// A misspelt field would otherwise publish nothing, and say nothing.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Notice {
+pub struct PublishRequest {
     #[serde(default)]
     ids: Vec<Value>,
     watermark: Option<Value>,
 }
 
-impl Notice {
+impl PublishRequest {
     /// The IDs and the watermark. `names` are the namespace and the index.
     pub fn read(self, names: &[String]) -> Result<(Vec<String>, Option<u64>), Invalid> {
         if self.ids.len() > MAX_PUBLISHED_IDS {

@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout};
 
 use super::access::{Access, Denial, Takes};
 use super::admin;
-use super::publishing::Notice;
+use super::publishing::PublishRequest;
 use super::refusal::Refusal;
 use super::validate::{self, Invalid};
 use crate::index::{IndexName, Published};
@@ -88,16 +88,16 @@ async fn exchange(service: &Service, request: Request) -> Result<SyncResponse, R
     for event in &report.events {
         service.audit.write(event);
     }
-    let (synced, receipt) = tokio::join!(
+    let (response, receipt) = tokio::join!(
         sync::exchange(&service.store, &service.catalog, &report),
         service.record(&report, from)
     );
-    Ok(SyncResponse { bulletin_lost: receipt.is_lost, wants_policy: receipt.wants_policy, ..synced })
+    Ok(SyncResponse { bulletin_lost: receipt.is_lost, wants_policy: receipt.wants_policy, ..response })
 }
 
 async fn publish(service: &Service, names: Vec<String>, request: Request) -> Result<Published, Refusal> {
-    let (notice, _permit): (Notice, _) = admit(service, &service.publish_token, request).await?;
-    let (ids, watermark_ms) = notice.read(&names).map_err(Refusal::Invalid)?;
+    let (message, _permit): (PublishRequest, _) = admit(service, &service.publish_token, request).await?;
+    let (ids, watermark_ms) = message.read(&names).map_err(Refusal::Invalid)?;
     let published = match names.as_slice() {
         [namespace, name] => {
             let index = IndexName { namespace: namespace.as_str().into(), name: name.as_str().into() };

@@ -27,7 +27,7 @@ pub enum Invalid {
 type Checked = Result<(), Invalid>;
 
 pub fn batch(batch: &Batch) -> Checked {
-    looks(batch)?;
+    queries(batch)?;
     let charges: usize = batch.questions.iter().map(|question| question.charges.len()).sum();
     at_most("counters", batch.counters.len(), MAX_BATCH_CHARGES)?;
     at_most("questions", batch.questions.len(), MAX_BATCH_CHARGES)?;
@@ -120,7 +120,7 @@ pub fn sync(sync: &SyncRequest) -> Checked {
         id(&publication.id)?;
     }
     if let Some(report) = &sync.bulletin {
-        bulletin(report)?;
+        stats(report)?;
     }
     for it in &sync.events {
         event(it)?;
@@ -130,7 +130,7 @@ pub fn sync(sync: &SyncRequest) -> Checked {
     for held in &sync.held {
         between("a held feed's ttl_ms", held.ttl_ms, 0, MAX_WINDOW_MS)?;
     }
-    marks(&sync.publish, MAX_SYNC_ITEMS)
+    entries(&sync.publish, MAX_SYNC_ITEMS)
 }
 
 pub fn lookup(lookup: &LookupRequest) -> Checked {
@@ -143,7 +143,7 @@ pub fn lookup(lookup: &LookupRequest) -> Checked {
     if changes {
         return Err(Invalid::Malformed("a lookup may change nothing".into()));
     }
-    marks(&lookup.recalls, MAX_SYNC_ITEMS)?;
+    entries(&lookup.recalls, MAX_SYNC_ITEMS)?;
     batch(&lookup.batch)?;
     reports(&lookup.reports)
 }
@@ -152,17 +152,22 @@ pub fn act(act: &ActRequest) -> Checked {
     name("namespace", &act.batch.namespace)?;
     name("the event", &act.event.event)?;
     batch(&act.batch)?;
-    marks(&act.publish, MAX_ACT_ENTRIES)?;
+    entries(&act.publish, MAX_ACT_ENTRIES)?;
     event(&act.event)
 }
 
-fn looks(batch: &Batch) -> Checked {
-    let looks = &batch.looks;
-    at_most("looks", looks.len(), MAX_BATCH_CHARGES)?;
-    for look in looks {
+fn queries(batch: &Batch) -> Checked {
+    let queries = &batch.looks;
+    at_most("looks", queries.len(), MAX_BATCH_CHARGES)?;
+    for query in queries {
         name("namespace", &batch.namespace)?;
-        between("a look's question, from 1,", u64::from(look.question) + 1, 1, batch.questions.len() as u64)?;
-        if let QueryTarget::Index { name: index, id: text, .. } = &look.about {
+        between(
+            "a look's question, from 1,",
+            u64::from(query.question) + 1,
+            1,
+            batch.questions.len() as u64,
+        )?;
+        if let QueryTarget::Index { name: index, id: text, .. } = &query.about {
             name("an index's name", index)?;
             id(text)?;
         }
@@ -170,8 +175,8 @@ fn looks(batch: &Batch) -> Checked {
     Ok(())
 }
 
-fn bulletin(bulletin: &StatsReport) -> Checked {
-    let StatsReport { tallies, heavy, refused, incidents, sizes, anomalies, envoy, outline, .. } = bulletin;
+fn stats(stats: &StatsReport) -> Checked {
+    let StatsReport { tallies, heavy, refused, incidents, sizes, anomalies, envoy, outline, .. } = stats;
     at_most("tallies", tallies.len(), MAX_SYNC_ITEMS)?;
     for count in [heavy.len(), refused.len(), incidents.len(), sizes.len(), anomalies.len()] {
         at_most("items in a bulletin's list", count, MAX_STATS_ITEMS)?;
@@ -203,11 +208,11 @@ fn reports(reports: &[SeriesReport]) -> Checked {
     Ok(())
 }
 
-fn marks(marks: &[FeedEntry], most: usize) -> Checked {
-    at_most("marks", marks.len(), most)?;
-    for mark in marks {
-        at_most("bytes in a mark", mark.body.len(), MAX_ENTRY_BYTES)?;
-        between("a mark's ttl_ms", mark.ttl_ms, 0, MAX_WINDOW_MS)?;
+fn entries(entries: &[FeedEntry], most: usize) -> Checked {
+    at_most("marks", entries.len(), most)?;
+    for entry in entries {
+        at_most("bytes in a mark", entry.body.len(), MAX_ENTRY_BYTES)?;
+        between("a mark's ttl_ms", entry.ttl_ms, 0, MAX_WINDOW_MS)?;
     }
     Ok(())
 }

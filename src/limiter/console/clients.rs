@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::policies::{self, Opened};
-use super::{aside, snapshot};
+use super::{off_thread, snapshot};
 use crate::api::admin::{act, look_up};
 use crate::api::refusal::Refusal;
 use crate::api::validate::Invalid;
@@ -17,11 +17,12 @@ use crate::{Service, now_ms};
 const MAX_OPERATOR_BYTES: usize = 64;
 
 #[derive(Deserialize)]
-pub struct Errand {
+pub struct ClientRequest {
     site: String,
     names: Vec<String>,
     /// With none, it only looks.
-    deed: Option<OperatorAction>,
+    #[serde(rename = "deed")]
+    action: Option<OperatorAction>,
     #[serde(default)]
     reason: String,
     /// By their own word.
@@ -30,7 +31,7 @@ pub struct Errand {
 }
 
 #[derive(Serialize)]
-pub struct Dossier {
+pub struct ClientResponse {
     names: Vec<String>,
     /// Of the deed. `answer` is from after it.
     outcome: Option<String>,
@@ -40,38 +41,39 @@ pub struct Dossier {
     answer: Inspection,
 }
 
-pub async fn handle(service: Arc<Service>, errand: Errand) -> Result<Dossier, Refusal> {
+pub async fn handle(service: Arc<Service>, asked: ClientRequest) -> Result<ClientResponse, Refusal> {
     let mistake = |cause: String| Refusal::Invalid(Invalid::Malformed(cause));
-    if !is_name(&errand.site) || errand.operator.len() > MAX_OPERATOR_BYTES {
+    if !is_name(&asked.site) || asked.operator.len() > MAX_OPERATOR_BYTES {
         return Err(mistake(format!(
             "the site must be a namespace, and your name at most {MAX_OPERATOR_BYTES} bytes"
         )));
     }
-    let envoys = snapshot::envoys(&service.store, &errand.site, now_ms()).await.ok_or(Refusal::NoRedis)?;
-    let opened = policies::current(&service, &errand.site, &envoys).await.map_err(mistake)?;
+    let envoys = snapshot::envoys(&service.store, &asked.site, now_ms()).await.ok_or(Refusal::NoRedis)?;
+    let opened = policies::current(&service, &asked.site, &envoys).await.map_err(mistake)?;
     let runtime = Handle::current();
-    aside(move || errand.run(&service, &opened, &runtime)).await?.map_err(mistake)
+    off_thread(move || asked.run(&service, &opened, &runtime)).await?.map_err(mistake)
 }
 
-impl Errand {
-    fn run(&self, service: &Service, opened: &Opened, runtime: &Handle) -> Result<Dossier, String> {
+impl ClientRequest {
+    fn run(&self, service: &Service, opened: &Opened, runtime: &Handle) -> Result<ClientResponse, String> {
         if let Some(cause) = &opened.keyless {
             return Err(cause.clone());
         }
         let ask = |lookup| runtime.block_on(look_up(service, lookup)).map_err(|refusal| refusal.to_string());
-        let case = CustomerQuery::open(&opened.policy, &self.names, &ask, now_ms())?;
-        let carry_out = |deed| {
+        let query = CustomerQuery::open(&opened.policy, &self.names, &ask, now_ms())?;
+        let carry_out = |action| {
             let operator = format!("{} (console)", self.operator.trim());
-            let ActionPlan { act: order, outcome } = case.plan(deed, operator.trim_start(), &self.reason)?;
+            let ActionPlan { act: order, outcome } =
+                query.plan(action, operator.trim_start(), &self.reason)?;
             runtime.block_on(act(service, order)).map(|()| outcome).map_err(|refusal| refusal.to_string())
         };
-        let outcome = self.deed.map(carry_out).transpose()?;
-        let mut answer = case.inspect()?;
+        let outcome = self.action.map(carry_out).transpose()?;
+        let mut answer = query.inspect()?;
         if opened.lacks_lists {
             answer.unchecked.push("allow and deny (too long to announce)".into());
         }
         let needs_reset =
-            matches!(self.deed, Some(OperatorAction::Unban)) && answer.blocked && case.needs_reset()?;
-        Ok(Dossier { names: case.names, outcome, needs_reset, answer })
+            matches!(self.action, Some(OperatorAction::Unban)) && answer.blocked && query.needs_reset()?;
+        Ok(ClientResponse { names: query.names, outcome, needs_reset, answer })
     }
 }

@@ -66,7 +66,10 @@ pub fn router() -> Router<Arc<Service>> {
     (assets.into_iter().chain([page]).fold(Router::new(), serve))
         .route("/v1/console/session", post(async |State(it): Shared, request| answer(sign_in(&it, &request))))
         .route("/v1/console/view", post(async |State(it): Shared, request| answer(show(it, request).await)))
-        .route("/v1/console/client", post(async |State(it): Shared, request| answer(help(it, request).await)))
+        .route(
+            "/v1/console/client",
+            post(async |State(it): Shared, request| answer(handle_client(it, request).await)),
+        )
         .layer(map_response(async |mut response: Response| {
             let headers =
                 HEADERS.map(|(name, it)| (HeaderName::from_static(name), HeaderValue::from_static(it)));
@@ -86,10 +89,10 @@ async fn show(service: Arc<Service>, request: Request) -> Result<impl Serialize,
     view::view(service, query).await
 }
 
-async fn help(service: Arc<Service>, request: Request) -> Result<impl Serialize, Refusal> {
+async fn handle_client(service: Arc<Service>, request: Request) -> Result<impl Serialize, Refusal> {
     authorize(&service, &request, Takes::TokenOrSession)?;
-    let (errand, _permit) = read(&service, request).await?;
-    clients::handle(service, errand).await
+    let (asked, _permit) = read(&service, request).await?;
+    clients::handle(service, asked).await
 }
 
 fn answer(outcome: Result<impl Serialize, Refusal>) -> Response {
@@ -97,6 +100,6 @@ fn answer(outcome: Result<impl Serialize, Refusal>) -> Response {
 }
 
 /// Verdicts share the limiter's one thread, and must not wait for the console's sums.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
     tokio::task::spawn_blocking(work).await.map_err(|_| Refusal::Unfinished)
 }

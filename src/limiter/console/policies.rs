@@ -7,8 +7,8 @@ use nilgate_engine::base::Key;
 use nilgate_engine::policy::{MAX_OUTLINE_BYTES, Outline, OutlineError, Policy};
 use serde_json::Value;
 
-use super::aside;
 use super::fleet::{self, Envoy, Rule, Sighting, Table};
+use super::off_thread;
 use crate::{Service, lock};
 
 /// For several sites, any variable that starts so.
@@ -67,16 +67,16 @@ pub async fn current(
     for envoy in envoys.iter().filter(|envoy| envoy.seen_ms + SILENCE_MS > latest_ms) {
         *votes.entry(envoy.thing.announced.policy).or_default() += 1;
     }
-    let unheard =
+    let unannounced =
         "No Envoy has announced its policy lately. The `nilgate` commands work from the policy's file.";
-    let (digest, _) = votes.into_iter().max_by_key(|(_, votes)| *votes).ok_or(unheard)?;
+    let (digest, _) = votes.into_iter().max_by_key(|(_, votes)| *votes).ok_or(unannounced)?;
     if let Some(opened) = lock(&service.policies.cache).get(&digest) {
         return Ok(opened.clone());
     }
     let stored = fleet::fetch(&service.store, [Table::outline(namespace, digest, Rule::Set)]).await;
-    let outline: Outline = stored.and_then(|stored| stored.first()?.value()).ok_or(unheard)?;
+    let outline: Outline = stored.and_then(|stored| stored.first()?.value()).ok_or(unannounced)?;
     let service = service.clone();
-    aside(move || service.policies.open(digest, &outline)).await.map_err(|_| unheard)?
+    off_thread(move || service.policies.open(digest, &outline)).await.map_err(|_| unannounced)?
 }
 
 fn explain(cause: OutlineError) -> String {

@@ -1,6 +1,6 @@
 //! Everything that one refresh of the console needs from Redis, not yet parsed.
 
-use super::fleet::{self, Envoy, Roster, Series, Sighting, Span, Stored, Table};
+use super::fleet::{self, Envoy, ListTable, Series, Sighting, Span, Stored, Table};
 use crate::redis::Store;
 
 /// How long an Envoy or a limiter that has gone is still listed.
@@ -31,9 +31,9 @@ impl Snapshot {
         };
         let whole = [Series::Counts, Series::Heavy, Series::Refused].map(|it| tables(it, span, steps));
         let recent = [Series::Counts, Series::Refused].map(|it| tables(it, Span::Minutes, STEPS_IN_A_MINUTE));
-        let rosters =
-            [Roster::Incidents, Roster::Sizes, Roster::Anomalies].map(|it| Table::roster(namespace, it));
-        let all: Vec<_> = whole.into_iter().chain(recent).flatten().chain(rosters).collect();
+        let lists = [ListTable::Incidents, ListTable::Sizes, ListTable::Anomalies]
+            .map(|it| Table::list(namespace, it));
+        let all: Vec<_> = whole.into_iter().chain(recent).flatten().chain(lists).collect();
         let mut stored = fleet::fetch(store, all).await?.into_iter();
         let mut next = |count| {
             let mut steps = Vec::from_iter(stored.by_ref().take(count));
@@ -54,6 +54,6 @@ impl Snapshot {
 }
 
 pub async fn envoys(store: &Store, namespace: &str, now_ms: u64) -> Option<Vec<Sighting<Envoy>>> {
-    let roster = fleet::fetch(store, [Table::roster(namespace, Roster::Envoys)]).await?.pop()?;
-    Some(roster.latest(now_ms.saturating_sub(LISTED_MS), |envoy: &Envoy| envoy.announced.id))
+    let list = fleet::fetch(store, [Table::list(namespace, ListTable::Envoys)]).await?.pop()?;
+    Some(list.latest(now_ms.saturating_sub(LISTED_MS), |envoy: &Envoy| envoy.announced.id))
 }

@@ -9,9 +9,9 @@ use nilgate_engine::protocol::{Anomaly, Incident, LimitSize, Tally, is_name};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::aside;
 use super::board::{Evidence, GateSummary, Statement, Summary, Totals, gates_on, summarize};
 use super::fleet::{self, Envoy, Limiter, Sighting, Span, Stored, Table, ranking};
+use super::off_thread;
 use super::policies::{self, Opened, SILENCE_MS};
 use super::snapshot::{self, LISTED_MS, Snapshot};
 use crate::api::refusal::Refusal;
@@ -114,7 +114,7 @@ pub async fn view(service: Arc<Service>, query: Query) -> Result<View, Refusal> 
         obstacle: opened.as_ref().map_or_else(|cause| Some(cause.clone()), |opened| opened.keyless.clone()),
         site,
     };
-    aside(move || compose(fleet, &query, &snapshot.unwrap_or_default(), opened.ok().as_deref())).await
+    off_thread(move || compose(fleet, &query, &snapshot.unwrap_or_default(), opened.ok().as_deref())).await
 }
 
 fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<&Opened>) -> View {
@@ -137,7 +137,7 @@ fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<
         .anomalies
         .latest(now_ms.saturating_sub(ANOMALY_MS), |it: &Anomaly| (it.route.clone(), it.sign.clone()));
     let evidence = Evidence {
-        is_heard: fleet.envoys.iter().any(|envoy| envoy.seen_ms + SILENCE_MS > now_ms),
+        is_reporting: fleet.envoys.iter().any(|envoy| envoy.seen_ms + SILENCE_MS > now_ms),
         anomalies: anomalies.len(),
         ..evidence(snapshot, opened)
     };

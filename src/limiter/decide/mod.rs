@@ -1,8 +1,8 @@
 //! Decides a batch. A question whose keys lie in several cluster slots is charged in each, then refunded
 //! where it should not have been.
 
-mod outcome;
 pub mod programs;
+mod verdict;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,11 +14,11 @@ use nilgate_engine::protocol::{Batch, Change, Charge, Existence, Question, Verdi
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::outcome::Outcome;
 use self::programs::Programs;
+use self::verdict::QuestionResult;
 use crate::index::Catalog;
 use crate::redis::keys::{self, Cell};
-use crate::redis::lua::decide::{Entry, Finding, Mode};
+use crate::redis::lua::decide::{ChargeResult, Debit, Mode};
 use crate::redis::{Place, Store};
 
 const MAX_PATIENCE_MS: u32 = 60_000;
@@ -29,7 +29,7 @@ const SETTLING: Duration = Duration::from_secs(1);
 const SHARD_POLL: Duration = Duration::from_millis(10);
 
 /// A batch as calls of the script.
-struct Plan<'a> {
+struct BatchCalls<'a> {
     batch: &'a Batch,
     programs: Programs<'a>,
     /// For each charge that is made.
@@ -51,25 +51,25 @@ pub async fn decide(
     let (answer, answered) = oneshot::channel();
     let catalog = catalog.clone();
     tokio::spawn(async move {
-        let looks = std::mem::take(&mut batch.looks);
+        let queries = std::mem::take(&mut batch.looks);
         let patience = patience(&batch, store.is_cluster());
         // First, as a guess spends nothing that clients share; and in half the time, to leave limits theirs.
-        let answers = catalog.look(&batch.namespace, &looks, arrived + patience / 2).await;
-        for (look, (existence, _)) in looks.iter().zip(&answers) {
-            if look.refuses && *existence == Existence::Absent {
-                for charge in &mut batch.questions[usize::from(look.question)].charges {
+        let answers = catalog.look(&batch.namespace, &queries, arrived + patience / 2).await;
+        for (query, (existence, _)) in queries.iter().zip(&answers) {
+            if query.refuses && *existence == Existence::Absent {
+                for charge in &mut batch.questions[usize::from(query.question)].charges {
                     charge.peek |= !charge.personal;
                 }
             }
         }
         let deadline = arrived + patience;
-        let plan = Plan::new(&store, &batch, arrived);
-        let (findings, late) = plan.programs.run_with_late(&store, &batch.namespace, deadline).await;
-        let (mut verdicts, refunds) = plan.judge(&findings);
-        for (look, (existence, remembered_ms)) in looks.iter().zip(answers) {
-            let Some(verdict) = &mut verdicts.verdicts[usize::from(look.question)] else { continue };
+        let calls = BatchCalls::new(&store, &batch, arrived);
+        let (results, late) = calls.programs.run_with_late(&store, &batch.namespace, deadline).await;
+        let (mut verdicts, refunds) = calls.judge(&results);
+        for (query, (existence, remembered_ms)) in queries.iter().zip(answers) {
+            let Some(verdict) = &mut verdicts.verdicts[usize::from(query.question)] else { continue };
             verdict.found.push(existence);
-            verdict.is_guess |= look.refuses && existence == Existence::Absent;
+            verdict.is_guess |= query.refuses && existence == Existence::Absent;
             verdict.remembered_ms += remembered_ms;
         }
         // Waiting for the refunds, while there is time, lets the client's next request see them.
@@ -79,8 +79,8 @@ pub async fn decide(
         if !in_time {
             refunded.await;
         }
-        if findings.iter().any(Option::is_none) {
-            let refunds = plan.late_refunds(&plan.programs.late_findings(late).await);
+        if results.iter().any(Option::is_none) {
+            let refunds = calls.late_refunds(&calls.programs.late_results(late).await);
             if !refunds.is_empty() {
                 await_shards(&store).await;
                 refunds.run(&store, &batch.namespace, Instant::now() + SETTLING).await;
@@ -109,7 +109,7 @@ fn settlements<'a>(store: &Store, batch: &'a Batch) -> Programs<'a> {
     let place = store.placer();
     let mut programs = Programs::default();
     for it in &batch.settlements {
-        programs.settle(place(it.key), entry(batch, it.counter, it.key, it.cost, it.item), it.change);
+        programs.settle(place(it.key), debit(batch, it.counter, it.key, it.cost, it.item), it.change);
     }
     programs
 }
@@ -125,33 +125,33 @@ fn patience(batch: &Batch, cluster: bool) -> Duration {
     Duration::from_millis((patience - (patience / 5).min(MAX_MARGIN_MS)).into())
 }
 
-impl<'a> Plan<'a> {
+impl<'a> BatchCalls<'a> {
     fn new(store: &Store, batch: &'a Batch, arrived: Instant) -> Self {
         let place = store.placer();
         let waited = arrived.elapsed();
-        let mut plan =
+        let mut calls =
             Self { batch, programs: settlements(store, batch), places: Vec::new(), spans: Vec::new() };
         for question in &batch.questions {
             if Duration::from_millis(question.patience_ms.into()) <= waited {
-                plan.spans.push(None);
+                calls.spans.push(None);
                 continue;
             }
-            let first = plan.places.len();
-            plan.places.extend(question.charges.iter().map(|charge| place(charge.key)));
-            plan.spans.push(Some(first..plan.places.len()));
-            let places = &plan.places[first..];
+            let first = calls.places.len();
+            calls.places.extend(question.charges.iter().map(|charge| place(charge.key)));
+            calls.spans.push(Some(first..calls.places.len()));
+            let places = &calls.places[first..];
             let tentative = places.iter().any(|place| *place != places[0]);
             let charges = question.charges.iter().zip(places).map(|(charge, place)| {
                 let mode = if charge.peek { Mode::Peek } else { Mode::Spend };
                 (*place, charged(batch, charge, tentative), charge.group, mode)
             });
-            plan.programs.ask(tentative, charges);
+            calls.programs.ask(tentative, charges);
         }
-        plan
+        calls
     }
 
     /// The verdicts, and the refunds of what was spent but is not due.
-    fn judge(&self, findings: &[Option<Finding>]) -> (Verdicts, Programs<'a>) {
+    fn judge(&self, results: &[Option<ChargeResult>]) -> (Verdicts, Programs<'a>) {
         let mut verdicts = Vec::with_capacity(self.spans.len());
         let mut refunds = Programs::default();
         for (question, span) in self.questions() {
@@ -159,28 +159,28 @@ impl<'a> Plan<'a> {
                 verdicts.push(None);
                 continue;
             };
-            let outcome = Outcome::new(&question.charges, &self.places[span.clone()], &findings[span]);
-            for (charge, place, at_ms) in outcome.overcharged() {
+            let result = QuestionResult::new(&question.charges, &self.places[span.clone()], &results[span]);
+            for (charge, place, at_ms) in result.overcharged() {
                 refunds.settle(place, charged(self.batch, charge, true), Change::Refund(at_ms));
             }
             let is_refundable =
                 question.charges.iter().any(|charge| charged(self.batch, charge, false).meter.refundable);
-            verdicts.push(outcome.verdict(is_refundable));
+            verdicts.push(result.verdict(is_refundable));
         }
-        let is_full = findings.iter().flatten().any(|finding| finding.unwritten);
+        let is_full = results.iter().flatten().any(|result| result.unwritten);
         (Verdicts { verdicts, is_full }, refunds)
     }
 
     /// Hands back the refundable charges that Redis reported too late, as no filter will hear of them.
-    fn late_refunds(&self, findings: &[Option<Finding>]) -> Programs<'a> {
+    fn late_refunds(&self, results: &[Option<ChargeResult>]) -> Programs<'a> {
         let mut refunds = Programs::default();
         for (question, span) in self.questions() {
             let Some(span) = span else { continue };
-            let outcome = Outcome::late(&question.charges, &self.places[span.clone()], &findings[span]);
-            for (charge, place, at_ms) in outcome.overcharged() {
-                let entry = charged(self.batch, charge, false);
-                if entry.meter.refundable {
-                    refunds.settle(place, entry, Change::Refund(at_ms));
+            let result = QuestionResult::late(&question.charges, &self.places[span.clone()], &results[span]);
+            for (charge, place, at_ms) in result.overcharged() {
+                let debit = charged(self.batch, charge, false);
+                if debit.meter.refundable {
+                    refunds.settle(place, debit, Change::Refund(at_ms));
                 }
             }
         }
@@ -192,14 +192,14 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn charged<'a>(batch: &'a Batch, charge: &Charge, tentative: bool) -> Entry<'a> {
-    let mut entry = entry(batch, charge.counter, charge.key, charge.cost, charge.item);
-    entry.meter.refundable |= tentative;
-    entry
+fn charged<'a>(batch: &'a Batch, charge: &Charge, tentative: bool) -> Debit<'a> {
+    let mut debit = debit(batch, charge.counter, charge.key, charge.cost, charge.item);
+    debit.meter.refundable |= tentative;
+    debit
 }
 
-fn entry(batch: &Batch, counter: u16, key: Key, cost: u32, item: u32) -> Entry<'_> {
+fn debit(batch: &Batch, counter: u16, key: Key, cost: u32, item: u32) -> Debit<'_> {
     let counter = &batch.counters[usize::from(counter)];
     let cell = Cell { kind: keys::kind(counter.meter.algorithm), name: &counter.name, key };
-    Entry { cell, meter: counter.meter, take: Take { cost, item } }
+    Debit { cell, meter: counter.meter, take: Take { cost, item } }
 }

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::redis::lua::Call;
-use crate::redis::lua::decide::{Entry, Finding, Mode, Program};
+use crate::redis::lua::decide::{ChargeResult, Debit, Mode, Program};
 use crate::redis::{Place, Store};
 
 #[derive(Default)]
@@ -28,19 +28,19 @@ struct Part<'a> {
 pub struct LateReplies(Vec<oneshot::Receiver<Value>>);
 
 impl<'a> Programs<'a> {
-    pub fn settle(&mut self, place: Place, entry: Entry<'a>, change: Change) {
-        self.by_place.entry(place).or_default().program.settle(entry, change);
+    pub fn settle(&mut self, place: Place, debit: Debit<'a>, change: Change) {
+        self.by_place.entry(place).or_default().program.settle(debit, change);
     }
 
     /// Adds a question. Each place decides its own charges; `tentative` says that there are several.
-    pub fn ask(&mut self, tentative: bool, charges: impl Iterator<Item = (Place, Entry<'a>, u8, Mode)>) {
+    pub fn ask(&mut self, tentative: bool, charges: impl Iterator<Item = (Place, Debit<'a>, u8, Mode)>) {
         let first = self.charges;
-        for (place, entry, group, mode) in charges {
+        for (place, debit, group, mode) in charges {
             let part = self.by_place.entry(place).or_default();
             if part.charges.last().is_none_or(|last| *last < first) {
                 part.program.begin_question(tentative);
             }
-            part.program.charge(entry, group, mode);
+            part.program.charge(debit, group, mode);
             part.charges.push(self.charges);
             self.charges += 1;
         }
@@ -55,7 +55,7 @@ impl<'a> Programs<'a> {
     }
 
     /// A finding for each charge, in the order asked; `None` where its place gave no answer.
-    pub async fn run(&self, store: &Store, namespace: &str, deadline: Instant) -> Vec<Option<Finding>> {
+    pub async fn run(&self, store: &Store, namespace: &str, deadline: Instant) -> Vec<Option<ChargeResult>> {
         self.read(store.run(&self.calls(namespace), deadline).await)
     }
 
@@ -65,14 +65,14 @@ impl<'a> Programs<'a> {
         store: &Store,
         namespace: &str,
         deadline: Instant,
-    ) -> (Vec<Option<Finding>>, LateReplies) {
+    ) -> (Vec<Option<ChargeResult>>, LateReplies) {
         let (senders, receivers) = self.by_place.values().map(|_| oneshot::channel()).unzip();
         let replies = store.run_with_late(&self.calls(namespace), deadline, senders).await;
         (self.read(replies), LateReplies(receivers))
     }
 
     /// The findings of the places that answered late, and `None` for all other charges.
-    pub async fn late_findings(&self, late: LateReplies) -> Vec<Option<Finding>> {
+    pub async fn late_results(&self, late: LateReplies) -> Vec<Option<ChargeResult>> {
         let mut replies = Vec::new();
         for reply in late.0 {
             replies.push(reply.await.ok());
@@ -80,14 +80,14 @@ impl<'a> Programs<'a> {
         self.read(replies)
     }
 
-    fn read(&self, replies: Vec<Option<Value>>) -> Vec<Option<Finding>> {
-        let mut findings = vec![None; self.charges];
+    fn read(&self, replies: Vec<Option<Value>>) -> Vec<Option<ChargeResult>> {
+        let mut results = vec![None; self.charges];
         for (part, reply) in self.by_place.values().zip(replies) {
             let found = reply.and_then(|reply| part.program.read(reply)).unwrap_or_default();
-            for (charge, finding) in part.charges.iter().zip(found) {
-                findings[*charge] = Some(finding);
+            for (charge, result) in part.charges.iter().zip(found) {
+                results[*charge] = Some(result);
             }
         }
-        findings
+        results
     }
 }

@@ -8,7 +8,7 @@ use nilgate_engine::protocol::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::look::{Answer, UNKNOWN};
+use super::existence::{Answer, UNKNOWN};
 use super::{Catalog, IndexName, Stream};
 use crate::redis::keys;
 use crate::redis::lua::index::{Operation, Reply};
@@ -36,15 +36,15 @@ impl Catalog {
     pub(super) async fn spare_writers(
         &self,
         namespace: &str,
-        looks: &[ExistenceQuery],
+        queries: &[ExistenceQuery],
         answers: &mut [Answer],
         deadline: Instant,
     ) {
         let mut operations = Vec::new();
         let mut misses = Vec::new();
-        for (look, answer) in looks.iter().zip(answers) {
+        for (query, answer) in queries.iter().zip(answers) {
             if let (QueryTarget::Miss { address: Some(address), .. }, Existence::Absent) =
-                (&look.about, answer.0)
+                (&query.about, answer.0)
             {
                 operations.push(Operation::bare("GET", keys::writer(namespace, *address)));
                 misses.push(answer);
@@ -61,7 +61,7 @@ impl Catalog {
     }
 
     /// Returns whether every ID was stored.
-    pub async fn hear(&self, sync: &SyncRequest, deadline: Instant) -> bool {
+    pub async fn apply_sync(&self, sync: &SyncRequest, deadline: Instant) -> bool {
         let (is_stored, _) =
             tokio::join!(timeout_at(deadline, self.publish_all(sync)), self.remember(sync, deadline));
         matches!(is_stored, Ok(Ok(())))

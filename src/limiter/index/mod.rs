@@ -1,8 +1,8 @@
 //! Existence indexes and remembered misses in Redis, for the limiter and for the commands that fill them.
 
+mod existence;
 mod keeper;
 mod load;
-mod look;
 mod misses;
 mod moves;
 mod publish;

@@ -10,7 +10,7 @@ pub struct Stream<'a> {
     pub key: String,
 }
 
-pub struct Entry {
+pub struct StreamEntry {
     pub id: String,
     /// Names and values in turn.
     fields: Vec<Vec<u8>>,
@@ -18,16 +18,16 @@ pub struct Entry {
 
 impl Stream<'_> {
     /// `start` is an entry's ID or time, `(` and an ID for those after it, or `-`.
-    pub async fn page(&self, start: &str) -> anyhow::Result<Vec<Entry>> {
+    pub async fn page(&self, start: &str) -> anyhow::Result<Vec<StreamEntry>> {
         self.read(Operation::new("XRANGE", self.key.clone(), (start, "+", "COUNT", PAGE_ENTRIES))).await
     }
 
     /// The newest first.
-    pub async fn last(&self, count: usize) -> anyhow::Result<Vec<Entry>> {
+    pub async fn last(&self, count: usize) -> anyhow::Result<Vec<StreamEntry>> {
         self.read(Operation::new("XREVRANGE", self.key.clone(), ("+", "-", "COUNT", count))).await
     }
 
-    pub async fn delete(&self, entries: &[Entry]) -> anyhow::Result<()> {
+    pub async fn delete(&self, entries: &[StreamEntry]) -> anyhow::Result<()> {
         let ids: Vec<_> = entries.iter().map(|entry| &entry.id).collect();
         self.catalog.one(Operation::new("XDEL", self.key.clone(), ids)).await
     }
@@ -41,14 +41,15 @@ impl Stream<'_> {
         self.catalog.one(Operation::new("keep_stream", self.key.clone(), life_ms)).await
     }
 
-    async fn read(&self, range: Operation) -> anyhow::Result<Vec<Entry>> {
+    async fn read(&self, range: Operation) -> anyhow::Result<Vec<StreamEntry>> {
         let entries: Vec<redis::Value> = self.catalog.one(range).await?;
-        let entry = |entry| Ok(redis::from_redis_value(entry).map(|(id, fields)| Entry { id, fields })?);
+        let entry =
+            |entry| Ok(redis::from_redis_value(entry).map(|(id, fields)| StreamEntry { id, fields })?);
         entries.into_iter().map(entry).collect()
     }
 }
 
-impl Entry {
+impl StreamEntry {
     pub fn names(&self) -> impl Iterator<Item = String> {
         self.fields.iter().step_by(2).map(|name| String::from_utf8_lossy(name).to_ascii_lowercase())
     }

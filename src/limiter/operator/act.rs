@@ -10,7 +10,7 @@ use nilgate_engine::protocol::{
     ActRequest, AuditEvent, BRIEF_MS, BanEntry, Batch, Change, OperatorOrder, SPREAD_MS, Settlement,
 };
 
-use super::case::{CustomerQuery, OperatorResult, ensure};
+use super::query::{CustomerQuery, OperatorResult, ensure};
 use super::{CustomerRecord, Probe};
 
 const MAX_REASON_BYTES: usize = 200;
@@ -39,13 +39,13 @@ struct Draft {
 }
 
 impl CustomerQuery<'_> {
-    pub fn plan(&self, deed: OperatorAction, operator: &str, reason: &str) -> OperatorResult<ActionPlan> {
+    pub fn plan(&self, action: OperatorAction, operator: &str, reason: &str) -> OperatorResult<ActionPlan> {
         ensure(
             reason.len() <= MAX_REASON_BYTES,
             format!("the reason may be at most {MAX_REASON_BYTES} bytes"),
         )?;
         ensure(!reason.contains(char::is_control), "the reason must be one line of plain text")?;
-        let Draft { event, orders, batch, outcome } = match deed {
+        let Draft { event, orders, batch, outcome } = match action {
             OperatorAction::Ban(lasts) => self.ban(lasts, reason)?,
             OperatorAction::Unban => self.unban()?,
             OperatorAction::Reset => self.reset()?,
@@ -77,17 +77,17 @@ impl CustomerQuery<'_> {
         )?;
         let record = self.record()?;
         let now_ms = record.now_ms;
-        let ban = |notice: BanEntry| {
-            let (at_ms, ttl_ms) = record.successor(notice.entry, lasts.ms, now_ms);
+        let order = |ban: BanEntry| {
+            let (at_ms, ttl_ms) = record.successor(ban.entry, lasts.ms, now_ms);
             let memory_ms = ttl_ms - lasts.ms;
             let note = reason.to_owned();
-            (OperatorOrder::Ban(BanEntry { at_ms, count: 1, memory_ms, note, ..notice }), ttl_ms)
+            (OperatorOrder::Ban(BanEntry { at_ms, count: 1, memory_ms, note, ..ban }), ttl_ms)
         };
         let is_allowed = customer.listings().iter().any(|(_, gate)| gate.action == Action::Allow);
         let exception = if is_allowed { ", but not where the policy's `allow` lists it" } else { "" };
         Ok(Draft {
             event: AuditEvent { seconds: Some(lasts.ms.div_ceil(1000)), ..AuditEvent::new("ban", now_ms) },
-            orders: entries.into_iter().map(ban).collect(),
+            orders: entries.into_iter().map(order).collect(),
             batch: self.batch(),
             outcome: format!("banned until {}{exception}", timestamp(now_ms + lasts.ms)),
         })
@@ -102,23 +102,21 @@ impl CustomerQuery<'_> {
             .into_iter()
             .filter_map(|address| record.pardon(address, customer.operator_tables()));
         let mut orders = Vec::new();
-        for (notice, lasts_ms) in pardons {
-            let (at_ms, ttl_ms) = record.successor(notice.entry, lasts_ms, now_ms);
-            orders.push((
-                OperatorOrder::Ban(BanEntry { at_ms, memory_ms: ttl_ms - lasts_ms, ..notice }),
-                ttl_ms,
-            ));
+        for (ban, lasts_ms) in pardons {
+            let (at_ms, ttl_ms) = record.successor(ban.entry, lasts_ms, now_ms);
+            orders
+                .push((OperatorOrder::Ban(BanEntry { at_ms, memory_ms: ttl_ms - lasts_ms, ..ban }), ttl_ms));
         }
-        let bans = record.bans().filter(|(notice, _)| customer.may_bear(notice)).count();
+        let bans = record.bans().filter(|(ban, _)| customer.may_bear(ban)).count();
         let mut outcome = format!("bans lifted: {bans}; tags lifted: {}", orders.len());
         if record.is_partial {
             outcome +=
                 "; the list from Redis is incomplete, so a ban whose key needs another name may remain";
         }
         // Also those that the record does not show, which an Envoy may have yet to publish.
-        let sentences = record.words().filter(|notice| notice.count > 0);
-        for notice in self.with_bannable(sentences) {
-            orders.push(self.lift(notice, &record, now_ms));
+        let imposed = record.latest_entries().filter(|ban| ban.count > 0);
+        for ban in self.with_bannable(imposed) {
+            orders.push(self.lift(ban, &record, now_ms));
         }
         Ok(Draft { event: AuditEvent::new("unban", now_ms), orders, batch: self.batch(), outcome })
     }
@@ -143,10 +141,10 @@ impl CustomerQuery<'_> {
         let customer = self.customer();
         let record = self.record()?;
         let in_force = Vec::from_iter(record.bans().map(|(ban, _)| ban).filter(|ban| customer.may_bear(ban)));
-        for notice in self.with_bannable(record.words()) {
-            let is_in_force = in_force.iter().any(|ban| ban.entry == notice.entry);
-            if !is_in_force && customer.ban_rule_of(&notice).is_some() {
-                orders.push(self.lift(notice, &record, record.now_ms + SPREAD_MS));
+        for ban in self.with_bannable(record.latest_entries()) {
+            let is_in_force = in_force.iter().any(|other| other.entry == ban.entry);
+            if !is_in_force && customer.ban_rule_of(&ban).is_some() {
+                orders.push(self.lift(ban, &record, record.now_ms + SPREAD_MS));
             }
         }
         if !in_force.is_empty() {
@@ -158,19 +156,19 @@ impl CustomerQuery<'_> {
     /// Those of `known` that may be the customer's, and a blank for each other ban whose key the names fill.
     fn with_bannable<'n>(&self, known: impl Iterator<Item = &'n BanEntry>) -> Vec<BanEntry> {
         let customer = self.customer();
-        let mut notices = Vec::from_iter(known.filter(|notice| customer.may_bear(notice)).cloned());
-        notices.extend(customer.bannable());
-        notices.sort_by_key(|notice| notice.entry);
-        notices.dedup_by_key(|notice| notice.entry);
-        notices
+        let mut entries = Vec::from_iter(known.filter(|ban| customer.may_bear(ban)).cloned());
+        entries.extend(customer.bannable());
+        entries.sort_by_key(|ban| ban.entry);
+        entries.dedup_by_key(|ban| ban.entry);
+        entries
     }
 
     /// The order that lifts and forgets every ban on the notice's entry up to `at_ms`, and its mark's life.
-    fn lift(&self, notice: BanEntry, record: &CustomerRecord, at_ms: u64) -> (OperatorOrder, u64) {
+    fn lift(&self, ban: BanEntry, record: &CustomerRecord, at_ms: u64) -> (OperatorOrder, u64) {
         // The lift must outlive the next ban too, which an Envoy may have yet to publish.
-        let ban_rule = self.customer().ban_rule_of(&notice);
-        let next_ms = ban_rule.map_or(0, |ban| ban.length_ms(notice.count) + ban.longest_ms);
-        let (at_ms, ttl_ms) = record.successor(notice.entry, next_ms.max(BRIEF_MS), at_ms);
-        (OperatorOrder::Ban(BanEntry { at_ms, count: 0, note: String::new(), ..notice }), ttl_ms)
+        let ban_rule = self.customer().ban_rule_of(&ban);
+        let next_ms = ban_rule.map_or(0, |rule| rule.length_ms(ban.count) + rule.longest_ms);
+        let (at_ms, ttl_ms) = record.successor(ban.entry, next_ms.max(BRIEF_MS), at_ms);
+        (OperatorOrder::Ban(BanEntry { at_ms, count: 0, note: String::new(), ..ban }), ttl_ms)
     }
 }

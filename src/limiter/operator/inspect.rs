@@ -8,7 +8,7 @@ use nilgate_engine::base::{Action, Gate, Key, Mode, NO_NAME, Time, timestamp};
 use nilgate_engine::meter::{Algorithm, Counter, Meter};
 use nilgate_engine::protocol::{Batch, Charge, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question};
 
-use super::case::{CustomerQuery, OperatorResult};
+use super::query::{CustomerQuery, OperatorResult};
 use super::{CustomerRecord, Probe};
 
 const PATIENCE_MS: u32 = 5000;
@@ -39,10 +39,10 @@ pub struct Observation {
 
 impl CustomerQuery<'_> {
     pub fn inspect(&self) -> OperatorResult<Inspection> {
-        let mut findings = self.listings();
+        let mut observations = self.listings();
         let mut unchecked = Vec::new();
         let record = self.record()?;
-        findings.extend(self.penalties(&record));
+        observations.extend(self.penalties(&record));
         if record.is_partial {
             unchecked.push("other bans, tags and counts (the list from Redis is incomplete)".into());
         }
@@ -61,20 +61,20 @@ impl CustomerQuery<'_> {
         let rules = self.customer().blocking_rules();
         unchecked.extend(rules.map(|(route, gate)| format!("{route}/{} (a rule)", gate.name)));
         for probes in probes.chunks(MAX_REPORTS) {
-            findings.extend(self.counts(probes)?);
+            observations.extend(self.counts(probes)?);
         }
         // The allow list beats all else.
         for (route, gate) in self.customer().listings() {
             if gate.action == Action::Allow {
-                for finding in &mut findings {
-                    finding.blocks &= route != NO_NAME && route != finding.route;
+                for observation in &mut observations {
+                    observation.blocks &= route != NO_NAME && route != observation.route;
                 }
             }
         }
-        findings.sort_by_key(|finding| !finding.blocks);
-        let blocked = findings.iter().any(|it| it.blocks);
-        let until = end_of_blocks(&findings).map(show_end);
-        Ok(Inspection { blocked, until, findings, unchecked })
+        observations.sort_by_key(|observation| !observation.blocks);
+        let blocked = observations.iter().any(|it| it.blocks);
+        let until = end_of_blocks(&observations).map(show_end);
+        Ok(Inspection { blocked, until, findings: observations, unchecked })
     }
 
     /// Whether the customer is blocked by a count that a reset would clear.
@@ -82,7 +82,7 @@ impl CustomerQuery<'_> {
         let probes = self.customer().probes().into_iter().filter(Probe::can_be_reset);
         let probes = Vec::from_iter(probes.filter_map(|probe| probe.key.map(|key| (probe, key))));
         for probes in probes.chunks(MAX_REPORTS) {
-            if self.counts(probes)?.iter().any(|finding| finding.blocks) {
+            if self.counts(probes)?.iter().any(|observation| observation.blocks) {
                 return Ok(true);
             }
         }
@@ -99,23 +99,23 @@ impl CustomerQuery<'_> {
 
     fn penalties(&self, record: &CustomerRecord) -> Vec<Observation> {
         let customer = self.customer();
-        let mut findings = Vec::new();
-        for (notice, left_ms) in record.bans() {
-            if !customer.may_bear(notice) {
+        let mut observations = Vec::new();
+        for (ban, left_ms) in record.bans() {
+            if !customer.may_bear(ban) {
                 continue;
             }
-            let Some(gate) = customer.gate_of(notice) else { continue };
-            let mut detail = match (notice.note.as_str(), notice.count) {
-                ("", _) if &*notice.gate == OPERATORS_GATE => "banned by an operator".to_owned(),
+            let Some(gate) = customer.gate_of(ban) else { continue };
+            let mut detail = match (ban.note.as_str(), ban.count) {
+                ("", _) if &*ban.gate == OPERATORS_GATE => "banned by an operator".to_owned(),
                 ("", 1) => "banned".to_owned(),
                 ("", count) => format!("banned {count} times running"),
                 (note, _) => format!("banned by an operator: {note}"),
             };
-            if customer.is_elsewhere(notice) {
+            if customer.is_elsewhere(ban) {
                 detail += ", at one address that may be a stranger's";
             }
             let until_ms = Some(record.now_ms + left_ms);
-            findings.push(Observation::new("ban", &notice.route, &gate, detail, true, until_ms));
+            observations.push(Observation::new("ban", &ban.route, &gate, detail, true, until_ms));
         }
         for (tag, left_ms) in record.tags(customer.operator_tables()) {
             let route = self.policy.route(&tag.route).map(|route| &**route);
@@ -123,9 +123,9 @@ impl CustomerQuery<'_> {
             let whom = if tag.everyone { "every client" } else { "a client" };
             let detail = format!("{whom} at the address is tagged after empty results");
             let until_ms = Some(record.now_ms + left_ms);
-            findings.push(Observation::new("tag", &tag.route, &gate, detail, true, until_ms));
+            observations.push(Observation::new("tag", &tag.route, &gate, detail, true, until_ms));
         }
-        findings
+        observations
     }
 
     fn counts(&self, probes: &[(Probe<'_>, Key)]) -> OperatorResult<Vec<Observation>> {
@@ -145,7 +145,7 @@ impl CustomerQuery<'_> {
             batch.questions.push(Question { patience_ms: PATIENCE_MS, charges: vec![charge] });
         }
         let verdicts = (self.ask)(LookupRequest { batch, ..LookupRequest::default() })?.verdicts;
-        let mut findings = Vec::new();
+        let mut observations = Vec::new();
         for (((probe, _), meter), verdict) in probes.iter().zip(meters).zip(verdicts) {
             let verdict =
                 verdict.ok_or_else(|| format!("Redis gave no answer for `{}`", probe.limit.gate.name))?;
@@ -169,7 +169,7 @@ impl CustomerQuery<'_> {
                 detail += "; under load the limit is lower";
             }
             let until_ms = if wait_ms > 0 { Some(self.now_ms + wait_ms) } else { None };
-            findings.push(Observation::new(
+            observations.push(Observation::new(
                 "limit",
                 probe.route,
                 &probe.limit.gate,
@@ -178,7 +178,7 @@ impl CustomerQuery<'_> {
                 until_ms,
             ));
         }
-        Ok(findings)
+        Ok(observations)
     }
 
     /// Each limit at its present size, set to tell of any use at all.

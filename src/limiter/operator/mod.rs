@@ -1,16 +1,16 @@
 //! Finds a customer's counts and bans from what support knows of them: an address, an account, a phone number.
 
 mod act;
-mod case;
 mod inspect;
+mod query;
 mod record;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use self::act::{ActionPlan, OperatorAction};
-pub use self::case::{CustomerQuery, OperatorResult};
 pub use self::inspect::{Inspection, Observation};
+pub use self::query::{CustomerQuery, OperatorResult};
 pub use self::record::CustomerRecord;
 use nilgate_engine::base::{Action, Gate, Key, Mode, NO_NAME};
 use nilgate_engine::features::ban::operators_gate;
@@ -78,32 +78,33 @@ impl<'a> Customer<'a> {
                 ..BanEntry::default()
             }
         };
-        let mut notices: Vec<_> = self.addresses().into_iter().map(of_address).collect();
-        for ban in self.ban_rules() {
+        let mut entries: Vec<_> = self.addresses().into_iter().map(of_address).collect();
+        for rule in self.ban_rules() {
             let subjects: Vec<_> =
-                ban.key.iter().flat_map(|part| self.hashes(part)).take(MAX_SUBJECTS).collect();
-            let keys = self.keys(&ban.key, ban.on_missing, &ban.route);
-            notices.extend(
-                keys.into_iter().map(|key| BanEntry::blank(ban, key.within(ban.table_id), subjects.clone())),
+                rule.key.iter().flat_map(|part| self.hashes(part)).take(MAX_SUBJECTS).collect();
+            let keys = self.keys(&rule.key, rule.on_missing, &rule.route);
+            entries.extend(
+                keys.into_iter()
+                    .map(|key| BanEntry::blank(rule, key.within(rule.table_id), subjects.clone())),
             );
         }
-        notices
+        entries
     }
 
     /// The gate that a ban puts before requests; `None` if the policy no longer has it.
-    pub fn gate_of(&self, notice: &BanEntry) -> Option<Gate> {
-        if &*notice.gate == OPERATORS_GATE {
+    pub fn gate_of(&self, ban: &BanEntry) -> Option<Gate> {
+        if &*ban.gate == OPERATORS_GATE {
             return Some(operators_gate(self.policy.mode));
         }
-        self.ban_rule_of(notice).map(|ban| ban.gate.clone())
+        self.ban_rule_of(ban).map(|rule| rule.gate.clone())
     }
 
     /// Whether a ban is on one address, which is not among the names. That may be an attacker's.
-    pub fn is_elsewhere(&self, notice: &BanEntry) -> bool {
-        self.ban_rule_of(notice).is_some_and(|ban| {
+    pub fn is_elsewhere(&self, ban: &BanEntry) -> bool {
+        self.ban_rule_of(ban).is_some_and(|rule| {
             let mut parts =
-                ban.key.iter().filter(|part| matches!(part.only_kind(), Some(SourceKind::Ip { .. })));
-            parts.any(|part| self.hashes(part).all(|hash| !notice.subjects.contains(&hash)))
+                rule.key.iter().filter(|part| matches!(part.only_kind(), Some(SourceKind::Ip { .. })));
+            parts.any(|part| self.hashes(part).all(|hash| !ban.subjects.contains(&hash)))
         })
     }
 
@@ -148,8 +149,8 @@ impl<'a> Customer<'a> {
     }
 
     /// Whether a ban that has one of the names in its key may be this customer's.
-    pub fn may_bear(&self, notice: &BanEntry) -> bool {
-        self.addresses().is_empty() || !self.is_elsewhere(notice)
+    pub fn may_bear(&self, ban: &BanEntry) -> bool {
+        self.addresses().is_empty() || !self.is_elsewhere(ban)
     }
 
     pub fn operator_tables(&self) -> OperatorTables {
@@ -163,16 +164,16 @@ impl<'a> Customer<'a> {
             .map(|(route, planned)| (route.map_or(NO_NAME, |route| &route.name), planned))
     }
 
-    fn ban_rule_of(&self, notice: &BanEntry) -> Option<&'a BanRule> {
-        self.ban_rules().find(|ban| {
-            ban.route == notice.route
-                && ban.gate.name == notice.gate
-                && (ban.gate.mode == Mode::Shadow) == notice.shadow
+    fn ban_rule_of(&self, ban: &BanEntry) -> Option<&'a BanRule> {
+        self.ban_rules().find(|rule| {
+            rule.route == ban.route
+                && rule.gate.name == ban.gate
+                && (rule.gate.mode == Mode::Shadow) == ban.shadow
         })
     }
 
     fn ban_rules(&self) -> impl Iterator<Item = &'a BanRule> + use<'a> {
-        self.limits().filter_map(|(_, limit)| limit.ban.as_deref()).filter(|ban| ban.gate.mode != Mode::Off)
+        self.limits().filter_map(|(_, limit)| limit.ban.as_deref()).filter(|rule| rule.gate.mode != Mode::Off)
     }
 
     fn limits(&self) -> impl Iterator<Item = (&'a str, &'a Arc<Limit>)> + use<'a> {

@@ -30,11 +30,11 @@ impl CustomerRecord {
         for entry in &found.marks {
             let ttl_ms = entry.ttl_ms;
             match entry.event() {
-                Some(FeedEvent::Ban(notice) | FeedEvent::Order(OperatorOrder::Ban(notice))) => {
-                    let life_ms = record.lives_ms.entry(notice.entry).or_default();
+                Some(FeedEvent::Ban(ban) | FeedEvent::Order(OperatorOrder::Ban(ban))) => {
+                    let life_ms = record.lives_ms.entry(ban.entry).or_default();
                     *life_ms = ttl_ms.max(*life_ms);
-                    if record.latest.get(&notice.entry).is_none_or(|(known, _)| known.at_ms < notice.at_ms) {
-                        record.latest.insert(notice.entry, (notice, ttl_ms));
+                    if record.latest.get(&ban.entry).is_none_or(|(known, _)| known.at_ms < ban.at_ms) {
+                        record.latest.insert(ban.entry, (ban, ttl_ms));
                     }
                 }
                 Some(FeedEvent::Tag(it)) => {
@@ -48,20 +48,20 @@ impl CustomerRecord {
 
     /// The bans in force, each with the time that it has left.
     pub fn bans(&self) -> impl Iterator<Item = (&BanEntry, u64)> {
-        let all = self.latest.values().map(|(notice, ttl_ms)| (notice, notice.left_ms(*ttl_ms)));
-        all.filter(|(notice, left_ms)| *left_ms > 0 && &*notice.gate != PARDON)
+        let all = self.latest.values().map(|(ban, ttl_ms)| (ban, ban.left_ms(*ttl_ms)));
+        all.filter(|(ban, left_ms)| *left_ms > 0 && &*ban.gate != PARDON)
     }
 
     /// The latest word on each ban, be it in force, remembered or lifted.
-    pub fn words(&self) -> impl Iterator<Item = &BanEntry> {
-        self.latest.values().map(|(notice, _)| notice).filter(|it| &*it.gate != PARDON)
+    pub fn latest_entries(&self) -> impl Iterator<Item = &BanEntry> {
+        self.latest.values().map(|(ban, _)| ban).filter(|it| &*it.gate != PARDON)
     }
 
     /// The tags in force, each with the time that it has left.
     pub fn tags(&self, operator_tables: OperatorTables) -> impl Iterator<Item = (&Tag, u64)> {
         let pardon = move |address: Key| self.latest.get(&address.within(operator_tables.pardons));
         let is_pardoned =
-            move |address| pardon(address).is_some_and(|(notice, ttl_ms)| notice.left_ms(*ttl_ms) > 0);
+            move |address| pardon(address).is_some_and(|(ban, ttl_ms)| ban.left_ms(*ttl_ms) > 0);
         self.tags.iter().filter(move |(client, _)| !is_pardoned(*client)).map(|(_, tag)| (tag, tag.until_ms))
     }
 

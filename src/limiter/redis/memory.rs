@@ -21,7 +21,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 const MAX_SERVERS: usize = 1024;
 
-struct Watcher {
+struct EvictionCounter {
     address: Address,
     observer: Arc<Observer>,
     /// The last count of each run ID, as a proxy may forward each INFO to another server.
@@ -31,23 +31,23 @@ struct Watcher {
 
 /// Runs for ever. It has a connection of its own, as a proxy may close one that sends a command it does not know.
 pub async fn watch(target: Target, observer: Arc<Observer>) {
-    let mut watcher =
-        Watcher { address: target.address(), observer, evicted: HashMap::new(), has_advised: false };
+    let mut counter =
+        EvictionCounter { address: target.address(), observer, evicted: HashMap::new(), has_advised: false };
     let mut has_warned = false;
     loop {
         let is_refused = match timeout(ANSWER_TIMEOUT, target.connect_and_ping()).await {
-            Ok(Ok(connection)) => watcher.follow(connection).await,
+            Ok(Ok(connection)) => counter.follow(connection).await,
             _ => false,
         };
         if is_refused && !has_warned {
             has_warned = true;
-            warn!("Redis at {} does not answer INFO, so its evictions raise no alert", watcher.address);
+            warn!("Redis at {} does not answer INFO, so its evictions raise no alert", counter.address);
         }
         sleep(if is_refused { RETRY_AFTER } else { READ_EVERY }).await;
     }
 }
 
-impl Watcher {
+impl EvictionCounter {
     /// Reads until that fails, and returns whether INFO was refused.
     async fn follow(&mut self, mut connection: MultiplexedConnection) -> bool {
         loop {

@@ -23,7 +23,7 @@ pub const FEEDS: &[(Feed, &str, u32)] = &[
     (Feed::Orders, "orders", MAX_ORDERS),
 ];
 /// Each feed has its own share of a reply, so that a backlog in one does not delay another.
-const PAGE_MARKS: usize = MAX_SYNC_ITEMS / FEEDS.len();
+const PAGE_ENTRIES: usize = MAX_SYNC_ITEMS / FEEDS.len();
 /// Leaves room for the rest of the reply, and for each mark's other fields.
 const PAGE_BYTES: usize = (MAX_BODY_BYTES - (64 << 10)) / FEEDS.len();
 /// Between the feeds of a cursor.
@@ -35,7 +35,7 @@ const BACKLOG: char = '<';
 /// The two halves of an entry's ID; the first is when it was published.
 pub type Position = (u64, u64);
 
-pub struct Entry {
+pub struct StoredEntry {
     id: String,
     pub position: Position,
     life_ms: u64,
@@ -45,13 +45,13 @@ pub struct Entry {
 /// One feed's share of a reply.
 #[derive(Default)]
 struct Page {
-    marks: Vec<(Position, FeedEntry)>,
-    entries: usize,
+    entries: Vec<(Position, FeedEntry)>,
+    taken: usize,
     bytes: usize,
     /// The newest ID that the reader has passed.
     newest: String,
     /// The newest entry of the backlog that it has not.
-    backlog: Option<Entry>,
+    backlog: Option<StoredEntry>,
     more: bool,
 }
 
@@ -65,8 +65,8 @@ pub async fn exchange(store: &Store, sync: &SyncRequest, deadline: Instant) -> O
         return None;
     };
 
-    let mut synced = SyncResponse { marks_lost: *lost != 0, ..SyncResponse::default() };
-    let mut marks = Vec::new();
+    let mut response = SyncResponse { marks_lost: *lost != 0, ..SyncResponse::default() };
+    let mut entries = Vec::new();
     let mut cursors = Vec::new();
     let mut unread_order = Position::default();
     // Orders first: a ban is held back until every later order has been read, as one of those may lift it.
@@ -77,25 +77,25 @@ pub async fn exchange(store: &Store, sync: &SyncRequest, deadline: Instant) -> O
             unread_order = unread.position;
         }
         cursors.insert(0, page.cursor());
-        synced.more |= page.more;
-        marks.extend(page.marks);
+        response.more |= page.more;
+        entries.extend(page.entries);
     }
-    marks.sort_by_key(|(position, _)| *position);
-    synced.marks = marks.into_iter().map(|(_, mark)| mark).collect();
+    entries.sort_by_key(|(position, _)| *position);
+    response.marks = entries.into_iter().map(|(_, entry)| entry).collect();
     if sync.cursor.is_some() {
-        synced.cursor = Some(cursors.join(SEPARATOR).trim_end_matches(SEPARATOR).into());
+        response.cursor = Some(cursors.join(SEPARATOR).trim_end_matches(SEPARATOR).into());
     }
-    Some(synced)
+    Some(response)
 }
 
 fn call(sync: &SyncRequest) -> Call {
     // One entry beyond the page tells whether more wait.
-    let page_size = if sync.cursor.is_some() { PAGE_MARKS + 1 } else { 0 };
+    let page_size = if sync.cursor.is_some() { PAGE_ENTRIES + 1 } else { 0 };
     let mut arguments = vec![page_size.to_string()];
     let mut cursors = sync.cursor.as_deref().unwrap_or_default().split(SEPARATOR);
     let mut keys = Vec::new();
     for (feed, name, cap) in FEEDS {
-        let marks = || sync.publish.iter().filter(|mark| mark.feed == *feed && mark.ttl_ms > 0);
+        let entries = || sync.publish.iter().filter(|entry| entry.feed == *feed && entry.ttl_ms > 0);
         let cursor = cursors.next().unwrap_or_default();
         let (newest, backlog) = cursor.split_once(BACKLOG).unwrap_or((cursor, ""));
         let held_ms = sync.held.iter().find(|held| held.feed == *feed).map_or(0, |held| held.ttl_ms);
@@ -106,9 +106,9 @@ fn call(sync: &SyncRequest) -> Call {
             newest.into(),
             backlog.into(),
             held_ms.to_string(),
-            marks().count().to_string(),
+            entries().count().to_string(),
         ]);
-        arguments.extend(marks().flat_map(|mark| [mark.ttl_ms.to_string(), mark.body.clone()]));
+        arguments.extend(entries().flat_map(|entry| [entry.ttl_ms.to_string(), entry.body.clone()]));
     }
     keys.push(keys::feed_gap(&sync.namespace));
     arguments.push(if sync.holds_lost_count { LOST_COUNT_GAP_MS } else { 0 }.to_string());
@@ -120,17 +120,17 @@ impl Page {
     fn read(feed: Feed, reply: &Value, floor: Position, now_ms: u64) -> Option<Self> {
         let [newest, Value::Array(new), Value::Array(backlog)] = reply.as_sequence()? else { return None };
         let mut page = Self { newest: text(newest), ..Self::default() };
-        for entry in new.iter().filter_map(Entry::read) {
-            if !page.add(feed, &entry, now_ms) {
+        for stored in new.iter().filter_map(StoredEntry::read) {
+            if !page.add(feed, &stored, now_ms) {
                 page.more = true;
                 break;
             }
-            page.newest = entry.id;
+            page.newest = stored.id;
         }
-        for entry in backlog.iter().filter_map(Entry::read) {
-            if entry.position < floor || !page.add(feed, &entry, now_ms) {
+        for stored in backlog.iter().filter_map(StoredEntry::read) {
+            if stored.position < floor || !page.add(feed, &stored, now_ms) {
                 page.more = true;
-                page.backlog = Some(entry);
+                page.backlog = Some(stored);
                 break;
             }
         }
@@ -138,32 +138,32 @@ impl Page {
     }
 
     /// Returns false if the page is full.
-    fn add(&mut self, feed: Feed, entry: &Entry, now_ms: u64) -> bool {
-        let mark = entry.mark(feed, now_ms);
-        let quoted = mark.as_ref().and_then(|mark| serde_json::to_string(&mark.body).ok());
-        self.entries += 1;
+    fn add(&mut self, feed: Feed, stored: &StoredEntry, now_ms: u64) -> bool {
+        let entry = stored.live(feed, now_ms);
+        let quoted = entry.as_ref().and_then(|entry| serde_json::to_string(&entry.body).ok());
+        self.taken += 1;
         self.bytes += quoted.map_or(0, |quoted| quoted.len());
-        if self.entries > PAGE_MARKS || self.bytes > PAGE_BYTES {
+        if self.taken > PAGE_ENTRIES || self.bytes > PAGE_BYTES {
             return false;
         }
-        if let Some(mark) = mark {
-            self.marks.push((entry.position, mark));
+        if let Some(entry) = entry {
+            self.entries.push((stored.position, entry));
         }
         true
     }
 
     fn cursor(&self) -> String {
         match &self.backlog {
-            Some(entry) => format!("{}{BACKLOG}{}", self.newest, entry.id),
+            Some(stored) => format!("{}{BACKLOG}{}", self.newest, stored.id),
             None => self.newest.clone(),
         }
     }
 }
 
-impl Entry {
+impl StoredEntry {
     /// An entry of another shape reads as one with no life, so that the cursor passes it.
-    pub fn read(entry: &Value) -> Option<Self> {
-        let [id, Value::Array(fields)] = entry.as_sequence()? else { return None };
+    pub fn read(stored: &Value) -> Option<Self> {
+        let [id, Value::Array(fields)] = stored.as_sequence()? else { return None };
         let id = text(id);
         let field = |index: usize| fields.get(index).map(text).unwrap_or_default();
         let (at_ms, sequence) = id.split_once('-')?;
@@ -172,7 +172,7 @@ impl Entry {
     }
 
     /// `None` once its life is over.
-    pub fn mark(&self, feed: Feed, now_ms: u64) -> Option<FeedEntry> {
+    pub fn live(&self, feed: Feed, now_ms: u64) -> Option<FeedEntry> {
         let ttl_ms = self.position.0.saturating_add(self.life_ms).saturating_sub(now_ms).min(self.life_ms);
         if ttl_ms == 0 {
             return None;

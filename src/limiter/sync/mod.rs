@@ -16,7 +16,7 @@ use crate::decide::programs::Programs;
 use crate::index::Catalog;
 use crate::redis::Store;
 use crate::redis::keys::{self, Cell};
-use crate::redis::lua::decide::{Entry, Mode};
+use crate::redis::lua::decide::{Debit, Mode};
 
 const PATIENCE: Duration = Duration::from_millis(750);
 /// Less than a filter waits, or trouble in the index's own Redis would look like an outage of the limiter.
@@ -30,7 +30,7 @@ pub async fn exchange(store: &Store, catalog: &Catalog, sync: &SyncRequest) -> S
         strike(store, sync, deadline),
         series::absorb(store, &sync.namespace, &sync.reports, deadline),
         feeds::exchange(store, sync, deadline),
-        catalog.hear(sync, Instant::now() + INDEX_PATIENCE),
+        catalog.apply_sync(sync, Instant::now() + INDEX_PATIENCE),
     );
     let page =
         page.unwrap_or(SyncResponse { marks_lost: !sync.publish.is_empty(), ..SyncResponse::default() });
@@ -42,17 +42,17 @@ async fn strike(store: &Store, sync: &SyncRequest, deadline: Instant) -> Vec<u16
     let place = store.placer();
     let mut programs = Programs::default();
     for strike in &sync.strikes {
-        let entry = Entry {
+        let debit = Debit {
             cell: Cell { kind: keys::STRIKE, name: &strike.name, key: strike.key },
             meter: Meter::sliding_window(strike.after - 1, strike.within_ms),
             take: Take { cost: 1, item: 0 },
         };
-        programs.ask(false, once((place(strike.key), entry, 0, Mode::Force)));
+        programs.ask(false, once((place(strike.key), debit, 0, Mode::Force)));
     }
-    let findings = programs.run(store, &sync.namespace, deadline).await;
+    let results = programs.run(store, &sync.namespace, deadline).await;
     let mut struck_out = Vec::new();
-    for (index, finding) in (0..).zip(findings) {
-        if finding.is_some_and(|it| it.wait_ms > 0) {
+    for (index, result) in (0..).zip(results) {
+        if result.is_some_and(|it| it.wait_ms > 0) {
             struck_out.push(index);
         }
     }

@@ -10,19 +10,19 @@ use nilgate_engine::protocol::{BanEntry, Feed, FeedEntry, FeedEvent, MAX_FOUND_E
 use redis::Value;
 use tokio::time::Instant;
 
-use super::feeds::{Entry, FEEDS, Position, text};
+use super::feeds::{FEEDS, Position, StoredEntry, text};
 use crate::redis::lua::{self, Call};
 use crate::redis::{Store, keys};
 
 /// Entries in one call. Verdicts wait behind it, so it must take Redis no more than some milliseconds.
 const STRETCH: u32 = 4000;
 
-pub struct Search<'a> {
+pub struct FeedSearch<'a> {
     store: &'a Store,
     namespace: &'a str,
     subjects: &'a [Key],
     deadline: Instant,
-    places: Vec<Place>,
+    feeds: Vec<Progress>,
     matches: Vec<Match>,
     /// By a ban's entry, when the latest word that was found on it was given. The feeds' caps bound it.
     latest_ms: HashMap<Key, u64>,
@@ -30,7 +30,7 @@ pub struct Search<'a> {
 }
 
 /// How far one feed has been read.
-struct Place {
+struct Progress {
     feed: Feed,
     key: String,
     cap: u32,
@@ -41,15 +41,15 @@ struct Place {
 
 struct Match {
     position: Position,
-    mark: FeedEntry,
+    entry: FeedEntry,
     /// How many of the subjects it names.
     named: usize,
-    notice: Option<BanEntry>,
+    ban: Option<BanEntry>,
 }
 
-impl<'a> Search<'a> {
+impl<'a> FeedSearch<'a> {
     pub fn new(store: &'a Store, namespace: &'a str, subjects: &'a [Key], deadline: Instant) -> Self {
-        let place = |&(feed, name, cap): &(Feed, &str, u32)| Place {
+        let progress = |&(feed, name, cap): &(Feed, &str, u32)| Progress {
             feed,
             key: keys::feed(namespace, name),
             cap,
@@ -63,7 +63,7 @@ impl<'a> Search<'a> {
             namespace,
             subjects,
             deadline,
-            places: feeds.map(place).collect(),
+            feeds: feeds.map(progress).collect(),
             matches: Vec::new(),
             latest_ms: HashMap::new(),
             has_dropped: false,
@@ -72,7 +72,7 @@ impl<'a> Search<'a> {
 
     /// Reads on to the end of each feed. `None` if Redis failed.
     pub async fn advance(&mut self) -> Option<()> {
-        for index in 0..self.places.len() {
+        for index in 0..self.feeds.len() {
             while self.read_stretch(index).await? == STRETCH {}
         }
         Some(())
@@ -80,12 +80,12 @@ impl<'a> Search<'a> {
 
     /// Whether the feeds hold nothing, as they would just after Redis lost its data.
     pub fn found_feeds_empty(&self) -> bool {
-        self.places.iter().all(|place| place.entries == 0)
+        self.feeds.iter().all(|progress| progress.entries == 0)
     }
 
     /// Whether live marks are missing from what was found, or may be. `None` if Redis failed.
     pub async fn is_partial(&self) -> Option<bool> {
-        if self.has_dropped || self.places.iter().any(|place| place.entries >= place.cap) {
+        if self.has_dropped || self.feeds.iter().any(|progress| progress.entries >= progress.cap) {
             return Some(true);
         }
         let call =
@@ -95,18 +95,19 @@ impl<'a> Search<'a> {
     }
 
     /// Oldest first.
-    pub fn into_marks(mut self) -> Vec<FeedEntry> {
+    pub fn into_entries(mut self) -> Vec<FeedEntry> {
         self.matches.sort_by_key(|it| it.position);
-        self.matches.into_iter().map(|it| it.mark).collect()
+        self.matches.into_iter().map(|it| it.entry).collect()
     }
 
     /// Returns how many entries it read.
     async fn read_stretch(&mut self, index: usize) -> Option<u32> {
-        let place = &mut self.places[index];
-        let mut arguments = vec![place.start.clone(), STRETCH.to_string(), self.subjects.len().to_string()];
+        let progress = &mut self.feeds[index];
+        let mut arguments =
+            vec![progress.start.clone(), STRETCH.to_string(), self.subjects.len().to_string()];
         arguments.extend(self.subjects.iter().map(Key::to_string));
         let arguments = arguments.into_iter().map(String::into_bytes).collect();
-        let call = Call { script: &lua::SEARCH, keys: vec![place.key.clone()], arguments };
+        let call = Call { script: &lua::SEARCH, keys: vec![progress.key.clone()], arguments };
         let reply = self.store.run(&[call], self.deadline).await.pop()??;
         let [Value::Int(now_ms), Value::Int(count), last, Value::Array(entries)] = reply.as_sequence()?
         else {
@@ -114,21 +115,21 @@ impl<'a> Search<'a> {
         };
         let count = u32::try_from(*count).ok()?;
         if count > 0 {
-            place.start = format!("({}", text(last));
-            place.entries = place.entries.saturating_add(count);
+            progress.start = format!("({}", text(last));
+            progress.entries = progress.entries.saturating_add(count);
         }
-        let feed = place.feed;
-        for entry in entries.iter().filter_map(Entry::read) {
-            if let Some(mark) = entry.mark(feed, *now_ms as u64) {
-                self.add(entry.position, mark);
+        let feed = progress.feed;
+        for stored in entries.iter().filter_map(StoredEntry::read) {
+            if let Some(entry) = stored.live(feed, *now_ms as u64) {
+                self.add(stored.position, entry);
             }
         }
         self.drop_surplus();
         Some(count)
     }
 
-    fn add(&mut self, position: Position, mark: FeedEntry) {
-        let event = mark.event();
+    fn add(&mut self, position: Position, entry: FeedEntry) {
+        let event = entry.event();
         let named = match &event {
             Some(event) => self.subjects.iter().filter(|subject| names(event, **subject)).count(),
             // A later release wrote it, and may be the one that asks. Redis found a subject in its text.
@@ -137,12 +138,12 @@ impl<'a> Search<'a> {
         if named == 0 {
             return;
         }
-        let notice = event.and_then(FeedEvent::into_ban);
-        if let Some(notice) = &notice {
-            let latest_ms = self.latest_ms.entry(notice.entry).or_default();
-            *latest_ms = notice.at_ms.max(*latest_ms);
+        let ban = event.and_then(FeedEvent::into_ban);
+        if let Some(ban) = &ban {
+            let latest_ms = self.latest_ms.entry(ban.entry).or_default();
+            *latest_ms = ban.at_ms.max(*latest_ms);
         }
-        self.matches.push(Match { position, mark, named, notice });
+        self.matches.push(Match { position, entry, named, ban });
     }
 
     /// An account under attack is named in many bans. Those that name more of the customer are kept first,
@@ -151,9 +152,9 @@ impl<'a> Search<'a> {
         if self.matches.len() <= MAX_FOUND_ENTRIES {
             return;
         }
-        let is_in_force = |it: &Match| match &it.notice {
-            Some(notice) => {
-                notice.left_ms(it.mark.ttl_ms) > 0 && self.latest_ms.get(&notice.entry) == Some(&notice.at_ms)
+        let is_in_force = |it: &Match| match &it.ban {
+            Some(ban) => {
+                ban.left_ms(it.entry.ttl_ms) > 0 && self.latest_ms.get(&ban.entry) == Some(&ban.at_ms)
             }
             None => true,
         };

@@ -91,8 +91,8 @@ async fn streaks_complete_again_after_one_window() {
             misses: [1, 2].map(|id| StreakMiss { at_us: now_ms * 1000 + u64::from(id), id }).into(),
             completes: true,
         };
-        let synced = rig.caller.sync(SyncRequest { streaks: vec![report], ..SyncRequest::default() }).await;
-        completed.push(synced.completed.len());
+        let response = rig.caller.sync(SyncRequest { streaks: vec![report], ..SyncRequest::default() }).await;
+        completed.push(response.completed.len());
     }
     assert_eq!(completed, [1, 0, 1]);
 }

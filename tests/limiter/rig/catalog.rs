@@ -37,7 +37,7 @@ pub async fn misses_are_remembered_and_ended(caller: &Caller) {
         route: "a".into(),
         id: None,
     };
-    let looks = Vec::from_iter(ids.iter().map(|id| QueryTarget::Miss {
+    let queries = Vec::from_iter(ids.iter().map(|id| QueryTarget::Miss {
         key: id_key(id),
         variants: [key(0); 2],
         address: None,
@@ -45,23 +45,24 @@ pub async fn misses_are_remembered_and_ended(caller: &Caller) {
     }));
     eventually("the misses are remembered", async || {
         caller.sync(SyncRequest { missing: ids.iter().map(miss).collect(), ..SyncRequest::default() }).await;
-        count_absent(&caller, looks.clone()).await == ids.len()
+        count_absent(&caller, queries.clone()).await == ids.len()
     })
     .await;
     let publish = |id: &String| Publication { index: Some("content".into()), id: id.as_str().into() };
     let sync = SyncRequest { ids: ids[5..].iter().map(publish).collect(), ..SyncRequest::default() };
     // A filter, too, sends them until they are stored.
     eventually("the IDs are stored", async || !caller.sync(sync.clone()).await.ids_lost).await;
-    assert_eq!(count_absent(&caller, looks).await, 5);
+    assert_eq!(count_absent(&caller, queries).await, 5);
 }
 
 async fn count_absent(caller: &Caller, abouts: Vec<QueryTarget>) -> usize {
     let batch = batch("default", &[], &vec![Vec::new(); abouts.len()]);
-    let looks = (0..)
+    let queries = (0..)
         .zip(abouts)
         .map(|(question, about)| ExistenceQuery { question, refuses: true, about })
         .collect();
-    let reply = caller.post(BATCH_PATH, serde_json::to_vec(&Batch { looks, ..batch }).unwrap()).await;
+    let reply =
+        caller.post(BATCH_PATH, serde_json::to_vec(&Batch { looks: queries, ..batch }).unwrap()).await;
     assert_eq!(reply.status, 200, "{}", reply.text());
     let Verdicts { verdicts, .. } = serde_json::from_slice(&reply.body).unwrap();
     verdicts.into_iter().filter(|verdict| verdict.as_ref().unwrap().found == [Existence::Absent]).count()

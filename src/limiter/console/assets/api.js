@@ -68,18 +68,18 @@
  * @property {[string, number][]} refused
  * @property {Incident[]} incidents
  */
-/** @typedef {{route: string, gate: string, blocks: boolean, shadow: boolean, detail: string, until: string | null}} Finding */
+/** @typedef {{route: string, gate: string, blocks: boolean, shadow: boolean, detail: string, until: string | null}} Observation */
 /**
- * @typedef {object} Dossier
+ * @typedef {object} ClientResponse
  * @property {string[]} names
  * @property {string | null} outcome
  * @property {boolean} needs_reset
  * @property {boolean} blocked
  * @property {string | null} until
- * @property {Finding[]} findings
+ * @property {Observation[]} findings
  * @property {string[]} unchecked
  */
-/** @typedef {"unban" | "reset" | {ban: string}} Deed */
+/** @typedef {"unban" | "reset" | {ban: string}} OperatorAction */
 
 const VIEW_PATIENCE_MS = 10_000;
 const CLIENT_PATIENCE_MS = 60_000;
@@ -100,9 +100,9 @@ export const signOut = () => sessionStorage.clear();
 /** @type {(query: {site?: string, span: string, route?: string}) => Promise<View>} */
 export const fetchView = (query) => call("view", query, VIEW_PATIENCE_MS);
 
-/** @type {(errand: {site: string, names: string[], deed?: Deed, reason?: string}) => Promise<Dossier>} */
-export const fetchDossier = (errand) =>
-  call("client", { ...errand, operator: sessionStorage.getItem("operator") ?? "" }, CLIENT_PATIENCE_MS);
+/** @type {(request: {site: string, names: string[], deed?: OperatorAction, reason?: string}) => Promise<ClientResponse>} */
+export const fetchClient = (request) =>
+  call("client", { ...request, operator: sessionStorage.getItem("operator") ?? "" }, CLIENT_PATIENCE_MS);
 
 /** @type {(name: string, message: object, patienceMs: number, bearer?: string | null) => Promise<any>} */
 async function call(name, message, patienceMs, bearer = sessionStorage.getItem("session")) {

@@ -1,16 +1,16 @@
 // The desk at which support looks a client up, and bans, unbans or resets it.
 
-import { fetchDossier } from "./api.js";
+import { fetchClient } from "./api.js";
 import { byId, show, tag } from "./dom.js";
 import { moment } from "./format.js";
 import { gateLabel, notice, state, table } from "./parts.js";
 
-/** @import {Deed, Dossier} from "./api.js" */
+/** @import {OperatorAction, ClientResponse} from "./api.js" */
 
 const HINT = "Put commas between up to three names of one customer.";
-const [lookup, deeds, result] = ["lookup", "deeds", "dossier"].map(byId);
+const [lookup, actions, result] = ["lookup", "deeds", "dossier"].map(byId);
 
-/** A deed applies to the client that is shown, whatever has been typed since. */
+/** An action applies to the client that is shown, whatever has been typed since. */
 let shown = { site: "", names: /** @type {string[]} */ ([]) };
 /** Only the latest call's answer is shown. */
 let calls = 0;
@@ -21,9 +21,9 @@ export function openDesk(site) {
     event.preventDefault();
     lookUp(site(), lookup.elements.who.value);
   });
-  // Enter in the reason must not pick a deed.
-  deeds.addEventListener("submit", (/** @type {Event} */ event) => event.preventDefault());
-  const { unban, reset, ban, lasts } = deeds.elements;
+  // Enter in the reason must not pick an action.
+  actions.addEventListener("submit", (/** @type {Event} */ event) => event.preventDefault());
+  const { unban, reset, ban, lasts } = actions.elements;
   unban.addEventListener("click", () => consult("unban"));
   reset.addEventListener("click", () => consult("reset"));
   ban.addEventListener("click", () => consult({ ban: lasts.value }));
@@ -32,8 +32,8 @@ export function openDesk(site) {
 
 export function clearDesk() {
   calls += 1;
-  deeds.hidden = true;
-  lookup.elements.who.value = deeds.elements.reason.value = "";
+  actions.hidden = true;
+  lookup.elements.who.value = actions.elements.reason.value = "";
   show(result, tag("small", HINT));
 }
 
@@ -46,21 +46,21 @@ export function lookUp(site, who) {
   return consult();
 }
 
-/** @param {Deed} [deed] */
-async function consult(deed) {
+/** @param {OperatorAction} [action] */
+async function consult(action) {
   const call = ++calls;
-  deeds.inert = true;
-  const answer = await fetchDossier({ ...shown, deed, reason: deeds.elements.reason.value }).catch((error) => error);
-  deeds.inert = false;
+  actions.inert = true;
+  const answer = await fetchClient({ ...shown, deed: action, reason: actions.elements.reason.value }).catch((error) => error);
+  actions.inert = false;
   if (call !== calls) return;
-  if (answer instanceof Error) return show(result, deed && tag("b", shown.names.join(", ")), notice("bad", answer.message));
-  deeds.hidden = false;
-  deeds.elements.reason.value = "";
-  show(result, dossier(answer));
+  if (answer instanceof Error) return show(result, action && tag("b", shown.names.join(", ")), notice("bad", answer.message));
+  actions.hidden = false;
+  actions.elements.reason.value = "";
+  show(result, report(answer));
 }
 
-/** @param {Dossier} answer */
-function dossier({ names, outcome, needs_reset, blocked, until, findings, unchecked }) {
+/** @param {ClientResponse} answer */
+function report({ names, outcome, needs_reset, blocked, until, findings, unchecked }) {
   const rows = findings.map((it) => [
     [
       tag("b", gateLabel(it.route, it.gate)),

@@ -25,7 +25,7 @@ const NEARLY_ALL: f64 = 0.95;
 pub struct Evidence {
     pub totals: Totals,
     /// Whether some Envoy has been heard from lately.
-    pub is_heard: bool,
+    pub is_reporting: bool,
     pub anomalies: usize,
     /// What the most refused addresses were refused, at least.
     pub most_refused: Vec<u64>,
@@ -58,7 +58,7 @@ type Reply = (Level, &'static str, String);
 
 impl Evidence {
     pub fn answers(&self) -> [Statement; 3] {
-        let is_blind = !self.is_heard && self.totals.requests() == 0;
+        let is_blind = !self.is_reporting && self.totals.requests() == 0;
         let state = |question, reply: Reply| {
             let blind = (Level::Unknown, "Not known", "No Envoy is reporting.".into());
             let (level, headline, detail) = if is_blind { blind } else { reply };
@@ -184,7 +184,7 @@ mod tests {
             count,
         };
         let totals = Totals::of(&Vec::from_iter(counts.iter().map(tally)));
-        Evidence { totals, is_heard: true, most_refused: most_refused.into(), ..Evidence::default() }
+        Evidence { totals, is_reporting: true, most_refused: most_refused.into(), ..Evidence::default() }
     }
 
     #[test]

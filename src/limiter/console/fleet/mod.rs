@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::read::{Sighting, Stored, fetch, ranking};
-use self::record::Entry;
-pub use self::tables::{Roster, Rule, Series, Span, Table};
+use self::record::Update;
+pub use self::tables::{ListTable, Rule, Series, Span, Table};
 use crate::redis::Shards;
 use crate::{Service, lock, now_ms};
 
@@ -30,7 +30,7 @@ pub struct Fleet {
     /// This limiter's host and port.
     name: String,
     /// Since this limiter last announced itself.
-    heard: Mutex<BTreeSet<Arc<str>>>,
+    served: Mutex<BTreeSet<Arc<str>>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -62,13 +62,13 @@ impl Fleet {
             Ok(host) if listen.ip().is_unspecified() => format!("{}:{}", host.trim(), listen.port()),
             _ => listen.to_string(),
         };
-        Self { name, heard: Mutex::default() }
+        Self { name, served: Mutex::default() }
     }
 
-    fn hear(&self, namespace: &Arc<str>) {
-        let mut heard = lock(&self.heard);
-        if heard.len() < MAX_NAMESPACES {
-            heard.insert(namespace.clone());
+    fn note_served(&self, namespace: &Arc<str>) {
+        let mut served = lock(&self.served);
+        if served.len() < MAX_NAMESPACES {
+            served.insert(namespace.clone());
         }
     }
 }
@@ -76,14 +76,14 @@ impl Fleet {
 impl Service {
     /// `sync` has been validated.
     pub(crate) async fn record(&self, sync: &SyncRequest, from: IpAddr) -> Receipt {
-        let entry = |bulletin| Entry::of(&sync.namespace, bulletin, from, now_ms());
+        let update = |report| Update::of(&sync.namespace, report, from, now_ms());
         let call = match &sync.bulletin {
-            Some(bulletin) => entry(bulletin).call(),
+            Some(report) => update(report).call(),
             // From a filter that makes no bulletins.
-            None => entry(&StatsReport { tallies: sync.tallies.clone(), ..StatsReport::default() }).call(),
+            None => update(&StatsReport { tallies: sync.tallies.clone(), ..StatsReport::default() }).call(),
         };
         let Some(call) = call else { return Receipt::default() };
-        self.fleet.hear(&sync.namespace);
+        self.fleet.note_served(&sync.namespace);
         // It runs on after the filter is answered, because a call that is given up counts against its node.
         let store = self.store.clone();
         let stored = tokio::spawn(async move { store.run(&[call], Instant::now() + PATIENCE).await.pop()? });
@@ -107,15 +107,15 @@ impl Service {
         let mut has_served = false;
         loop {
             sleep(ANNOUNCE_PERIOD).await;
-            let heard = std::mem::take(&mut *lock(&self.fleet.heard));
-            let mut entry = Entry::default();
+            let served = std::mem::take(&mut *lock(&self.fleet.served));
+            let mut update = Update::default();
             let now_ms = now_ms();
-            has_served |= !heard.is_empty();
-            entry.sight(Table::namespaces(), heard.into_iter().map(|namespace| (namespace, now_ms)));
+            has_served |= !served.is_empty();
+            update.sight(Table::namespaces(), served.into_iter().map(|namespace| (namespace, now_ms)));
             if has_served {
-                entry.sight(Table::limiters(), [(self.describe(), now_ms)]);
+                update.sight(Table::limiters(), [(self.describe(), now_ms)]);
             }
-            self.store.run(entry.call().as_slice(), Instant::now() + PATIENCE).await;
+            self.store.run(update.call().as_slice(), Instant::now() + PATIENCE).await;
         }
     }
 }

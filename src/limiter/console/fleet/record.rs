@@ -8,13 +8,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Envoy;
-use super::tables::{Roster, Rule, Series, Span, Table};
+use super::tables::{ListTable, Rule, Series, Span, Table};
 use crate::redis::lua::{self, Call};
 
 type Entries = BTreeMap<String, u64>;
 
 #[derive(Default)]
-pub struct Entry(Vec<Step>);
+pub struct Update(Vec<Step>);
 
 #[derive(Serialize)]
 struct Step {
@@ -23,43 +23,41 @@ struct Step {
     value: Value,
 }
 
-impl Entry {
+impl Update {
     /// Counts go to the step in which they arrive, so no Envoy's clock matters.
-    pub fn of(namespace: &str, bulletin: &StatsReport, from: IpAddr, now_ms: u64) -> Self {
-        let mut entry = Self::default();
+    pub fn of(namespace: &str, report: &StatsReport, from: IpAddr, now_ms: u64) -> Self {
+        let mut update = Self::default();
         // The rest does no harm if it is stored twice.
-        if bulletin.number > 0 && !bulletin.tallies.is_empty() {
-            entry.add(Table::sender(namespace, bulletin.sender), json!(bulletin.number.to_string()));
+        if report.number > 0 && !report.tallies.is_empty() {
+            update.add(Table::sender(namespace, report.sender), json!(report.number.to_string()));
         }
         let clients = |list: &[(IpAddr, u64)]| sum(list.iter().map(|(it, count)| (it.to_string(), *count)));
         for (series, entries) in [
-            (Series::Counts, sum(bulletin.tallies.iter().map(|tally| (label(tally), tally.count)))),
-            (Series::Heavy, clients(&bulletin.heavy)),
-            (Series::Refused, clients(&bulletin.refused)),
+            (Series::Counts, sum(report.tallies.iter().map(|tally| (label(tally), tally.count)))),
+            (Series::Heavy, clients(&report.heavy)),
+            (Series::Refused, clients(&report.refused)),
         ] {
             if entries.is_empty() {
                 continue;
             }
             for span in Span::ALL {
-                entry.add(Table::series(namespace, series, span, now_ms / span.step_ms()), json!(entries));
+                update.add(Table::series(namespace, series, span, now_ms / span.step_ms()), json!(entries));
             }
         }
-        let roster = |roster| Table::roster(namespace, roster);
-        entry.sight(
-            roster(Roster::Incidents),
-            bulletin.incidents.iter().map(|(it, at)| (it, now_ms.min(*at))),
-        );
-        entry.sight(roster(Roster::Sizes), bulletin.sizes.iter().map(|it| (it, now_ms)));
-        entry.sight(roster(Roster::Anomalies), bulletin.anomalies.iter().map(|it| (it, now_ms)));
-        if let Some(announced) = &bulletin.envoy {
-            entry.sight(
-                roster(Roster::Envoys),
+        let list = |list| Table::list(namespace, list);
+        update
+            .sight(list(ListTable::Incidents), report.incidents.iter().map(|(it, at)| (it, now_ms.min(*at))));
+        update.sight(list(ListTable::Sizes), report.sizes.iter().map(|it| (it, now_ms)));
+        update.sight(list(ListTable::Anomalies), report.anomalies.iter().map(|it| (it, now_ms)));
+        if let Some(announced) = &report.envoy {
+            update.sight(
+                list(ListTable::Envoys),
                 [(Envoy { announced: announced.clone(), address: from }, now_ms)],
             );
-            let rule = if bulletin.outline.is_some() { Rule::Set } else { Rule::Renew };
-            entry.add(Table::outline(namespace, announced.policy, rule), json!(text(&bulletin.outline)));
+            let rule = if report.outline.is_some() { Rule::Set } else { Rule::Renew };
+            update.add(Table::outline(namespace, announced.policy, rule), json!(text(&report.outline)));
         }
-        entry
+        update
     }
 
     /// Notes when each thing was seen. Its JSON is its label.

@@ -54,7 +54,7 @@ pub enum Series {
 
 /// Things that are listed for as long as they were seen lately.
 #[derive(Clone, Copy)]
-pub enum Roster {
+pub enum ListTable {
     Envoys,
     Incidents,
     Sizes,
@@ -95,12 +95,12 @@ impl Table {
         Self::new(key, rule, step_ms * (steps + 1), cap)
     }
 
-    pub fn roster(namespace: &str, roster: Roster) -> Self {
-        let (name, life_ms, cap) = match roster {
-            Roster::Envoys => ("envoys", HOUR_MS, 512),
-            Roster::Incidents => ("incidents", 24 * HOUR_MS, 100),
-            Roster::Sizes => ("sizes", HOUR_MS, 512),
-            Roster::Anomalies => ("anomalies", HOUR_MS, 256),
+    pub fn list(namespace: &str, list: ListTable) -> Self {
+        let (name, life_ms, cap) = match list {
+            ListTable::Envoys => ("envoys", HOUR_MS, 512),
+            ListTable::Incidents => ("incidents", 24 * HOUR_MS, 100),
+            ListTable::Sizes => ("sizes", HOUR_MS, 512),
+            ListTable::Anomalies => ("anomalies", HOUR_MS, 256),
         };
         Self::new(keys::stats(namespace, name), Rule::Sight, life_ms, cap)
     }

@@ -9,7 +9,7 @@ use crate::redis::keys::{self, Cell, Cells};
 
 /// What is taken, and from which key.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct Debit<'a> {
     pub cell: Cell<'a>,
     pub meter: Meter,
     pub take: Take,
@@ -25,7 +25,7 @@ pub enum Mode {
 
 /// What Redis said about one charge.
 #[derive(Clone, Copy, Default)]
-pub struct Finding {
+pub struct ChargeResult {
     pub at_ms: u64,
     pub wait_ms: u64,
     pub delay_ms: u64,
@@ -48,14 +48,14 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    pub fn settle(&mut self, entry: Entry<'a>, change: Change) {
+    pub fn settle(&mut self, debit: Debit<'a>, change: Change) {
         let (code, spent_ms) = match change {
             Change::Spend => (0, 0),
             Change::Refund(spent_ms) => (1, spent_ms),
             Change::Reset => (2, 0),
         };
-        let entry = self.pack(entry);
-        self.settlements.extend(entry.iter().chain(&[code]).chain(&spent_ms.to_be_bytes()[2..]));
+        let debit = self.pack(debit);
+        self.settlements.extend(debit.iter().chain(&[code]).chain(&spent_ms.to_be_bytes()[2..]));
         self.settlement_count += 1;
     }
 
@@ -66,9 +66,9 @@ impl<'a> Program<'a> {
     }
 
     /// Adds to the question last begun.
-    pub fn charge(&mut self, entry: Entry<'a>, group: u8, mode: Mode) {
-        let entry = self.pack(entry);
-        self.questions.extend(entry);
+    pub fn charge(&mut self, debit: Debit<'a>, group: u8, mode: Mode) {
+        let debit = self.pack(debit);
+        self.questions.extend(debit);
         self.questions.extend([group, mode as u8]);
         self.questions[self.count_at] += 1;
         self.charges += 1;
@@ -92,27 +92,27 @@ impl<'a> Program<'a> {
     }
 
     /// The reply is the time, then a note of three numbers for each charge that did not simply fit.
-    pub fn read(&self, reply: Value) -> Option<Vec<Finding>> {
+    pub fn read(&self, reply: Value) -> Option<Vec<ChargeResult>> {
         let numbers: Vec<u64> = redis::from_redis_value(reply).ok()?;
         let (&at_ms, notes) = numbers.split_first()?;
-        let mut findings = vec![Finding { at_ms, ..Finding::default() }; self.charges];
+        let mut results = vec![ChargeResult { at_ms, ..ChargeResult::default() }; self.charges];
         for &[charge, kind, value] in notes.as_chunks().0 {
-            let finding = findings.get_mut(charge as usize)?;
+            let result = results.get_mut(charge as usize)?;
             match kind {
-                0 => finding.wait_ms = value,
+                0 => result.wait_ms = value,
                 1 => {
-                    finding.wait_ms = value;
-                    finding.provisional = true;
+                    result.wait_ms = value;
+                    result.provisional = true;
                 }
-                2 => finding.delay_ms = value,
-                3 => finding.unwritten = true,
-                _ => finding.left = Some(value as u32),
+                2 => result.delay_ms = value,
+                3 => result.unwritten = true,
+                _ => result.left = Some(value as u32),
             }
         }
-        Some(findings)
+        Some(results)
     }
 
-    fn pack(&mut self, Entry { cell, meter, take }: Entry<'a>) -> [u8; 12] {
+    fn pack(&mut self, Debit { cell, meter, take }: Debit<'a>) -> [u8; 12] {
         let index = self.meters.iter().position(|known| *known == meter).unwrap_or_else(|| {
             self.meters.push(meter);
             self.meters.len() - 1

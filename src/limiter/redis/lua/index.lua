@@ -1,5 +1,5 @@
--- Runs one operation on each key. For each, ARGV holds a count and that many words: the name of a function below,
--- or of a plain command, and its arguments. One that fails leaves the others alone.
+-- Runs one operation on each key. For each, ARGV holds a count and that many arguments: the name of a function below,
+-- or of a plain command, and what it takes. One that fails leaves the others alone.
 --
 -- A part is a header and then its bits, or the header alone while it has no ID. The header is the manifest's seal and
 -- Redis's lineage if the part is whole, when an ID was last published to it, and the time that its last load was of.
@@ -44,7 +44,7 @@ function operations.replace(key, expected, text)
   return 1
 end
 
-function operations.look(key, seal, first, last)
+function operations.read_block(key, seal, first, last)
   return is_whole(key, seal) and call('GETRANGE', key, first, last)
 end
 

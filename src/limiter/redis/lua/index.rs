@@ -14,7 +14,7 @@ const MAX_OPERATIONS: usize = 256;
 
 pub struct Operation {
     key: String,
-    words: Vec<Vec<u8>>,
+    command: Vec<Vec<u8>>,
 }
 
 /// `None` if Redis did not answer.
@@ -24,13 +24,13 @@ pub struct Reply(Option<Value>);
 impl Operation {
     /// A tuple gives several arguments.
     pub fn new(name: &str, key: String, arguments: impl ToRedisArgs) -> Self {
-        let mut words = vec![name.into()];
-        arguments.write_redis_args(&mut words);
-        Self { key, words }
+        let mut command = vec![name.into()];
+        arguments.write_redis_args(&mut command);
+        Self { key, command }
     }
 
     pub fn bare(name: &str, key: String) -> Self {
-        Self { key, words: vec![name.into()] }
+        Self { key, command: vec![name.into()] }
     }
 }
 
@@ -53,7 +53,7 @@ impl Store {
         let mut calls = Vec::<Call>::new();
         let mut numbers = Vec::<Vec<usize>>::new();
         let mut open = HashMap::<String, usize>::new();
-        for (number, Operation { key, words }) in operations.into_iter().enumerate() {
+        for (number, Operation { key, command }) in operations.into_iter().enumerate() {
             let place = if is_one_server { "" } else { keys::hash_tag(&key).unwrap_or(&key) };
             let at = open.entry(place.into()).or_insert(calls.len());
             if calls.get(*at).is_none_or(|call| call.keys.len() == MAX_OPERATIONS) {
@@ -62,8 +62,8 @@ impl Store {
                 numbers.push(Vec::new());
             }
             calls[*at].keys.push(key);
-            calls[*at].arguments.push(words.len().to_string().into_bytes());
-            calls[*at].arguments.extend(words);
+            calls[*at].arguments.push(command.len().to_string().into_bytes());
+            calls[*at].arguments.extend(command);
             numbers[*at].push(number);
         }
         for (numbers, reply) in numbers.into_iter().zip(self.run(&calls, deadline).await) {

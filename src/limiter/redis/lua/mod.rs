@@ -28,7 +28,7 @@ const MODULES: &[(&str, &str)] = &[
     ("di", include_str!("meter/distinct.lua")),
     ("log", include_str!("meter/log.lua")),
     ("bucket", include_str!("meter/bucket.lua")),
-    ("roster", include_str!("meter/roster.lua")),
+    ("recent_items", include_str!("meter/recent_items.lua")),
     ("rewind", include_str!("meter/rewind.lua")),
     ("muldiv", include_str!("meter/muldiv.lua")),
 ];

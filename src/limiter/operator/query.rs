@@ -62,7 +62,7 @@ impl<'a> CustomerQuery<'a> {
             )));
         }
         for blank in customer.bannable() {
-            let memory_ms = customer.ban_rule_of(&blank).map_or(0, |ban| ban.longest_ms);
+            let memory_ms = customer.ban_rule_of(&blank).map_or(0, |rule| rule.longest_ms);
             orders.push(OperatorOrder::Recall(BanEntry { memory_ms, ..blank }));
         }
         orders.into_iter().take(MAX_SYNC_ITEMS).map(|order| order.into_entry(BRIEF_MS)).collect()

@@ -33,31 +33,31 @@ impl Catalog {
     pub async fn look(
         &self,
         namespace: &Arc<str>,
-        looks: &[ExistenceQuery],
+        queries: &[ExistenceQuery],
         deadline: Instant,
     ) -> Vec<Answer> {
-        if looks.is_empty() {
+        if queries.is_empty() {
             return Vec::new();
         }
-        let (mut answers, has_changed) = self.try_looks(namespace, looks, deadline).await;
+        let (mut answers, has_changed) = self.try_queries(namespace, queries, deadline).await;
         if has_changed {
-            (answers, _) = self.try_looks(namespace, looks, deadline).await;
+            (answers, _) = self.try_queries(namespace, queries, deadline).await;
         }
-        self.spare_writers(namespace, looks, &mut answers, deadline).await;
+        self.spare_writers(namespace, queries, &mut answers, deadline).await;
         answers
     }
 
     /// Also says whether a manifest has changed, so that another try may know more.
-    async fn try_looks(
+    async fn try_queries(
         &self,
         namespace: &Arc<str>,
-        looks: &[ExistenceQuery],
+        queries: &[ExistenceQuery],
         deadline: Instant,
     ) -> (Vec<Answer>, bool) {
         let mut assumed = Vec::<Assumed>::new();
         let mut operations = Vec::new();
         let now_ms = now_ms();
-        let ask = |look: &ExistenceQuery| match &look.about {
+        let ask = |query: &ExistenceQuery| match &query.about {
             QueryTarget::Miss { key, variants: [one, other], is_known, .. } => {
                 operations.push(Operation::new(
                     "recall",
@@ -78,11 +78,15 @@ impl Catalog {
                 };
                 let block = live.plan.shape.block(spot.seed);
                 let arguments = (&manifest.seal, HEADER_BYTES + block.start, HEADER_BYTES + block.end - 1);
-                operations.push(Operation::new("look", index.part_key(&live.plan, spot.part), arguments));
+                operations.push(Operation::new(
+                    "read_block",
+                    index.part_key(&live.plan, spot.part),
+                    arguments,
+                ));
                 Asked::Part { assumed: at, spot, can_be_absent }
             }
         };
-        let asked: Vec<_> = looks.iter().map(ask).collect();
+        let asked: Vec<_> = queries.iter().map(ask).collect();
         let count = operations.len();
         operations.extend(assumed.iter().map(|it| Operation::bare("manifest", it.index.own_key("manifest"))));
 
