@@ -17,7 +17,7 @@ pub fn check_listener(address: SocketAddr) {
     }
 }
 
-/// Warns of the first only.
+/// Warns of the first peer that has a public address.
 pub fn check_peer(address: SocketAddr) {
     static WARNING: Once = Once::new();
     if is_public(address.ip()) {
@@ -25,7 +25,7 @@ pub fn check_peer(address: SocketAddr) {
     }
 }
 
-/// For a Redis that is reached without TLS.
+/// Warns if a Redis that is reached without TLS has a public address.
 pub async fn check_redis(host: String, port: u16) {
     let Ok(mut addresses) = lookup_host((host.as_str(), port)).await else { return };
     if addresses.any(|address| is_public(address.ip())) {

@@ -1,4 +1,7 @@
 //! The limiter service: answers filters' callouts from Redis. It holds no policy and no state.
+//!
+//! A call comes in through `api`, and goes to `decide`, `sync`, `index` or `console`. Those reach Redis through
+//! `redis`. `operator` works out what to ask and do about one customer, for the console and the commands.
 
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
@@ -48,21 +51,22 @@ pub struct Settings {
     pub listen: SocketAddr,
     /// What filters must present; `None` switches their routes off.
     pub token: Option<String>,
-    /// Likewise for operators.
+    /// What operators must present; `None` switches their routes and the console off.
     pub admin_token: Option<String>,
-    /// Likewise for applications that publish IDs.
+    /// What applications must present to publish IDs; `None` switches that off.
     pub publish_token: Option<String>,
     /// The `key_secret` of each policy whose clients the console may look up.
     pub key_secrets: Vec<String>,
-    /// `None` for standard output.
+    /// Where the audit log goes; `None` for standard output.
     pub audit_log: Option<PathBuf>,
     pub max_in_flight: usize,
     pub drain: Duration,
     pub redis: RedisSettings,
-    /// For indexes and misses; `None` keeps them in `redis`.
+    /// The Redis for indexes and misses; `None` keeps them in `redis`.
     pub index_redis: Option<RedisSettings>,
 }
 
+/// What all calls share.
 struct Service {
     store: Arc<Store>,
     catalog: Arc<Catalog>,
@@ -70,7 +74,7 @@ struct Service {
     fleet: Fleet,
     policies: Policies,
     token: Option<String>,
-    /// `None` with no admin token.
+    /// The check of operators; `None` with no admin token.
     access: Option<Access>,
     publish_token: Option<String>,
     audit: AuditLog,

@@ -12,10 +12,10 @@ use crate::lock;
 const SESSION_MS: u64 = 12 * 3_600_000;
 const MAX_GUESSES: u32 = 10;
 const GUESS_WINDOW_MS: u64 = 60_000;
-/// Of guessers and of sessions. Further guessers share one count.
+/// The most guessers, and the most sessions, that are remembered. Further guessers share one count.
 const MAX_REMEMBERED: usize = 4096;
 
-/// It needs no Redis, so that the console can tell an operator that Redis is down.
+/// The check of an operator's token or session. It needs no Redis, so that the console can tell an operator that Redis is down.
 pub struct Access {
     token: String,
     signer: KeyHasher,
@@ -26,10 +26,11 @@ pub struct Access {
 struct Memory {
     /// The end of each guesser's window, and its wrong guesses in it.
     guesses: HashMap<Option<IpAddr>, (u64, u32)>,
-    /// Those that were shown here before, with their ends. A guesser behind the same proxy cannot shut them out.
+    /// The sessions shown here before, with their ends. A guesser behind the same proxy cannot shut them out.
     sessions: HashMap<Vec<u8>, u64>,
 }
 
+/// The credentials that a route accepts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Takes {
     Token,
@@ -39,7 +40,7 @@ pub enum Takes {
 #[derive(Debug, PartialEq)]
 pub enum Denial {
     Wrong,
-    /// For this many more seconds.
+    /// Too many wrong guesses; the lock lasts this many more seconds.
     Locked(u64),
 }
 
@@ -48,7 +49,7 @@ impl Access {
         Self { signer: KeyHasher::new(token.as_bytes()), token, memory: Mutex::default() }
     }
 
-    /// Every limiter that has the same admin token honours it.
+    /// Makes a session, which every limiter with the same admin token honours.
     pub fn session(&self, now_ms: u64) -> String {
         self.sign(now_ms + SESSION_MS)
     }
@@ -88,6 +89,7 @@ impl Access {
         format!("{until_ms}.{}", self.signer.part(0, b"session").part(0, &until_ms.to_le_bytes()).finish())
     }
 
+    /// When a session ends; `None` if its signature is wrong.
     fn end_of(&self, session: &[u8]) -> Option<u64> {
         let until_ms = str::from_utf8(session).ok()?.split_once('.')?.0.parse().ok()?;
         let is_genuine = bool::from(self.sign(until_ms).as_bytes().ct_eq(session));

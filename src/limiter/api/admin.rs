@@ -15,7 +15,7 @@ use crate::sync::search::FeedSearch;
 use crate::sync::{feeds, series};
 use crate::{Service, decide, now_ms};
 
-/// Enough to read every feed at its cap.
+/// How long to wait for Redis: enough to read every feed at its cap.
 const PATIENCE: Duration = Duration::from_secs(20);
 const SPREAD: Duration = Duration::from_millis(SPREAD_MS);
 
@@ -38,7 +38,7 @@ pub async fn act(service: &Service, act: ActRequest) -> Result<(), Refusal> {
     validate::act(&act).map_err(Refusal::Invalid)?;
     service.usable()?;
     let _permit = service.take_place()?;
-    // First, as an act that fails may yet have been done in part.
+    // The audit line comes first, as an action that fails may yet have been done in part.
     service.audit.write(&AuditEvent { time: timestamp(now_ms()), ..act.event });
     let deadline = Instant::now() + PATIENCE;
     if !decide::settle(&service.store, &act.batch, deadline).await {
@@ -54,7 +54,7 @@ pub async fn act(service: &Service, act: ActRequest) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The Envoys keep what Redis loses or trims. Where it may have, they are asked to publish that again.
+/// Finds the subjects' feed entries. If Redis may have lost some, the Envoys are asked to publish theirs again.
 async fn find_entries(store: &Store, lookup: &LookupRequest, deadline: Instant) -> Option<LookupResponse> {
     let namespace = &lookup.batch.namespace;
     let mut search = FeedSearch::new(store, namespace, &lookup.subjects, deadline);
@@ -72,7 +72,7 @@ async fn find_entries(store: &Store, lookup: &LookupRequest, deadline: Instant) 
     Some(LookupResponse { marks: search.into_entries(), is_partial, ..LookupResponse::default() })
 }
 
-/// Returns whether Redis took them all.
+/// Adds entries to the feeds, and returns whether Redis took them all.
 async fn publish(store: &Store, namespace: &str, entries: Vec<FeedEntry>, deadline: Instant) -> bool {
     let sync = SyncRequest { namespace: namespace.into(), publish: entries, ..SyncRequest::default() };
     feeds::exchange(store, &sync, deadline).await.is_some_and(|response| !response.marks_lost)

@@ -12,7 +12,7 @@ use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuar
 
 use crate::log_file::LogFile;
 
-/// Lines beyond this are dropped, and counted.
+/// The most lines that wait to be written. Further ones are dropped, and counted.
 const MAX_WAITING: usize = 16_384;
 
 pub struct AuditLog {
@@ -20,7 +20,7 @@ pub struct AuditLog {
     failures: Arc<AtomicUsize>,
 }
 
-/// The queue's thread says nothing of a write that fails.
+/// A writer that counts its failures, which the queue's thread would ignore.
 struct Watched {
     target: Box<dyn Write + Send>,
     failures: Arc<AtomicUsize>,

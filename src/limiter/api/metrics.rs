@@ -17,7 +17,7 @@ use crate::index::{Catalog, State};
 use crate::now_ms;
 use crate::redis::{Shards, Store};
 
-/// Tallies with labels beyond this many sets are summed under [`OTHER`].
+/// The most sets of labels for tallies. Further ones are summed under [`OTHER`].
 const MAX_TALLY_SERIES: usize = 2000;
 const CALLOUT_OUTCOMES: [&str; 6] = ["answered", "shed", "no_redis", "unauthorized", "invalid", "off"];
 const ANSWERS: [&str; 3] = ["fit", "over", "none"];
@@ -171,7 +171,7 @@ impl Metrics {
     }
 }
 
-/// The encoder escapes nothing, so whatever would need escaping is replaced.
+/// Makes a label's value. The encoder escapes nothing, so whatever would need it is replaced.
 fn label(text: &str) -> String {
     let plain = |it: char| if it.is_control() || it == '"' || it == '\\' { '_' } else { it };
     text.chars().take(MAX_NAME_BYTES).map(plain).collect()

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::validate::Invalid;
 use crate::index::{MAX_PUBLISHED_IDS, read_id, read_watermark};
 
-/// A misspelt field would otherwise publish nothing, and say nothing.
+/// The body of the call. Unknown fields are refused, or a misspelt one would silently publish nothing.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PublishRequest {

@@ -14,17 +14,19 @@ pub enum Refusal {
     Unauthorized,
     /// After too many wrong admin tokens, for this many more seconds.
     Locked(u64),
+    /// Too many callouts are in progress.
     Shed,
     Stalled,
     Invalid(Invalid),
     NoRedis,
-    /// Likewise, with the reason.
+    /// No Redis node is usable, for this reason.
     NotReady(String),
+    /// Redis may have done only part of the work.
     Unfinished,
 }
 
 impl Refusal {
-    /// What it is counted under.
+    /// The `outcome` under which the callouts metric counts it.
     pub fn label(&self) -> &'static str {
         self.explain().0
     }

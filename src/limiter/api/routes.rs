@@ -30,9 +30,9 @@ use super::validate::{self, Invalid};
 use crate::index::{IndexName, Published};
 use crate::{Service, console, decide, now_ms, sync};
 
-/// A sender that stalls must not keep its place among the callouts in progress.
+/// How long a body may take, so that a sender that stalls gives up its place.
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
-/// Makes Envoy stop choosing this node without waiting for its next health check.
+/// The header that makes Envoy stop choosing this node without waiting for its next health check.
 const LEAVING: &str = "x-envoy-immediate-health-check-fail";
 
 pub type Shared = State<Arc<Service>>;
@@ -119,7 +119,7 @@ async fn operate<T: DeserializeOwned, R>(
     work(service, message).await
 }
 
-/// The first line says whether it is ready, or why not. Any others say what does not work all the same.
+/// Answers `/readyz`. The first line says whether the limiter is ready, or why not; any others are warnings.
 async fn ready(State(service): Shared) -> Response {
     if service.draining.load(Ordering::Relaxed) {
         return (StatusCode::SERVICE_UNAVAILABLE, "draining\n").into_response();
@@ -143,7 +143,7 @@ async fn metrics(State(service): Shared, headers: HeaderMap) -> impl IntoRespons
     ([(CONTENT_TYPE, content_type)], text)
 }
 
-/// Checks the token before any of the body is read.
+/// Checks the token, and only then reads the body.
 async fn admit<T: DeserializeOwned>(
     service: &Service,
     token: &Option<String>,

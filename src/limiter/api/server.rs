@@ -81,7 +81,7 @@ pub async fn serve(mut listener: TcpListener, service: Arc<Service>, mut stop: w
     while tasks.join_next().await.is_some() {}
 }
 
-/// Leaves a quarter of the descriptors for Redis, DNS and the logs.
+/// The most connections to hold. It leaves a quarter of the descriptors for Redis, DNS and the logs.
 fn max_connections() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     (descriptors / 4 * 3).clamp(1, MAX_CONNECTIONS) as usize

@@ -11,7 +11,7 @@ use nilgate_engine::protocol::{
     QueryTarget, SeriesReport, StatsReport, SyncRequest, is_name,
 };
 
-/// Times cross into Lua as doubles, or as six bytes of milliseconds.
+/// The latest times that Lua can take: as a double, and as six bytes of milliseconds.
 const MAX_TIME_US: u64 = 1 << 53;
 const MAX_TIME_MS: u64 = (1 << 48) - 1;
 const MAX_CURSOR_BYTES: usize = 256;
@@ -26,6 +26,7 @@ pub enum Invalid {
 
 type Checked = Result<(), Invalid>;
 
+/// Checks a filter's questions and settlements.
 pub fn batch(batch: &Batch) -> Checked {
     queries(batch)?;
     let charges: usize = batch.questions.iter().map(|question| question.charges.len()).sum();
@@ -56,7 +57,7 @@ pub fn batch(batch: &Batch) -> Checked {
     Ok(())
 }
 
-/// All of a question's charges are judged before any is spent, so two on one state could overdraw it.
+/// Refuses two spends from one count. All charges are judged before any is spent, so they could overdraw it.
 fn spends_once(batch: &Batch, charges: &[Charge]) -> Checked {
     let spent = charges.iter().filter(|charge| !charge.peek).map(|charge| {
         let counter = &batch.counters[usize::from(charge.counter)];
@@ -77,6 +78,7 @@ fn known_counter(batch: &Batch, counter: u16) -> Checked {
     Ok(())
 }
 
+/// Checks a filter's reports and its poll of the feeds.
 pub fn sync(sync: &SyncRequest) -> Checked {
     name("namespace", &sync.namespace)?;
     at_most("streaks", sync.streaks.len(), MAX_SYNC_ITEMS)?;
@@ -133,6 +135,7 @@ pub fn sync(sync: &SyncRequest) -> Checked {
     entries(&sync.publish, MAX_SYNC_ITEMS)
 }
 
+/// Checks an operator's look-up, which may change nothing.
 pub fn lookup(lookup: &LookupRequest) -> Checked {
     name("namespace", &lookup.batch.namespace)?;
     at_most("subjects", lookup.subjects.len(), MAX_SYNC_ITEMS)?;
@@ -148,6 +151,7 @@ pub fn lookup(lookup: &LookupRequest) -> Checked {
     reports(&lookup.reports)
 }
 
+/// Checks an operator's action.
 pub fn act(act: &ActRequest) -> Checked {
     name("namespace", &act.batch.namespace)?;
     name("the event", &act.event.event)?;
@@ -184,7 +188,9 @@ fn stats(stats: &StatsReport) -> Checked {
     let incidents = incidents.iter().flat_map(|(it, _)| [&it.route, &it.gate, &it.outcome, &it.reason]);
     let sizes = sizes.iter().flat_map(|it| [&it.route, &it.gate]);
     let anomalies = anomalies.iter().flat_map(|it| [&it.route, &it.sign]);
-    incidents.chain(sizes).chain(anomalies).try_for_each(|label| name("a bulletin's label", label))?;
+    for label in incidents.chain(sizes).chain(anomalies) {
+        name("a bulletin's label", label)?;
+    }
     for text in envoy.iter().flat_map(|it| [&it.name, &it.version]) {
         at_most("bytes in an Envoy's name or version", text.len(), MAX_ENVOY_NAME_BYTES)?;
     }

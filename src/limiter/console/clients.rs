@@ -20,12 +20,12 @@ const MAX_OPERATOR_BYTES: usize = 64;
 pub struct ClientRequest {
     site: String,
     names: Vec<String>,
-    /// With none, it only looks.
+    /// What to do; with none, the client is only looked up.
     #[serde(rename = "deed")]
     action: Option<OperatorAction>,
     #[serde(default)]
     reason: String,
-    /// By their own word.
+    /// The name that the operator gave, which is not checked.
     #[serde(default)]
     operator: String,
 }
@@ -33,7 +33,7 @@ pub struct ClientRequest {
 #[derive(Serialize)]
 pub struct ClientResponse {
     names: Vec<String>,
-    /// Of the deed. `answer` is from after it.
+    /// What the action did. `answer` is from after it.
     outcome: Option<String>,
     /// After an unban: a limit still blocks the client.
     needs_reset: bool,

@@ -78,7 +78,7 @@ pub fn router() -> Router<Arc<Service>> {
         }))
 }
 
-/// The page keeps the session in place of the token.
+/// Trades the token for a session, which the page keeps in its place.
 fn sign_in(service: &Service, request: &Request) -> Result<impl Serialize + use<>, Refusal> {
     Ok(json!({"session": authorize(service, request, Takes::Token)?.session(now_ms())}))
 }
@@ -99,7 +99,7 @@ fn answer(outcome: Result<impl Serialize, Refusal>) -> Response {
     outcome.map(Json).into_response()
 }
 
-/// Verdicts share the limiter's one thread, and must not wait for the console's sums.
+/// Runs `work` on another thread, so that verdicts do not wait for the console's sums.
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
     tokio::task::spawn_blocking(work).await.map_err(|_| Refusal::Unfinished)
 }

@@ -11,18 +11,19 @@ use super::fleet::{self, Envoy, Rule, Sighting, Table};
 use super::off_thread;
 use crate::{Service, lock};
 
-/// For several sites, any variable that starts so.
+/// The variable that holds a policy's `key_secret`. For several sites, any whose name starts so.
 pub const KEY_SECRET_VARIABLE: &str = "NILGATE_KEY_SECRET";
-/// An Envoy that has missed a few announcements has no say in which policy is the site's.
+/// How long an Envoy may be silent and still have a say in which policy is the site's.
 pub const SILENCE_MS: u64 = 12_000;
 const MAX_CACHED: usize = 16;
 
 pub struct Policies {
     key_secrets: Vec<String>,
-    /// By digest, so an entry is never stale.
+    /// Policies by digest, so none is ever stale.
     cache: Mutex<HashMap<Key, Arc<Opened>>>,
 }
 
+/// A policy, as read from its outline.
 pub struct Opened {
     pub digest: Key,
     pub policy: Policy,
@@ -56,7 +57,7 @@ impl Policies {
     }
 }
 
-/// The one that most of `envoys` run. The error is for the operator.
+/// The policy that most of `envoys` run. The error is for the operator.
 pub async fn current(
     service: &Arc<Service>,
     namespace: &str,

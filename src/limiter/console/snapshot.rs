@@ -5,7 +5,7 @@ use crate::redis::Store;
 
 /// How long an Envoy or a limiter that has gone is still listed.
 pub const LISTED_MS: u64 = 300_000;
-/// Of [`Span::Minutes`].
+/// How many steps of [`Span::Minutes`] make a minute.
 const STEPS_IN_A_MINUTE: usize = 12;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// In one call, so that its parts agree.
+    /// Reads it in one call, so that its parts agree.
     pub async fn take(store: &Store, namespace: &str, span: Span, now_ms: u64) -> Option<Self> {
         let steps = span.steps(now_ms).count();
         let tables = |series, span: Span, last| {

@@ -22,13 +22,13 @@ const RANKED_CLIENTS: usize = 10;
 const SHOWN_INCIDENTS: usize = 20;
 /// How many of the most refused addresses are "a few".
 const FEW_CLIENTS: usize = 20;
-/// Every worker with traffic reports its anomalies each second, but an idle one only when its turn comes.
+/// How long an anomaly is shown. A busy worker reports each second, but an idle one only in its turn.
 const ANOMALY_MS: u64 = 30_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Query {
-    /// With none, the first namespace that is known.
+    /// The namespace to show; with none, the first that is known.
     site: Option<String>,
     span: Span,
     /// Narrows the traffic to one route.
@@ -47,7 +47,7 @@ pub struct View {
     /// By route, then by gate, then by outcome.
     outcomes: BTreeMap<Arc<str>, ByGate>,
     routes: BTreeMap<Arc<str>, RouteView>,
-    /// Of [`Query::route`].
+    /// The gates of [`Query::route`].
     gates: Vec<GateSummary>,
     sizes: Vec<Sighting<LimitSize>>,
     anomalies: Vec<Sighting<Anomaly>>,
@@ -164,7 +164,7 @@ fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<
     }
 }
 
-/// Those of the policy, and any other that had traffic: an Envoy route's metadata can hold one.
+/// The policy's routes, and any other that had traffic: an Envoy route's metadata can hold one.
 fn routes(steps: &[Vec<Tally>], opened: Option<&Opened>) -> BTreeMap<Arc<str>, RouteView> {
     let named = opened.iter().flat_map(|it| it.matches.keys()).map(|name| (name.as_str().into(), Vec::new()));
     let mut tallies: BTreeMap<Arc<str>, Vec<&Tally>> = named.collect();

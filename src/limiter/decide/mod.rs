@@ -22,7 +22,7 @@ use crate::redis::lua::decide::{ChargeResult, Debit, Mode};
 use crate::redis::{Place, Store};
 
 const MAX_PATIENCE_MS: u32 = 60_000;
-/// A fifth of a question's patience, up to this, is left for the answer's way back.
+/// The most time left for the answer's way back, which is otherwise a fifth of a question's patience.
 const MAX_MARGIN_MS: u32 = 50;
 /// How long settlements and refunds may take, as nobody waits for them.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -32,13 +32,13 @@ const SHARD_POLL: Duration = Duration::from_millis(10);
 struct BatchCalls<'a> {
     batch: &'a Batch,
     programs: Programs<'a>,
-    /// For each charge that is made.
+    /// The place of each charge that is made.
     places: Vec<Place>,
     /// For each question, the numbers of its charges; `None` if nobody waits for it any more.
     spans: Vec<Option<Range<usize>>>,
 }
 
-/// `batch` has been validated. The work runs to its end, holding `permit`, even if the caller leaves.
+/// Answers a validated batch. The work runs to its end, holding `permit`, even if the caller leaves.
 pub async fn decide(
     store: &Arc<Store>,
     catalog: &Arc<Catalog>,
@@ -53,7 +53,7 @@ pub async fn decide(
     tokio::spawn(async move {
         let queries = std::mem::take(&mut batch.looks);
         let patience = patience(&batch, store.is_cluster());
-        // First, as a guess spends nothing that clients share; and in half the time, to leave limits theirs.
+        // IDs come first, as a guess spends nothing that clients share. They get half of the time.
         let answers = catalog.look(&batch.namespace, &queries, arrived + patience / 2).await;
         for (query, (existence, _)) in queries.iter().zip(&answers) {
             if query.refuses && *existence == Existence::Absent {
@@ -91,7 +91,7 @@ pub async fn decide(
     answered.await.unwrap_or_else(|_| Verdicts { verdicts: vec![None; count], is_full: false })
 }
 
-/// Late answers mark a shard as down until its next probe is answered, and meanwhile it is sent nothing.
+/// Waits a while for every shard to be up. One that answered late is sent nothing until its next probe.
 async fn await_shards(store: &Store) {
     let deadline = Instant::now() + SETTLING;
     while store.shards().down > 0 && Instant::now() < deadline {
@@ -171,7 +171,7 @@ impl<'a> BatchCalls<'a> {
         (Verdicts { verdicts, is_full }, refunds)
     }
 
-    /// Hands back the refundable charges that Redis reported too late, as no filter will hear of them.
+    /// Hands back the refundable charges that Redis reported too late, as no filter will learn of them.
     fn late_refunds(&self, results: &[Option<ChargeResult>]) -> Programs<'a> {
         let mut refunds = Programs::default();
         for (question, span) in self.questions() {

@@ -1,4 +1,4 @@
-//! Splits a batch into one call of `decide.lua` for each place, and puts the findings back in order.
+//! Splits a batch into one call of `decide.lua` for each place, and puts the results back in order.
 
 use std::collections::HashMap;
 
@@ -11,6 +11,7 @@ use crate::redis::lua::Call;
 use crate::redis::lua::decide::{ChargeResult, Debit, Mode, Program};
 use crate::redis::{Place, Store};
 
+/// The script calls for one batch, as they are built.
 #[derive(Default)]
 pub struct Programs<'a> {
     by_place: HashMap<Place, Part<'a>>,
@@ -24,7 +25,7 @@ struct Part<'a> {
     charges: Vec<usize>,
 }
 
-/// One for each place.
+/// The replies that may come after the deadline, one for each place.
 pub struct LateReplies(Vec<oneshot::Receiver<Value>>);
 
 impl<'a> Programs<'a> {
@@ -54,12 +55,12 @@ impl<'a> Programs<'a> {
         self.by_place.values().map(|part| part.program.call(namespace)).collect()
     }
 
-    /// A finding for each charge, in the order asked; `None` where its place gave no answer.
+    /// A result for each charge, in the order asked; `None` where its place gave no answer.
     pub async fn run(&self, store: &Store, namespace: &str, deadline: Instant) -> Vec<Option<ChargeResult>> {
         self.read(store.run(&self.calls(namespace), deadline).await)
     }
 
-    /// As [`Self::run`], and with the means to hear from the places that answer after `deadline`.
+    /// As [`Self::run`], and with the means to get the replies of the places that answer after `deadline`.
     pub async fn run_with_late(
         &self,
         store: &Store,
@@ -71,7 +72,7 @@ impl<'a> Programs<'a> {
         (self.read(replies), LateReplies(receivers))
     }
 
-    /// The findings of the places that answered late, and `None` for all other charges.
+    /// The results of the places that answered late, and `None` for all other charges.
     pub async fn late_results(&self, late: LateReplies) -> Vec<Option<ChargeResult>> {
         let mut replies = Vec::new();
         for reply in late.0 {

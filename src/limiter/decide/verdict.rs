@@ -5,7 +5,7 @@ use nilgate_engine::protocol::{Charge, Verdict};
 use crate::redis::Place;
 use crate::redis::lua::decide::ChargeResult;
 
-/// The three slices are parallel.
+/// What Redis said about one question's charges. The three slices are parallel.
 pub struct QuestionResult<'a> {
     charges: &'a [Charge],
     places: &'a [Place],
@@ -20,12 +20,12 @@ impl<'a> QuestionResult<'a> {
         Self { charges, places, results, whole }
     }
 
-    /// For findings that came too late for the verdict, so that nothing which they spent is due.
+    /// Takes results that came too late for the verdict, so nothing that they spent is due.
     pub fn late(charges: &'a [Charge], places: &'a [Place], results: &'a [Option<ChargeResult>]) -> Self {
         Self { charges, places, results, whole: false }
     }
 
-    /// A refusal stands even where another shard is silent, so that an outage frees nobody.
+    /// The verdict, if there is one. A refusal stands though another shard is silent, so an outage frees nobody.
     pub fn verdict(&self, with_times: bool) -> Option<Verdict> {
         if !self.whole && !self.is_blocked(0, None) {
             return None;

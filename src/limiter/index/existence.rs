@@ -1,4 +1,4 @@
-//! Answers a batch's looks in one round trip, with the manifests read beside the parts.
+//! Answers a batch's existence queries in one round trip, with the manifests read beside the parts.
 
 use std::sync::Arc;
 
@@ -12,17 +12,19 @@ use crate::redis::keys;
 use crate::redis::lua::index::{Operation, Reply};
 use crate::{lock, now_ms};
 
-/// With how much longer a miss is remembered.
+/// Whether a thing exists, and how much longer its miss is remembered.
 pub type Answer = (Existence, u64);
 
 pub const UNKNOWN: Answer = (Existence::Unknown, 0);
 
+/// A cached manifest. No answer rests on it until Redis has confirmed it.
 struct Assumed {
     index: IndexName,
     text: Vec<u8>,
     manifest: Arc<Manifest>,
 }
 
+/// What was sent to Redis for one query.
 enum Asked {
     Nothing,
     Memory { is_known: bool },
@@ -47,7 +49,7 @@ impl Catalog {
         answers
     }
 
-    /// Also says whether a manifest has changed, so that another try may know more.
+    /// Asks once. Also says whether a manifest has changed, so that another try may know more.
     async fn try_queries(
         &self,
         namespace: &Arc<str>,

@@ -16,7 +16,7 @@ use crate::{lock, now_ms};
 
 const DISCOVER_EVERY: Duration = Duration::from_secs(1);
 const TEND_EVERY: Duration = Duration::from_millis(100);
-/// For the status, and for a rollover that is done already: a part may have been lost since.
+/// How often the status is read, and the rollover done again, as a part may have been lost.
 const REVIEW_EVERY: Duration = Duration::from_secs(15);
 
 impl Catalog {
@@ -46,7 +46,7 @@ impl Catalog {
             .await
     }
 
-    /// With MGET, so that a Redis user of a site with no index needs no further right.
+    /// The indexes that have been loaded. It uses MGET, so a site with no index needs no further right.
     pub(super) async fn listed(&self) -> anyhow::Result<Vec<IndexName>> {
         let (list,): (Option<String>,) = self.one(Operation::bare("MGET", keys::indexes())).await?;
         let names = list.iter().flat_map(|list| list.split(' ')).filter_map(|it| it.split_once(':'));
@@ -56,7 +56,7 @@ impl Catalog {
             .collect())
     }
 
-    /// An index that is gone stays in the statuses, as not loaded, so that its loss can raise an alert.
+    /// Looks after one index for ever. If it is gone, its status stays as not loaded, which can raise an alert.
     async fn tend(self: Arc<Self>, index: IndexName) {
         let mut reviewed: Option<(Instant, _)> = None;
         let mut has_failed = false;

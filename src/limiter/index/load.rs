@@ -10,7 +10,7 @@ use crate::now_ms;
 use crate::redis::keys;
 use crate::redis::lua::index::Operation;
 
-/// Parts are sent together up to this size, and Redis serves requests between.
+/// The most bytes of parts that are sent together. Redis serves requests between.
 const BURST_BYTES: usize = 1 << 20;
 const BURST_OPERATIONS: usize = 512;
 
@@ -29,7 +29,7 @@ pub struct Load<'a> {
 }
 
 impl<'a> Load<'a> {
-    /// From now on, published IDs go to `edition` too.
+    /// Starts a load. From now on, published IDs go to `edition` too.
     pub async fn begin(
         catalog: &'a Catalog,
         index: &'a IndexName,
@@ -82,7 +82,7 @@ impl<'a> Load<'a> {
         Ok(Some(entries.iter().flat_map(|entry| entry.values("id")).collect()))
     }
 
-    /// `bytes` has room for the header, and ends there if the part has no ID.
+    /// Swaps one part in. `bytes` has room for the header, and ends there if the part has no ID.
     pub async fn put(&mut self, part: Part, bytes: &[u8]) -> anyhow::Result<()> {
         let plan = self.plan();
         let export = &self.export;
@@ -121,7 +121,7 @@ impl<'a> Load<'a> {
         self.catalog.discard(self.index, replaced.as_ref(), &manifest).await
     }
 
-    /// Between the export and now, published IDs are only in the journal, unless the parts were there to get them.
+    /// Fails if the journal has lost IDs published since the export, and no parts were there to get them.
     async fn ensure_no_gap(&self) -> anyhow::Result<()> {
         let is_trimmed = self.journal().length().await? >= JOURNAL_IDS;
         let oldest_ms = self.journal().page("-").await?.first().map_or(0, |entry| entry.added_ms());
@@ -148,7 +148,7 @@ impl<'a> Load<'a> {
     }
 }
 
-/// IDs that were published since then are kept. It is never 0, which marks a part that none was published to.
+/// The time from which published IDs are kept. It is never 0, which stands for a part that got none.
 fn published_since_ms(export: &Export) -> u64 {
     export.watermark_ms.saturating_sub(JOURNAL_MS).max(1)
 }

@@ -13,14 +13,14 @@ use super::{Catalog, IndexName, Stream};
 use crate::redis::keys;
 use crate::redis::lua::index::{Operation, Reply};
 
-/// While the ledger is away, the oldest beyond this are lost.
+/// The most misses that wait for a ledger. Beyond this, the oldest are lost.
 const MAX_UNLEDGERED: u32 = 100_000;
 
 /// What `recall` answers, besides the milliseconds for which a miss speaks.
 const BURIED: i64 = -1;
 const MISSED_BY_OTHERS: i64 = -2;
 
-/// `is_known` says that the Envoy which asks has the miss.
+/// Reads the reply of `recall`. `is_known` says that the Envoy which asks has the miss.
 pub fn read_recall(reply: Reply, is_known: bool) -> Answer {
     match reply.read::<i64>() {
         Ok(left_ms @ 1..) => (Existence::Absent, left_ms.unsigned_abs()),
@@ -60,7 +60,7 @@ impl Catalog {
         }
     }
 
-    /// Returns whether every ID was stored.
+    /// Stores a sync's IDs, misses and writers. Returns whether every ID was stored.
     pub async fn apply_sync(&self, sync: &SyncRequest, deadline: Instant) -> bool {
         let (is_stored, _) =
             tokio::join!(timeout_at(deadline, self.publish_all(sync)), self.remember(sync, deadline));

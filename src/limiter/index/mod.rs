@@ -26,9 +26,9 @@ use crate::lock;
 use crate::redis::lua::index::Operation;
 use crate::redis::{Store, keys};
 
-/// For what no request waits for.
+/// How long to wait for Redis where no request waits.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// A limiter looks after no more than this many.
+/// The most indexes that a limiter looks after.
 const MAX_INDEXES: usize = 1024;
 const MAX_ATTEMPTS: usize = 32;
 
@@ -37,7 +37,7 @@ type Known = (Vec<u8>, Arc<Manifest>);
 /// All the indexes and misses of one Redis.
 pub struct Catalog {
     pub store: Arc<Store>,
-    /// Each as it was last read, with its text. No answer rests on one that was not read again with it.
+    /// Each manifest as it was last read, with its text. No answer rests on one that was not read again with it.
     manifests: Mutex<HashMap<IndexName, Known>>,
     statuses: Mutex<BTreeMap<IndexName, Status>>,
 }
@@ -60,7 +60,7 @@ impl Catalog {
         Arc::new(Self { store, manifests: Mutex::default(), statuses: Mutex::default() })
     }
 
-    /// As [`Self::keep`] last found them.
+    /// Each index's status, as [`Self::keep`] last found it.
     pub fn statuses(&self) -> BTreeMap<IndexName, Status> {
         lock(&self.statuses).clone()
     }
@@ -94,7 +94,7 @@ impl Catalog {
         self.all(vec![operation]).await?.pop().context("Redis did not answer")
     }
 
-    /// Fails if any does.
+    /// Runs operations, and fails if any does.
     async fn all<T: FromRedisValue>(&self, operations: Vec<Operation>) -> anyhow::Result<Vec<T>> {
         let replies = self.store.perform(operations, Instant::now() + PATIENCE).await;
         replies.into_iter().map(|reply| reply.read()).collect()
@@ -116,12 +116,12 @@ impl IndexName {
     }
 }
 
-/// One that cannot be read is as none.
+/// Reads a manifest. One that cannot be read counts as none.
 fn parse(text: &[u8]) -> Manifest {
     serde_json::from_slice(text).unwrap_or_default()
 }
 
-/// Empty for never.
+/// When a part expires, as the script takes it: empty for never.
 fn expiry(plan: &IndexPlan, part: Part) -> String {
     plan.expires_ms(part.period).map(|at_ms| at_ms.to_string()).unwrap_or_default()
 }

@@ -16,7 +16,7 @@ use super::Catalog;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 impl Catalog {
-    /// Runs for ever.
+    /// Waits for keys to move, for ever, and puts every index in doubt each time.
     pub async fn doubt_after_moves(self: Arc<Self>) {
         loop {
             self.store.keys_moved().await;

@@ -39,7 +39,7 @@ pub struct Published {
 }
 
 impl Catalog {
-    /// `ids` are [plausible](is_plausible). With `watermark_ms` the caller says that it has sent every earlier ID.
+    /// Adds [plausible](is_plausible) IDs. With `watermark_ms` the caller says that it has sent every earlier one.
     pub async fn publish(
         &self,
         index: &IndexName,
@@ -86,7 +86,7 @@ impl Catalog {
         Ok(published)
     }
 
-    /// For a caller that has published what was missing from the index of `manifest`, not from a later one.
+    /// Changes the manifest, unless a load has finished since `manifest` was read.
     pub async fn amend_unless_reloaded(
         &self,
         index: &IndexName,
@@ -158,7 +158,7 @@ impl Catalog {
         Ok(entries.len())
     }
 
-    /// Returns the IDs that have no place.
+    /// Sets the bits of `ids`, and returns those that have no place.
     pub(super) async fn add(
         &self,
         index: &IndexName,
@@ -187,7 +187,7 @@ impl Catalog {
     }
 }
 
-/// A string, or a whole number.
+/// Reads an ID, given as a string or a whole number.
 pub fn read_id(given: &Value) -> Result<String, String> {
     let text = match given {
         Value::String(text) => Some(text.trim().to_owned()),
@@ -199,7 +199,7 @@ pub fn read_id(given: &Value) -> Result<String, String> {
     }
 }
 
-/// A time as a policy gives one.
+/// Reads a watermark, given as a policy gives a time.
 pub fn read_watermark(given: Value) -> Result<u64, String> {
     let number = given.as_str().and_then(|text| text.trim().parse::<i64>().ok());
     let unix_ms = Moment::try_from(number.map_or(given, Value::from))?.unix_ms;

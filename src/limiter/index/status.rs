@@ -11,7 +11,7 @@ use super::{Catalog, IndexName, PATIENCE, Reading};
 use crate::now_ms;
 use crate::redis::lua::index::Operation;
 
-/// A Bloom filter's bits are spread evenly, so its first bytes speak for it.
+/// How much of a Bloom filter's part is read. Its bits are spread evenly, so that speaks for the rest.
 const SAMPLE_BYTES: u32 = 16 << 10;
 const PARTS_AT_ONCE: usize = 64;
 const MADE_UP_IDS: u32 = 2_000_000;
@@ -39,7 +39,7 @@ pub struct Status {
     pub loading_ms: Option<u64>,
     /// Entries in the inbox.
     pub waiting: u64,
-    /// Of the fullest part, once it has been [measured](Catalog::measure).
+    /// The rate in the fullest part, once it has been [measured](Catalog::measure).
     pub false_positive: Option<f64>,
     #[serde(skip)]
     fullest: Option<(Shape, String)>,

@@ -17,12 +17,12 @@ pub struct StreamEntry {
 }
 
 impl Stream<'_> {
-    /// `start` is an entry's ID or time, `(` and an ID for those after it, or `-`.
+    /// Reads from `start`, which is an entry's ID or time, `(` and an ID for those after it, or `-`.
     pub async fn page(&self, start: &str) -> anyhow::Result<Vec<StreamEntry>> {
         self.read(Operation::new("XRANGE", self.key.clone(), (start, "+", "COUNT", PAGE_ENTRIES))).await
     }
 
-    /// The newest first.
+    /// The last `count` entries, newest first.
     pub async fn last(&self, count: usize) -> anyhow::Result<Vec<StreamEntry>> {
         self.read(Operation::new("XREVRANGE", self.key.clone(), ("+", "-", "COUNT", count))).await
     }

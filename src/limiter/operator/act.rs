@@ -23,7 +23,7 @@ pub enum OperatorAction {
     Reset,
 }
 
-/// Nothing has changed until a limiter has `act`.
+/// An action, worked out. Nothing has changed until a limiter has `act`.
 pub struct ActionPlan {
     pub act: ActRequest,
     /// What to tell the operator then.
@@ -32,7 +32,7 @@ pub struct ActionPlan {
 
 struct Draft {
     event: AuditEvent,
-    /// Each with the life of its mark.
+    /// Each with the life of its feed entry.
     orders: Vec<(OperatorOrder, u64)>,
     batch: Batch,
     outcome: String,
@@ -137,7 +137,7 @@ impl CustomerQuery<'_> {
         )?;
         let mut outcome = format!("counts reset: {}", orders.len());
 
-        // A new word starts the strikes afresh. Dated ahead, it also voids a ban that a retry earns meanwhile.
+        // A new entry starts the strikes afresh. Dated ahead, it also voids a ban that a retry earns meanwhile.
         let customer = self.customer();
         let record = self.record()?;
         let in_force = Vec::from_iter(record.bans().map(|(ban, _)| ban).filter(|ban| customer.may_bear(ban)));
@@ -163,7 +163,7 @@ impl CustomerQuery<'_> {
         entries
     }
 
-    /// The order that lifts and forgets every ban on the notice's entry up to `at_ms`, and its mark's life.
+    /// The order that lifts and forgets every ban on the key of `ban` up to `at_ms`, and its life.
     fn lift(&self, ban: BanEntry, record: &CustomerRecord, at_ms: u64) -> (OperatorOrder, u64) {
         // The lift must outlive the next ban too, which an Envoy may have yet to publish.
         let ban_rule = self.customer().ban_rule_of(&ban);

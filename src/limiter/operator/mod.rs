@@ -18,10 +18,11 @@ use nilgate_engine::policy::{BanRule, Limit, OnMissing, PlannedGate, Policy};
 use nilgate_engine::protocol::{BanEntry, MAX_SUBJECTS, OPERATORS_GATE, OperatorTables};
 use nilgate_engine::request::{Cost, Source, SourceKind, Value};
 
-/// The keys of a limit multiply with each name.
+/// The most names of one customer. The keys of a limit multiply with each.
 pub const MAX_NAMES: usize = 3;
 const MAX_KEYS: usize = 64;
 
+/// A customer's names, read by one policy.
 pub struct Customer<'a> {
     pub policy: &'a Policy,
     pub names: &'a [String],
@@ -29,7 +30,7 @@ pub struct Customer<'a> {
 
 /// One count that may be the customer's.
 pub struct Probe<'a> {
-    /// [`NO_NAME`] at the top level.
+    /// The limit's route; [`NO_NAME`] at the top level.
     pub route: &'a str,
     pub limit: &'a Arc<Limit>,
     /// `None` if the names do not fill the limit's key.
@@ -42,7 +43,7 @@ impl Probe<'_> {
         self.limit.key.iter().any(|part| part.proves_the_client() || part.can_name_an_account())
     }
 
-    /// Not what everybody shares, and not slots, which running requests hold.
+    /// Whether a reset clears it: not if everybody shares it, or running requests hold it as slots.
     fn can_be_reset(&self) -> bool {
         self.is_personal() && !self.limit.holds_slots()
     }
@@ -65,7 +66,7 @@ impl<'a> Customer<'a> {
         probes
     }
 
-    /// A blank notice for each address, and for each `ban` whose key the names fill.
+    /// A blank ban for each address, and for each `ban` whose key the names fill.
     pub fn bannable(&self) -> Vec<BanEntry> {
         let of_address = |address: Key| {
             let entry = address.within(self.operator_tables().bans);
@@ -137,7 +138,7 @@ impl<'a> Customer<'a> {
         self.hashes(&Source::address()).collect()
     }
 
-    /// The hashes by which marks can name the customer.
+    /// The hashes by which feed entries can name the customer.
     pub fn subjects(&self) -> Vec<Key> {
         let parts = self
             .limits()

@@ -1,4 +1,4 @@
-//! One customer's case, as the commands and the console both handle it.
+//! What the commands and the console ask a limiter about one customer.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -10,7 +10,7 @@ use nilgate_engine::protocol::{
 
 use super::{Customer, CustomerRecord, MAX_NAMES};
 
-/// The error is a sentence for the operator.
+/// A result whose error is a sentence for the operator.
 pub type OperatorResult<T> = Result<T, String>;
 /// Puts a question to a limiter.
 pub type Ask<'a> = &'a dyn Fn(LookupRequest) -> OperatorResult<LookupResponse>;
@@ -73,7 +73,7 @@ pub(super) fn ensure(holds: bool, otherwise: impl Into<String>) -> OperatorResul
     if holds { Ok(()) } else { Err(otherwise.into()) }
 }
 
-/// What is meant for an address must not be taken for an account.
+/// Reads a name. A range or a mistyped address is refused, and not taken for an account.
 fn read_name(name: &str) -> OperatorResult<String> {
     if let Ok(network) = name.parse::<ipnet::Ipv6Net>()
         && network.prefix_len() == Grouping::CLIENT.v6_prefix

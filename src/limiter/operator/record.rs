@@ -1,4 +1,4 @@
-//! What the marks about one customer add up to.
+//! What the feed entries about one customer add up to.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use nilgate_engine::base::Key;
 use nilgate_engine::protocol::{BanEntry, FeedEvent, LookupResponse, OperatorOrder, OperatorTables, Tag};
 
 const PARDON: &str = "pardon";
-/// A tag's cookie and its mark end by different clocks.
+/// How long a pardon outlasts its tags, whose cookies and feed entries end by different clocks.
 const PARDON_SLACK_MS: u64 = 2000;
 
 #[derive(Default)]
@@ -15,11 +15,11 @@ pub struct CustomerRecord {
     pub now_ms: u64,
     /// Envoys may hold more than it shows.
     pub is_partial: bool,
-    /// By entry: the latest word and the life that its mark has left.
+    /// For each ban's key, the latest entry and the life that it has left.
     latest: BTreeMap<Key, (BanEntry, u64)>,
-    /// By entry: the longest life among all its marks.
+    /// For each ban's key, the longest life among its entries.
     lives_ms: BTreeMap<Key, u64>,
-    /// With `until_ms` counted from now.
+    /// Each tag with its address, and with `until_ms` counted from now.
     tags: Vec<(Key, Tag)>,
 }
 
@@ -52,7 +52,7 @@ impl CustomerRecord {
         all.filter(|(ban, left_ms)| *left_ms > 0 && &*ban.gate != PARDON)
     }
 
-    /// The latest word on each ban, be it in force, remembered or lifted.
+    /// The latest entry for each ban, be it in force, remembered or lifted.
     pub fn latest_entries(&self) -> impl Iterator<Item = &BanEntry> {
         self.latest.values().map(|(ban, _)| ban).filter(|it| &*it.gate != PARDON)
     }
@@ -80,13 +80,13 @@ impl CustomerRecord {
         BanEntry { entry, subjects: vec![address], gate: PARDON.into(), ..BanEntry::default() }
     }
 
-    /// The time and the life for a new word on `entry`. It follows and outlives the others, whatever the clocks.
+    /// The time and the life for a new order on `entry`. It follows and outlives the others, whatever the clocks.
     pub fn successor(&self, entry: Key, lasts_ms: u64, now_ms: u64) -> (u64, u64) {
         let at_ms = self.latest.get(&entry).map_or(now_ms, |(known, _)| now_ms.max(known.at_ms + 1));
         (at_ms, self.lives_ms.get(&entry).map_or(lasts_ms, |life_ms| lasts_ms.max(*life_ms)))
     }
 
-    /// Several Envoys may have published the same tag.
+    /// Adds a tag once, though several Envoys may have published it.
     fn add_tag(&mut self, client: Key, tag: Tag) {
         match self.tags.iter_mut().find(|(holder, known)| *holder == client && known.is_like(&tag)) {
             Some((_, known)) => known.until_ms = known.until_ms.max(tag.until_ms),

@@ -27,7 +27,7 @@ pub struct RedisSettings {
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-/// Holds no credentials, so it may be logged. A Unix socket has its path as host, and port 0.
+/// A node's host and port, which may be logged. A Unix socket has its path as host, and port 0.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     pub host: String,
@@ -40,7 +40,7 @@ pub struct Dialer(ConnectionInfo);
 #[derive(Clone)]
 pub struct Target {
     info: ConnectionInfo,
-    /// Sentinels often have no password where their primary has one.
+    /// Whether to try with no password too. Sentinels often have none where their primary has one.
     may_be_open: bool,
     /// With TLS, the first URL's host, against which a node that is known by its IP address is verified. Managed
     /// clusters announce addresses, but their certificates name only the host that customers are given.
@@ -51,7 +51,7 @@ pub struct Target {
 struct Pinned(IpAddr);
 
 impl Dialer {
-    /// Also returns the nodes that the URLs name.
+    /// Reads the URLs, and also returns the nodes that they name.
     pub fn new(settings: &RedisSettings) -> anyhow::Result<(Self, Vec<Target>)> {
         let urls = settings.urls.iter().filter(|url| !url.is_empty()).enumerate();
         let parsed = urls.map(|(index, url)| {
@@ -182,7 +182,7 @@ fn moved(info: &ConnectionInfo, address: &Address) -> ConnectionInfo {
     info.clone().set_addr(addr)
 }
 
-/// Replies have no timeout, as every caller brings its own deadline.
+/// A connection's settings. Replies have no timeout, as every caller brings its own deadline.
 fn config() -> AsyncConnectionConfig {
     AsyncConnectionConfig::new().set_connection_timeout(Some(CONNECT_TIMEOUT)).set_response_timeout(None)
 }

@@ -18,12 +18,12 @@ use super::topology::{Layout, Topology};
 use crate::lock;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-/// Short, because a primary that Sentinel has replaced goes on taking writes that will be lost.
+/// Between questions to Sentinels. It is short, as a replaced primary takes writes that will be lost.
 const SENTINEL_PAUSE: Duration = Duration::from_millis(100);
-/// Long, because a cluster redirects a call that goes astray.
+/// Between questions to a cluster. It is long, as a cluster redirects a call that goes astray.
 const CLUSTER_PAUSE: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
-/// Longer, as it includes a new connection.
+/// How long to wait for a proxy to hang up, on a new connection.
 const HANG_UP_TIMEOUT: Duration = Duration::from_secs(3);
 const NODES_ASKED: usize = 3;
 /// The errors of a server that may yet turn out to be a cluster node.
@@ -71,7 +71,7 @@ pub async fn follow(store: Arc<Store>, seeds: Vec<Arc<Node>>, sentinel: Option<S
     }
 }
 
-/// Sentinels disagree during a failover; the one with the latest epoch is right.
+/// Finds the primary. Sentinels disagree during a failover, and the one with the latest epoch is right.
 async fn ask_sentinels(sentinels: &[Arc<Node>], name: &str) -> Found<Layout> {
     let mut question = redis::pipe();
     question.cmd("SENTINEL").arg("MASTER").arg(name);
@@ -120,7 +120,7 @@ async fn first_layout(seed: &Node) -> Found<Option<Layout>> {
     if is_proxy(seed, &layout).await? { Ok(None) } else { Ok(Some(layout)) }
 }
 
-/// As twemproxy does on any command that it does not know.
+/// Whether `seed` hangs up on `CLUSTER`, as twemproxy does on any command that it does not know.
 async fn hangs_up_on_cluster(seed: &Node) -> bool {
     let hangs_up = async {
         let Ok(mut connection) = seed.target.connect_and_ping().await else { return false };
@@ -130,7 +130,7 @@ async fn hangs_up_on_cluster(seed: &Node) -> bool {
     timeout(HANG_UP_TIMEOUT, hangs_up).await.unwrap_or(false)
 }
 
-/// A proxy may pass on the slots of a cluster whose nodes only it can reach. Unlike a node, it serves several
+/// Whether `seed` is a proxy that passes on the slots of a cluster behind it. Unlike a node, it serves several
 /// primaries' keys.
 async fn is_proxy(seed: &Node, layout: &Layout) -> Found<bool> {
     let mut question = redis::pipe();

@@ -18,14 +18,14 @@ use crate::lock;
 
 /// The pause before another try, while a slot or a primary is moving, doubles from 1 ms to this.
 const LONGEST_PAUSE_MS: u64 = 16;
-/// A missing script and a redirection need no pause.
+/// The tries made with no pause, for a missing script and a redirection.
 const PROMPT_TRIES: u32 = 2;
 const MAX_TRIES: u32 = 64;
 /// How long past its deadline a reply is listened for, where the caller wants it.
 const LATEST_REPLY: Duration = Duration::from_secs(5);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
-/// Keeps an error that meets every call from flooding the log.
+/// When an error was last logged, so that one which meets every call does not flood the log.
 #[derive(Default)]
 pub struct Complaints(Mutex<Option<Instant>>);
 
@@ -67,7 +67,7 @@ impl Store {
         replies
     }
 
-    /// Each node's calls go their own way from here, so that a frozen node delays no other's second try.
+    /// Sends each node its calls, and retries them by node, so that a frozen one delays no other.
     fn spread<'a>(&'a self, attempts: Vec<Attempt<'a>>, deadline: Instant, tries: u32) -> BoxFuture<'a, ()> {
         let topology = self.topology();
         let mut by_node: Vec<(Arc<Node>, Vec<Attempt>)> = Vec::new();
@@ -92,7 +92,7 @@ impl Store {
         Box::pin(async { drop(join_all(sent).await) })
     }
 
-    /// Returns the attempts that did not run and may succeed yet.
+    /// Sends one pipeline, and returns the attempts that did not run and may succeed yet.
     async fn send<'a>(
         &self,
         node: &Arc<Node>,
@@ -171,6 +171,8 @@ impl Store {
     }
 }
 
+/// Hands on the replies of a pipeline that missed its deadline.
+///
 /// `listeners` has, for each call of the pipeline, whether ASKING went before it and where its reply goes.
 async fn pass_on_late(
     sent: impl Future<Output = RedisResult<Vec<Value>>>,
@@ -186,7 +188,7 @@ async fn pass_on_late(
 }
 
 impl Attempt<'_> {
-    /// Every script's last argument is the time, by Redis's clock, after which nobody waits for it.
+    /// The script's command. Its last argument is the time, by Redis's clock, after which nobody waits for it.
     fn command(&self, is_routed: bool, deadline_ms: u64) -> Cmd {
         let Call { script, keys, arguments } = self.call;
         let route = match keys.first() {

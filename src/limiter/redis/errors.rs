@@ -2,12 +2,12 @@
 
 use redis::ServerError;
 
-/// Dragonfly says it in words, under the code ERR.
+/// Whether Redis is full. Dragonfly says so in its text, under the code ERR.
 pub fn is_out_of_memory(error: &ServerError) -> bool {
     error.code() == "OOM" || error.details().is_some_and(|details| details.contains("Out of memory"))
 }
 
-/// As the server wrote it, and what to do where that is known.
+/// The error as the server wrote it, and what to do where that is known.
 pub fn describe(error: &ServerError) -> String {
     let details = error.details().unwrap_or_default();
     let advice = match error.code() {

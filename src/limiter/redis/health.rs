@@ -7,7 +7,7 @@ use tracing::{info, warn};
 use super::dial::Address;
 use super::probe::{Answer, Clock, Prober};
 
-/// In one outage. The first may be only a timeout, and a later one what must be mended.
+/// The most causes logged in one outage. The first may be only a timeout, and a later one the fault.
 pub const MAX_LOGGED_CAUSES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -131,7 +131,7 @@ impl Log {
         self.warnings.clone_from(&report.warnings);
     }
 
-    /// For a node that is surveyed.
+    /// Logs whether a surveyed node is one server.
     pub fn kind(&mut self, report: &Report) {
         if !report.health.is_usable() || self.is_one_server == Some(report.is_one_server) {
             return;

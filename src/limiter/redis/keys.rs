@@ -28,7 +28,7 @@ pub struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
-    /// Counts from 1, as Lua does.
+    /// A cell's position in `KEYS`, where it is added if new. It counts from 1, as Lua does.
     pub fn number(&mut self, cell: Cell<'a>) -> u16 {
         *self.numbers.entry(cell).or_insert_with(|| {
             self.in_order.push(cell);
@@ -36,7 +36,7 @@ impl<'a> Cells<'a> {
         })
     }
 
-    /// The client is the hash tag, so all of one client's keys share a cluster slot.
+    /// The keys' names. The client is the hash tag, so all of one client's keys share a cluster slot.
     pub fn names(&self, namespace: &str) -> Vec<String> {
         let name = |cell: &Cell| {
             [FORMAT, ":", namespace, ":", cell.kind, ":", cell.name, ":{", &cell.key.to_string(), "}"]
@@ -46,6 +46,7 @@ impl<'a> Cells<'a> {
     }
 }
 
+/// An algorithm's code in key names.
 pub fn kind(algorithm: Algorithm) -> &'static str {
     match algorithm {
         Algorithm::SlidingWindow => "sw",
@@ -58,12 +59,12 @@ pub fn kind(algorithm: Algorithm) -> &'static str {
     }
 }
 
-/// The namespace is the hash tag, so one call reads all its feeds.
+/// A feed's stream. The namespace is the hash tag, so one call reads all its feeds.
 pub fn feed(namespace: &str, feed: &str) -> String {
     format!("{FORMAT}:{namespace}:feed:{feed}:{{{namespace}}}")
 }
 
-/// It exists while Envoys may hold marks that the feeds have lost.
+/// The key that exists while Envoys may hold entries that the feeds have lost.
 pub fn feed_gap(namespace: &str) -> String {
     feed(namespace, "gap")
 }
@@ -72,7 +73,7 @@ pub fn series(namespace: &str, name: &str) -> String {
     format!("{FORMAT}:{namespace}:series:{name}")
 }
 
-/// The namespace is the hash tag, so one call stores a whole bulletin.
+/// A table of statistics. The namespace is the hash tag, so one call stores a whole report.
 pub fn stats(namespace: &str, table: &str) -> String {
     format!("{FORMAT}:{namespace}:stats:{table}:{{{namespace}}}")
 }
@@ -87,7 +88,7 @@ pub fn indexes() -> String {
     format!("{FORMAT}:indexes")
 }
 
-/// An index's manifest and journal share a slot, so they are lost in the same failover.
+/// An index's manifest or journal. The two share a slot, so they are lost in the same failover.
 pub fn index(namespace: &str, name: &str, what: &str) -> String {
     format!("{FORMAT}:{namespace}:index:{{{name}}}:{what}")
 }
@@ -100,7 +101,7 @@ pub fn part(namespace: &str, name: &str, tag: &str, Part { period, slot }: Part)
     format!("{FORMAT}:{namespace}:part:{name}:{tag}:{{{period}.{slot}}}")
 }
 
-/// It exists only within one script.
+/// Where a part's new bits wait. It exists only within one script.
 pub fn scratch(part: &str) -> String {
     format!("{part}:new")
 }
@@ -117,7 +118,7 @@ pub fn ledger(namespace: &str, route: &str) -> String {
     format!("{FORMAT}:{namespace}:ledger:{route}")
 }
 
-/// Never written: probes only ask to overwrite it.
+/// A key for probes. It is never written, as they only ask to overwrite it.
 pub fn probe(name: impl Display) -> String {
     format!("{FORMAT}:probe:{name}")
 }
@@ -127,8 +128,8 @@ pub fn hash_tag(key: &str) -> Option<&str> {
     Some(key.split_once('{')?.1.split_once('}')?.0)
 }
 
-/// Never written. Named first in a script call, it leads all keys with `key`'s hash tag to one server, even through
-/// a proxy that hashes whole keys. `prelude.lua` takes it off again.
+/// A key that is only `key`'s hash tag, and is never written. Named first in a script call, it leads the call to
+/// one server, even through a proxy that hashes whole keys. `prelude.lua` takes it off again.
 pub fn route(key: &str) -> Option<String> {
     Some(format!("{FORMAT}:{{{}}}", hash_tag(key)?))
 }

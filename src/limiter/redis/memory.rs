@@ -17,7 +17,7 @@ use super::node::Observer;
 
 const READ_EVERY: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-/// After a server gave no count. Its rights or its proxy may yet change.
+/// The pause after a server gave no count. Its rights or its proxy may yet change.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 const MAX_SERVERS: usize = 1024;
 
@@ -29,7 +29,7 @@ struct EvictionCounter {
     has_advised: bool,
 }
 
-/// Runs for ever. It has a connection of its own, as a proxy may close one that sends a command it does not know.
+/// Counts evictions for ever, on a connection of its own: a proxy may close one that sends an unknown command.
 pub async fn watch(target: Target, observer: Arc<Observer>) {
     let mut counter =
         EvictionCounter { address: target.address(), observer, evicted: HashMap::new(), has_advised: false };

@@ -31,10 +31,11 @@ use self::node::{Node, Observer, Role};
 use self::topology::Topology;
 use crate::lock;
 
-/// Keys with the same place may meet in one script call. On one server, all keys have the place `None`.
+/// A group of keys that may meet in one script call. On one server, all keys have the place `None`.
 /// Elsewhere it is their hash tag, as a proxy need not hash as a cluster does.
 pub type Place = Option<Key>;
 
+/// One Redis deployment, of any kind.
 pub struct Store {
     dialer: Dialer,
     /// Shards, and nodes that a redirection named.
@@ -48,7 +49,7 @@ pub struct Store {
     discovery_fault: Mutex<String>,
 }
 
-/// How many are in each state.
+/// How many shards are in each state.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Shards {
     pub up: usize,
@@ -57,7 +58,7 @@ pub struct Shards {
 }
 
 impl Store {
-    /// Fails only on bad settings. Connections are made, and made again, in the background.
+    /// Starts to connect, and to reconnect, in the background. Fails only on bad settings.
     pub fn open(settings: RedisSettings) -> anyhow::Result<Arc<Self>> {
         Self::start(settings, Observer::default())
     }

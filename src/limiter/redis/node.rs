@@ -21,7 +21,7 @@ use crate::{exposure, lock};
 
 /// Between probes, and between attempts to connect. There is no back-off: it would only delay recovery.
 const PROBE_EVERY: Duration = Duration::from_millis(100);
-/// Attempts overlap, so that one whose packets were lost does not hold up the next.
+/// The most attempts to connect at once. They overlap, so one whose packets were lost holds up no other.
 const MAX_ATTEMPTS: usize = 8;
 /// After this many calls in a row went unanswered, the next ones fail at once until a probe succeeds.
 const MAX_FAILURES: u32 = 3;
@@ -53,6 +53,7 @@ pub struct Node {
     tasks: Vec<AbortHandle>,
 }
 
+/// What a node shares with its task.
 struct Link {
     state: watch::Sender<State>,
     failures: AtomicU32,
@@ -95,7 +96,7 @@ impl Node {
         Arc::new(Self { address, target, role, link, tasks })
     }
 
-    /// In a cluster, a node runs a script only for a key that it owns.
+    /// Sets the probes' key. In a cluster, a node runs a script only for a key that it owns.
     pub fn probe_with(&self, key: String) {
         *lock(&self.link.new_key) = Some(key);
     }
@@ -163,6 +164,7 @@ impl Link {
     }
 }
 
+/// The task that connects to a node and probes it.
 struct Keeper {
     link: Arc<Link>,
     target: Target,

@@ -15,7 +15,7 @@ use super::errors::{describe, is_out_of_memory};
 use super::keys;
 use super::lua::PROBE;
 
-/// They miss a shard that holds a tenth of all keys about once in 850 deployments.
+/// The keys in a survey. They miss a shard that holds a tenth of all keys about once in 850 deployments.
 const SURVEY_KEYS: u64 = 64;
 /// How many of them each probe asks about, where there may be several servers.
 const KEYS_A_PROBE: usize = 4;
@@ -65,7 +65,7 @@ pub struct Clock {
 }
 
 impl Prober {
-    /// For a node that is known to be one server, and to own `key`.
+    /// A prober for a node that is known to be one server, and to own `key`.
     pub fn of_key(key: String) -> Self {
         Self::new(vec![key])
     }
@@ -144,6 +144,8 @@ impl Prober {
         moves.iter().any(|one| moves.iter().any(|other| (one.0 == other.0) != (one.1 == other.1)))
     }
 
+    /// Probes the keys from `first` to `end`.
+    ///
     /// With `crosses`, a key's answer is a failure unless a script may name keys of another slot beside it.
     async fn ask(
         &mut self,
@@ -189,7 +191,7 @@ impl Clock {
     }
 }
 
-/// Only commands with a key, which every proxy takes.
+/// A probe's commands. Each has a key, so every proxy takes it.
 fn questions(keys: &[String], crosses: bool, with_source: bool) -> Pipeline {
     let mut pipeline = Pipeline::new();
     for key in keys {
@@ -229,7 +231,7 @@ fn error_in(reply: &Value) -> Option<&ServerError> {
     if let Value::ServerError(error) = reply { Some(error) } else { None }
 }
 
-/// Waits in steps, so that a pause of this process takes only one of them, and is not blamed on Redis.
+/// Sends a pipeline. It waits in steps, so a pause of this process takes only one, and is not blamed on Redis.
 pub async fn send(connection: &mut MultiplexedConnection, pipeline: &Pipeline) -> Result<Vec<Value>, String> {
     let mut replies = pin!(connection.send_packed_commands(pipeline, 0, pipeline.len()));
     for _ in 0..WAITS {

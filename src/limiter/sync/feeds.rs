@@ -1,6 +1,6 @@
-//! The feeds of marks: one capped Redis Stream for each feed and namespace.
+//! The feeds: one capped Redis Stream for each feed and namespace.
 //!
-//! A reader that has no place in a feed starts at its end. From there it follows the new marks, and reads the
+//! A reader that has no place in a feed starts at its end. From there it follows the new entries, and reads the
 //! backlog newest first, because the latest bans are those of the attack in progress.
 
 use nilgate_engine::protocol::{
@@ -14,7 +14,7 @@ use crate::redis::{Store, keys};
 
 /// How long look-ups are told of a count that only an Envoy has. Each refusal on one starts it again.
 const LOST_COUNT_GAP_MS: u64 = 60_000;
-/// Each feed's name in keys, and about how many marks it keeps. A cursor lists them in this order, so
+/// Each feed's name in keys, and about how many entries it keeps. A cursor lists them in this order, so
 /// a new one goes last.
 pub const FEEDS: &[(Feed, &str, u32)] = &[
     (Feed::Tags, "tags", 100_000),
@@ -22,9 +22,9 @@ pub const FEEDS: &[(Feed, &str, u32)] = &[
     (Feed::Bans, "bans", MAX_BANS),
     (Feed::Orders, "orders", MAX_ORDERS),
 ];
-/// Each feed has its own share of a reply, so that a backlog in one does not delay another.
+/// The most entries of one feed in a reply. Each has its own share, so a backlog in one does not delay another.
 const PAGE_ENTRIES: usize = MAX_SYNC_ITEMS / FEEDS.len();
-/// Leaves room for the rest of the reply, and for each mark's other fields.
+/// The same in bytes. It leaves room for the rest of the reply, and for each entry's other fields.
 const PAGE_BYTES: usize = (MAX_BODY_BYTES - (64 << 10)) / FEEDS.len();
 /// Between the feeds of a cursor.
 const SEPARATOR: &str = ",";
@@ -35,6 +35,7 @@ const BACKLOG: char = '<';
 /// The two halves of an entry's ID; the first is when it was published.
 pub type Position = (u64, u64);
 
+/// A feed entry as its stream holds it.
 pub struct StoredEntry {
     id: String,
     pub position: Position,
@@ -55,7 +56,7 @@ struct Page {
     more: bool,
 }
 
-/// Fills in `marks_lost`, and for a poll `marks`, `cursor` and `more`. `None` if Redis failed.
+/// Publishes a sync's entries, and answers its poll. Only the feeds' fields are set. `None` if Redis failed.
 pub async fn exchange(store: &Store, sync: &SyncRequest, deadline: Instant) -> Option<SyncResponse> {
     if sync.cursor.is_none() && sync.publish.is_empty() {
         return Some(SyncResponse::default());
@@ -137,7 +138,7 @@ impl Page {
         Some(page)
     }
 
-    /// Returns false if the page is full.
+    /// Adds an entry if it is live. Returns false if the page is full.
     fn add(&mut self, feed: Feed, stored: &StoredEntry, now_ms: u64) -> bool {
         let entry = stored.live(feed, now_ms);
         let quoted = entry.as_ref().and_then(|entry| serde_json::to_string(&entry.body).ok());
@@ -161,7 +162,7 @@ impl Page {
 }
 
 impl StoredEntry {
-    /// An entry of another shape reads as one with no life, so that the cursor passes it.
+    /// Reads one item of `XRANGE`. An entry of another shape reads as one with no life, so that the cursor passes it.
     pub fn read(stored: &Value) -> Option<Self> {
         let [id, Value::Array(fields)] = stored.as_sequence()? else { return None };
         let id = text(id);
@@ -171,7 +172,7 @@ impl StoredEntry {
         Some(Self { position, life_ms: field(1).parse().unwrap_or(0), body: field(3), id })
     }
 
-    /// `None` once its life is over.
+    /// The entry with the life that it has left; `None` once that is over.
     pub fn live(&self, feed: Feed, now_ms: u64) -> Option<FeedEntry> {
         let ttl_ms = self.position.0.saturating_add(self.life_ms).saturating_sub(now_ms).min(self.life_ms);
         if ttl_ms == 0 {

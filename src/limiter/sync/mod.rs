@@ -19,10 +19,10 @@ use crate::redis::keys::{self, Cell};
 use crate::redis::lua::decide::{Debit, Mode};
 
 const PATIENCE: Duration = Duration::from_millis(750);
-/// Less than a filter waits, or trouble in the index's own Redis would look like an outage of the limiter.
+/// How long to wait for the index's Redis. A filter waits longer, so trouble there is no outage of the limiter.
 const INDEX_PATIENCE: Duration = Duration::from_millis(250);
 
-/// `sync` has been validated.
+/// Answers a validated sync.
 pub async fn exchange(store: &Store, catalog: &Catalog, sync: &SyncRequest) -> SyncResponse {
     let deadline = Instant::now() + PATIENCE;
     let ((completed, ended), struck_out, outlooks, page, has_ids) = tokio::join!(
@@ -37,7 +37,7 @@ pub async fn exchange(store: &Store, catalog: &Catalog, sync: &SyncRequest) -> S
     SyncResponse { completed, ended, struck_out, outlooks, ids_lost: !has_ids, ..page }
 }
 
-/// A strike is out when it does not fit a sliding window of one less than `after`.
+/// Counts the strikes, and lists those that are out: they do not fit a sliding window of `after` less one.
 async fn strike(store: &Store, sync: &SyncRequest, deadline: Instant) -> Vec<u16> {
     let place = store.placer();
     let mut programs = Programs::default();

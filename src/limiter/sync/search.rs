@@ -14,9 +14,10 @@ use super::feeds::{FEEDS, Position, StoredEntry, text};
 use crate::redis::lua::{self, Call};
 use crate::redis::{Store, keys};
 
-/// Entries in one call. Verdicts wait behind it, so it must take Redis no more than some milliseconds.
+/// The entries read in one call. Verdicts wait behind it, so it may take only some milliseconds.
 const STRETCH: u32 = 4000;
 
+/// A search of the feeds, which can read on from where it stopped.
 pub struct FeedSearch<'a> {
     store: &'a Store,
     namespace: &'a str,
@@ -24,7 +25,7 @@ pub struct FeedSearch<'a> {
     deadline: Instant,
     feeds: Vec<Progress>,
     matches: Vec<Match>,
-    /// By a ban's entry, when the latest word that was found on it was given. The feeds' caps bound it.
+    /// For each ban's key, the time of the latest entry found. The feeds' caps bound it.
     latest_ms: HashMap<Key, u64>,
     has_dropped: bool,
 }
@@ -34,7 +35,7 @@ struct Progress {
     feed: Feed,
     key: String,
     cap: u32,
-    /// As `XRANGE` takes it.
+    /// Where to read on, as `XRANGE` takes it.
     start: String,
     entries: u32,
 }
@@ -83,7 +84,7 @@ impl<'a> FeedSearch<'a> {
         self.feeds.iter().all(|progress| progress.entries == 0)
     }
 
-    /// Whether live marks are missing from what was found, or may be. `None` if Redis failed.
+    /// Whether live entries are missing from what was found, or may be. `None` if Redis failed.
     pub async fn is_partial(&self) -> Option<bool> {
         if self.has_dropped || self.feeds.iter().any(|progress| progress.entries >= progress.cap) {
             return Some(true);
@@ -94,13 +95,13 @@ impl<'a> FeedSearch<'a> {
         Some(reply.as_sequence()?.first()? != &Value::Nil)
     }
 
-    /// Oldest first.
+    /// What was found, oldest first.
     pub fn into_entries(mut self) -> Vec<FeedEntry> {
         self.matches.sort_by_key(|it| it.position);
         self.matches.into_iter().map(|it| it.entry).collect()
     }
 
-    /// Returns how many entries it read.
+    /// Reads the next stretch of one feed, and returns how many entries it had.
     async fn read_stretch(&mut self, index: usize) -> Option<u32> {
         let progress = &mut self.feeds[index];
         let mut arguments =
@@ -146,8 +147,10 @@ impl<'a> FeedSearch<'a> {
         self.matches.push(Match { position, entry, named, ban });
     }
 
-    /// An account under attack is named in many bans. Those that name more of the customer are kept first,
-    /// and then those in force, so that each `unban` finds the ones that the last one left.
+    /// Cuts the matches to what a reply holds, as an account under attack is named in many bans.
+    ///
+    /// Those that name more of the customer are kept first. Then come those in force, so that each `unban`
+    /// finds the ones that the last one left.
     fn drop_surplus(&mut self) {
         if self.matches.len() <= MAX_FOUND_ENTRIES {
             return;

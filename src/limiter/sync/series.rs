@@ -9,7 +9,7 @@ use crate::now_ms;
 use crate::redis::lua::{self, Call};
 use crate::redis::{Store, keys};
 
-/// The first only learns what the key holds. Workers spread their reports, so few need a third.
+/// The most tries at a swap. The first only learns what the key holds, and few need a third.
 const MAX_ATTEMPTS: usize = 8;
 
 pub async fn absorb(

@@ -20,11 +20,11 @@ const CONCENTRATED: f64 = 0.8;
 /// With more than this stopped, a mistake in the policy looks just like an attack.
 const NEARLY_ALL: f64 = 0.95;
 
-/// The last minute.
+/// What happened in the last minute.
 #[derive(Default)]
 pub struct Evidence {
     pub totals: Totals,
-    /// Whether some Envoy has been heard from lately.
+    /// Whether some Envoy has reported lately.
     pub is_reporting: bool,
     pub anomalies: usize,
     /// What the most refused addresses were refused, at least.

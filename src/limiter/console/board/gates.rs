@@ -52,7 +52,7 @@ impl GateSummary {
     }
 }
 
-/// A name that the policy lacks has the gates of a request that fits no route.
+/// A route's gates. A name that the policy lacks has those of a request that fits no route.
 pub fn gates_on(policy: &Policy, route: &str) -> Vec<GateSummary> {
     let route = policy.route(route).map(|route| &**route);
     let mut summaries = Vec::new();

@@ -5,7 +5,7 @@ use serde::Serialize;
 use nilgate_engine::base::{LATENCY_BINS, Outcome, latency_bound_ms};
 use nilgate_engine::protocol::Tally;
 
-/// Each request that was ruled on is in one of the first four.
+/// Counts by outcome. Each request that was decided is in one of the first four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Totals {
     pub passed: u64,

@@ -21,7 +21,7 @@ use crate::redis::Shards;
 use crate::{Service, lock, now_ms};
 
 const PATIENCE: Duration = Duration::from_millis(750);
-/// Less than a filter waits, or slow statistics would look like an outage of the limiter.
+/// How long a sync waits for its report to be stored. A filter waits longer, so this is no outage.
 const SYNC_PATIENCE: Duration = Duration::from_millis(250);
 const ANNOUNCE_PERIOD: Duration = Duration::from_secs(1);
 const MAX_NAMESPACES: usize = 128;
@@ -29,7 +29,7 @@ const MAX_NAMESPACES: usize = 128;
 pub struct Fleet {
     /// This limiter's host and port.
     name: String,
-    /// Since this limiter last announced itself.
+    /// The namespaces served since this limiter last announced itself.
     served: Mutex<BTreeSet<Arc<str>>>,
 }
 
@@ -50,6 +50,7 @@ pub struct Limiter {
     shards: Shards,
 }
 
+/// What the filter is told of its statistics.
 #[derive(Default)]
 pub struct Receipt {
     pub is_lost: bool,
@@ -74,12 +75,12 @@ impl Fleet {
 }
 
 impl Service {
-    /// `sync` has been validated.
+    /// Stores the statistics of a validated sync.
     pub(crate) async fn record(&self, sync: &SyncRequest, from: IpAddr) -> Receipt {
         let update = |report| Update::of(&sync.namespace, report, from, now_ms());
         let call = match &sync.bulletin {
             Some(report) => update(report).call(),
-            // From a filter that makes no bulletins.
+            // Version 1 of the protocol allows tallies with no report beside them.
             None => update(&StatsReport { tallies: sync.tallies.clone(), ..StatsReport::default() }).call(),
         };
         let Some(call) = call else { return Receipt::default() };
@@ -102,7 +103,7 @@ impl Service {
         }
     }
 
-    /// Lists this limiter and the namespaces that it serves, from the first report that it hears.
+    /// Lists this limiter and the namespaces that it serves, from its first report on.
     pub(crate) async fn announce(self: Arc<Self>) {
         let mut has_served = false;
         loop {

@@ -15,7 +15,7 @@ use crate::redis::Store;
 use crate::redis::lua::{self, Call};
 
 const PATIENCE: Duration = Duration::from_secs(3);
-/// Redis's JSON is exact below this, and no sum of such numbers overflows.
+/// The largest number that is read. Redis's JSON is exact below it, and no sum of such numbers overflows.
 const MAX_NUMBER: f64 = 1e14;
 
 /// What a key held.
@@ -29,7 +29,7 @@ pub struct Sighting<T> {
     pub seen_ms: u64,
 }
 
-/// One for each table, all of which share a slot. `None` if Redis did not answer.
+/// Reads tables, all of which share a slot. `None` if Redis did not answer.
 pub async fn fetch(store: &Store, tables: impl IntoIterator<Item = Table>) -> Option<Vec<Stored>> {
     let keys = tables.into_iter().map(|table| table.key).collect();
     let call = Call { script: &lua::READ, keys, arguments: Vec::new() };

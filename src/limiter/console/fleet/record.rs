@@ -13,6 +13,7 @@ use crate::redis::lua::{self, Call};
 
 type Entries = BTreeMap<String, u64>;
 
+/// Changes to tables, made in one call.
 #[derive(Default)]
 pub struct Update(Vec<Step>);
 
@@ -24,7 +25,7 @@ struct Step {
 }
 
 impl Update {
-    /// Counts go to the step in which they arrive, so no Envoy's clock matters.
+    /// What one report changes. Counts go to the step in which they arrive, so no Envoy's clock matters.
     pub fn of(namespace: &str, report: &StatsReport, from: IpAddr, now_ms: u64) -> Self {
         let mut update = Self::default();
         // The rest does no harm if it is stored twice.
@@ -68,7 +69,7 @@ impl Update {
         }
     }
 
-    /// `None` if there is nothing to store.
+    /// The script's call; `None` if there is nothing to store.
     pub fn call(self) -> Option<Call> {
         if self.0.is_empty() {
             return None;
@@ -83,7 +84,7 @@ impl Update {
     }
 }
 
-/// Its route, gate and outcome, with a space between.
+/// A tally's label: its route, gate and outcome, with a space between.
 fn label(Tally { route, gate, outcome, .. }: &Tally) -> String {
     [route, gate, outcome].map(|name| if is_name(name) { &**name } else { OTHER }).join(" ")
 }

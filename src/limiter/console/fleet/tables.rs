@@ -27,7 +27,7 @@ pub struct Table {
     #[serde(skip)]
     pub key: String,
     pub rule: Rule,
-    /// In milliseconds. It is text because Lua would round a number on its way to Redis.
+    /// The key's life in milliseconds, as text, because Lua would round a number on its way to Redis.
     life: String,
     cap: usize,
 }
@@ -105,7 +105,7 @@ impl Table {
         Self::new(keys::stats(namespace, name), Rule::Sight, life_ms, cap)
     }
 
-    /// The last bulletin that was stored of one worker. A repeat that comes later than this lives counts twice.
+    /// The number of one worker's last stored report. A repeat that comes after this key's life counts twice.
     pub fn sender(namespace: &str, sender: Key) -> Self {
         Self::new(keys::stats(namespace, &format!("sender:{sender}")), Rule::Once, HOUR_MS, 0)
     }

@@ -114,7 +114,7 @@ local function decide(writable)
     end
   end
 
-  -- After a stall the filter has ruled without this verdict, and would never hand its charges back.
+  -- After a stall the filter has decided without this verdict, and would never hand its charges back.
   if now > tonumber(ARGV[2]) and at <= #program then return {} end
 
   -- failed[group] is the ordinal at which the last question that failed in that group began.

@@ -59,7 +59,7 @@ impl<'a> Program<'a> {
         self.settlement_count += 1;
     }
 
-    /// `tentative` says that the question has charges elsewhere too, so these may be refunded.
+    /// Starts a question. `tentative` says that it has charges elsewhere too, so these may be refunded.
     pub fn begin_question(&mut self, tentative: bool) {
         self.count_at = self.questions.len();
         self.questions.extend([0, tentative.into()]);
@@ -91,7 +91,7 @@ impl<'a> Program<'a> {
         Call { script: &DECIDE, keys: self.cells.names(namespace), arguments: vec![text] }
     }
 
-    /// The reply is the time, then a note of three numbers for each charge that did not simply fit.
+    /// Reads the reply: the time, then three numbers for each charge that did not simply fit.
     pub fn read(&self, reply: Value) -> Option<Vec<ChargeResult>> {
         let numbers: Vec<u64> = redis::from_redis_value(reply).ok()?;
         let (&at_ms, notes) = numbers.split_first()?;

@@ -1,12 +1,12 @@
--- Publishes marks, then reads on from each cursor. Each key is one feed's stream, but for the last, which exists
--- while Envoys may hold marks that the feeds have lost.
+-- Publishes entries, then reads on from each cursor. Each key is one feed's stream, but for the last, which exists
+-- while Envoys may hold entries that the feeds have lost.
 --
 -- ARGV is the page size (0 reads nothing). Then for each feed: its cap; 1 if a loss from it matters; the newest ID
--- that the reader has passed; the ID at which its backlog goes on; how long the marks that it has read will last;
--- and a count of new marks, followed by each mark's life and body. Last is how long a gap that the reader has
--- found elsewhere will matter. The reply is the time, each feed's page, and 1 if new marks were lost.
+-- that the reader has passed; the ID at which its backlog goes on; how long the entries that it has read will last;
+-- and a count of new entries, followed by each entry's life and body. Last is how long a gap that the reader has
+-- found elsewhere will matter. The reply is the time, each feed's page, and 1 if new entries were lost.
 
--- More than it adds, so that publishing wears down a backlog of dead marks.
+-- How many more entries a call may trim than it adds, so that publishing wears down the dead ones.
 local EXTRA_TRIMMED = 64
 local now, page_size = clock_ms(), tonumber(ARGV[1])
 
@@ -77,7 +77,7 @@ for i = 1, #KEYS - 1 do
   local cap, on_record, newest, backlog, held, count = unpack(ARGV, at, at + 5)
   count = tonumber(count)
   local refusal = count > 0 and publish(KEYS[i], cap, on_record == '1', at + 6, count)
-  -- A full Redis loses the new marks, but still serves the old.
+  -- A full Redis loses the new entries, but still serves the old.
   if refusal and failure(refusal) ~= 'OOM' then return error_from(refusal) end
   if refusal then lost = 1 end
   if page_size > 0 then pages[i] = page(KEYS[i], newest, backlog, tonumber(held)) end

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Call, INDEX};
 use crate::redis::{Store, keys};
 
-/// Redis serves nobody else during a call. It is even, so that a pair of operations stays together.
+/// The most in one call, during which Redis serves nobody else. It is even, so that a pair stays together.
 const MAX_OPERATIONS: usize = 256;
 
 pub struct Operation {
@@ -17,12 +17,12 @@ pub struct Operation {
     command: Vec<Vec<u8>>,
 }
 
-/// `None` if Redis did not answer.
+/// An operation's reply; `None` if Redis did not answer.
 #[derive(Clone)]
 pub struct Reply(Option<Value>);
 
 impl Operation {
-    /// A tuple gives several arguments.
+    /// `name` is a function of `index.lua`, or a Redis command. A tuple gives several arguments.
     pub fn new(name: &str, key: String, arguments: impl ToRedisArgs) -> Self {
         let mut command = vec![name.into()];
         arguments.write_redis_args(&mut command);
@@ -46,7 +46,7 @@ impl Reply {
 }
 
 impl Store {
-    /// One reply for each operation. Those on one key run in order.
+    /// Runs operations, and gives one reply for each. Those on one key run in order.
     pub async fn perform(&self, operations: Vec<Operation>, deadline: Instant) -> Vec<Reply> {
         let is_one_server = self.is_one_server();
         let mut replies = vec![Reply(None); operations.len()];

@@ -10,7 +10,7 @@ pub struct Script {
     pub hash: String,
 }
 
-/// There is at least one key, and all have one [place](super::Place).
+/// One run of a script. There is at least one key, and all have one [place](super::Place).
 pub struct Call {
     pub script: &'static Script,
     pub keys: Vec<String>,

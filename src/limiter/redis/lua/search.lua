@@ -1,4 +1,5 @@
--- Reads one stretch of a feed, and returns only the marks that hold one of some texts.
+-- Reads one stretch of a feed, and returns only the entries that hold one of some texts.
+-- That is a coarse filter: `sync/search.rs` reads what it returns, and compares keys.
 --
 -- ARGV is where to start, how many entries to read and a count of texts, followed by the texts. The reply is the
 -- time, how many were read, the ID of the last, and the entries that match.

@@ -1,4 +1,4 @@
--- Merges a bulletin into the console's tables. Each is one string, a JSON object from labels to numbers, so
+-- Merges a report into the console's tables. Each is one string, a JSON object from labels to numbers, so
 -- this needs no right that counting does not.
 --
 -- ARGV[1] is JSON: for each key in order, its `rule`, `life` and `value`, and a table's `cap`. The reply is 1
@@ -55,7 +55,7 @@ for i, step in ipairs(cjson.decode(ARGV[1])) do
   if step.rule == 'renew' then
     is_missing = 1 - call('PEXPIRE', key, step.life)
   else
-    -- A full Redis refuses a script's first write and no later one, so a bulletin is stored whole or not at all.
+    -- A full Redis refuses a script's first write and no later one, so a report is stored whole or not at all.
     local reply = redis.pcall('SET', key, value, 'PX', step.life)
     if failure(reply) then return error_from(reply) end
   end
