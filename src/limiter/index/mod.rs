@@ -19,7 +19,8 @@ use redis::FromRedisValue;
 use tokio::time::Instant;
 
 pub use self::load::Load;
-pub use self::publish::{MAX_PUBLISHED_IDS, Published, read_id, read_watermark};
+pub(crate) use self::publish::read_id;
+pub use self::publish::{MAX_PUBLISHED_IDS, Published, read_watermark};
 pub use self::status::{State, Status};
 pub use self::stream::Stream;
 use crate::lock;

@@ -2,16 +2,16 @@
 
 use std::net::IpAddr;
 
-use serde::Deserialize;
-
 use nilgate_engine::base::{Action, Span, timestamp};
 use nilgate_engine::policy::LONGEST_BAN;
 use nilgate_engine::protocol::{
     ActRequest, AuditEvent, BRIEF_MS, BanEntry, Batch, Change, OperatorOrder, SPREAD_MS, Settlement,
 };
+use serde::Deserialize;
 
+use super::customer::Probe;
 use super::query::{CustomerQuery, OperatorResult, ensure};
-use super::{CustomerRecord, Probe};
+use super::record::CustomerRecord;
 
 const MAX_REASON_BYTES: usize = 200;
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use nilgate_engine::base::{Action, Gate, Key, Mode, NO_NAME, Time, timestamp};
 use nilgate_engine::meter::{Algorithm, Counter, Meter};
 use nilgate_engine::protocol::{Batch, Charge, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question};
+use serde::Serialize;
 
+use super::customer::Probe;
 use super::query::{CustomerQuery, OperatorResult};
-use super::{CustomerRecord, Probe};
+use super::record::CustomerRecord;
 
 const PATIENCE_MS: u32 = 5000;
 

@@ -8,7 +8,8 @@ use nilgate_engine::protocol::{
     BRIEF_MS, BanEntry, Batch, FeedEntry, LookupRequest, LookupResponse, MAX_SYNC_ITEMS, OperatorOrder,
 };
 
-use super::{Customer, CustomerRecord, MAX_NAMES};
+use super::customer::{Customer, MAX_NAMES};
+use super::record::CustomerRecord;
 
 /// A result whose error is a sentence for the operator.
 pub type OperatorResult<T> = Result<T, String>;

@@ -2,9 +2,8 @@
 
 use std::net::IpAddr;
 
-use serde::Serialize;
-
 use nilgate_engine::base::Peer;
+use serde::Serialize;
 
 use super::Totals;
 

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use nilgate_engine::base::{Action, Mode};
 use nilgate_engine::meter::Meter;
 use nilgate_engine::policy::{AdaptiveMethod, Limit, PlannedGate, Policy};
+use serde::Serialize;
 
 #[derive(Clone, Serialize)]
 pub struct GateSummary {

@@ -1,9 +1,8 @@
 //! What tallies add up to.
 
-use serde::Serialize;
-
 use nilgate_engine::base::{LATENCY_BINS, Outcome, latency_bound_ms};
 use nilgate_engine::protocol::Tally;
+use serde::Serialize;
 
 /// Counts by outcome. Each request that was decided is in one of the first four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -1,11 +1,11 @@
 //! The console's tables in Redis: their names, lives and sizes, which bound its memory.
 
 use nilgate_engine::base::Key;
+use nilgate_engine::protocol::MINUTE_MS;
 use serde::{Deserialize, Serialize};
 
 use crate::redis::keys;
 
-const MINUTE_MS: u64 = 60_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
 
 /// How `stats.lua` merges into a key.
