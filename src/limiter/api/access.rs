@@ -15,7 +15,7 @@ const GUESS_WINDOW_MS: u64 = 60_000;
 /// The most guessers, and the most sessions, that are remembered. Further guessers share one count.
 const MAX_REMEMBERED: usize = 4096;
 
-/// The check of an operator's token or session. It needs no Redis, so that the console can tell an operator that Redis is down.
+/// The check of an operator's token or session. It needs no Redis, so the console can say that Redis is down.
 pub struct Access {
     token: String,
     signer: KeyHasher,

@@ -32,6 +32,7 @@ enum Asked {
 }
 
 impl Catalog {
+    /// Answers each query. Whatever Redis has not confirmed by `deadline` is unknown.
     pub async fn look(
         &self,
         namespace: &Arc<str>,

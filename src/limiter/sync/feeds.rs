@@ -162,7 +162,7 @@ impl Page {
 }
 
 impl StoredEntry {
-    /// Reads one item of `XRANGE`. An entry of another shape reads as one with no life, so that the cursor passes it.
+    /// Reads one item of `XRANGE`. One of another shape gets no life, so that the cursor passes it.
     pub fn read(stored: &Value) -> Option<Self> {
         let [id, Value::Array(fields)] = stored.as_sequence()? else { return None };
         let id = text(id);

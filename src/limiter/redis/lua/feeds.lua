@@ -2,7 +2,7 @@
 -- while Envoys may hold entries that the feeds have lost.
 --
 -- ARGV is the page size (0 reads nothing). Then for each feed: its cap; 1 if a loss from it matters; the newest ID
--- that the reader has passed; the ID at which its backlog goes on; how long the entries that it has read will last;
+-- that the reader has passed; the ID at which its backlog goes on; how long what it has read will last;
 -- and a count of new entries, followed by each entry's life and body. Last is how long a gap that the reader has
 -- found elsewhere will matter. The reply is the time, each feed's page, and 1 if new entries were lost.
 
