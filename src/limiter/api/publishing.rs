@@ -7,16 +7,16 @@ use serde_json::Value;
 use super::validate::Invalid;
 use crate::index::{MAX_PUBLISHED_IDS, read_id, read_watermark};
 
-/// A misspelt field would otherwise publish nothing, and say nothing.
+/// The body of the call. Unknown fields are refused, or a misspelt one would silently publish nothing.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Notice {
+pub struct PublishRequest {
     #[serde(default)]
     ids: Vec<Value>,
     watermark: Option<Value>,
 }
 
-impl Notice {
+impl PublishRequest {
     /// The IDs and the watermark. `names` are the namespace and the index.
     pub fn read(self, names: &[String]) -> Result<(Vec<String>, Option<u64>), Invalid> {
         if self.ids.len() > MAX_PUBLISHED_IDS {

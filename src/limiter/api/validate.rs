@@ -11,7 +11,7 @@ use nilgate_engine::protocol::{
     QueryTarget, SeriesReport, StatsReport, SyncRequest, is_name,
 };
 
-/// Times cross into Lua as doubles, or as six bytes of milliseconds.
+/// The latest times that Lua can take: as a double, and as six bytes of milliseconds.
 const MAX_TIME_US: u64 = 1 << 53;
 const MAX_TIME_MS: u64 = (1 << 48) - 1;
 const MAX_CURSOR_BYTES: usize = 256;
@@ -26,8 +26,9 @@ pub enum Invalid {
 
 type Checked = Result<(), Invalid>;
 
+/// Checks a filter's questions and settlements.
 pub fn batch(batch: &Batch) -> Checked {
-    looks(batch)?;
+    queries(batch)?;
     let charges: usize = batch.questions.iter().map(|question| question.charges.len()).sum();
     at_most("counters", batch.counters.len(), MAX_BATCH_CHARGES)?;
     at_most("questions", batch.questions.len(), MAX_BATCH_CHARGES)?;
@@ -56,7 +57,7 @@ pub fn batch(batch: &Batch) -> Checked {
     Ok(())
 }
 
-/// All of a question's charges are judged before any is spent, so two on one state could overdraw it.
+/// Refuses two spends from one count. All charges are judged before any is spent, so they could overdraw it.
 fn spends_once(batch: &Batch, charges: &[Charge]) -> Checked {
     let spent = charges.iter().filter(|charge| !charge.peek).map(|charge| {
         let counter = &batch.counters[usize::from(charge.counter)];
@@ -77,6 +78,7 @@ fn known_counter(batch: &Batch, counter: u16) -> Checked {
     Ok(())
 }
 
+/// Checks a filter's reports and its poll of the feeds.
 pub fn sync(sync: &SyncRequest) -> Checked {
     name("namespace", &sync.namespace)?;
     at_most("streaks", sync.streaks.len(), MAX_SYNC_ITEMS)?;
@@ -120,7 +122,7 @@ pub fn sync(sync: &SyncRequest) -> Checked {
         id(&publication.id)?;
     }
     if let Some(report) = &sync.bulletin {
-        bulletin(report)?;
+        stats(report)?;
     }
     for it in &sync.events {
         event(it)?;
@@ -130,9 +132,10 @@ pub fn sync(sync: &SyncRequest) -> Checked {
     for held in &sync.held {
         between("a held feed's ttl_ms", held.ttl_ms, 0, MAX_WINDOW_MS)?;
     }
-    marks(&sync.publish, MAX_SYNC_ITEMS)
+    entries(&sync.publish, MAX_SYNC_ITEMS)
 }
 
+/// Checks an operator's look-up, which may change nothing.
 pub fn lookup(lookup: &LookupRequest) -> Checked {
     name("namespace", &lookup.batch.namespace)?;
     at_most("subjects", lookup.subjects.len(), MAX_SYNC_ITEMS)?;
@@ -143,26 +146,32 @@ pub fn lookup(lookup: &LookupRequest) -> Checked {
     if changes {
         return Err(Invalid::Malformed("a lookup may change nothing".into()));
     }
-    marks(&lookup.recalls, MAX_SYNC_ITEMS)?;
+    entries(&lookup.recalls, MAX_SYNC_ITEMS)?;
     batch(&lookup.batch)?;
     reports(&lookup.reports)
 }
 
+/// Checks an operator's action.
 pub fn act(act: &ActRequest) -> Checked {
     name("namespace", &act.batch.namespace)?;
     name("the event", &act.event.event)?;
     batch(&act.batch)?;
-    marks(&act.publish, MAX_ACT_ENTRIES)?;
+    entries(&act.publish, MAX_ACT_ENTRIES)?;
     event(&act.event)
 }
 
-fn looks(batch: &Batch) -> Checked {
-    let looks = &batch.looks;
-    at_most("looks", looks.len(), MAX_BATCH_CHARGES)?;
-    for look in looks {
+fn queries(batch: &Batch) -> Checked {
+    let queries = &batch.looks;
+    at_most("looks", queries.len(), MAX_BATCH_CHARGES)?;
+    for query in queries {
         name("namespace", &batch.namespace)?;
-        between("a look's question, from 1,", u64::from(look.question) + 1, 1, batch.questions.len() as u64)?;
-        if let QueryTarget::Index { name: index, id: text, .. } = &look.about {
+        between(
+            "a look's question, from 1,",
+            u64::from(query.question) + 1,
+            1,
+            batch.questions.len() as u64,
+        )?;
+        if let QueryTarget::Index { name: index, id: text, .. } = &query.about {
             name("an index's name", index)?;
             id(text)?;
         }
@@ -170,8 +179,8 @@ fn looks(batch: &Batch) -> Checked {
     Ok(())
 }
 
-fn bulletin(bulletin: &StatsReport) -> Checked {
-    let StatsReport { tallies, heavy, refused, incidents, sizes, anomalies, envoy, outline, .. } = bulletin;
+fn stats(stats: &StatsReport) -> Checked {
+    let StatsReport { tallies, heavy, refused, incidents, sizes, anomalies, envoy, outline, .. } = stats;
     at_most("tallies", tallies.len(), MAX_SYNC_ITEMS)?;
     for count in [heavy.len(), refused.len(), incidents.len(), sizes.len(), anomalies.len()] {
         at_most("items in a bulletin's list", count, MAX_STATS_ITEMS)?;
@@ -179,7 +188,9 @@ fn bulletin(bulletin: &StatsReport) -> Checked {
     let incidents = incidents.iter().flat_map(|(it, _)| [&it.route, &it.gate, &it.outcome, &it.reason]);
     let sizes = sizes.iter().flat_map(|it| [&it.route, &it.gate]);
     let anomalies = anomalies.iter().flat_map(|it| [&it.route, &it.sign]);
-    incidents.chain(sizes).chain(anomalies).try_for_each(|label| name("a bulletin's label", label))?;
+    for label in incidents.chain(sizes).chain(anomalies) {
+        name("a bulletin's label", label)?;
+    }
     for text in envoy.iter().flat_map(|it| [&it.name, &it.version]) {
         at_most("bytes in an Envoy's name or version", text.len(), MAX_ENVOY_NAME_BYTES)?;
     }
@@ -203,11 +214,11 @@ fn reports(reports: &[SeriesReport]) -> Checked {
     Ok(())
 }
 
-fn marks(marks: &[FeedEntry], most: usize) -> Checked {
-    at_most("marks", marks.len(), most)?;
-    for mark in marks {
-        at_most("bytes in a mark", mark.body.len(), MAX_ENTRY_BYTES)?;
-        between("a mark's ttl_ms", mark.ttl_ms, 0, MAX_WINDOW_MS)?;
+fn entries(entries: &[FeedEntry], most: usize) -> Checked {
+    at_most("marks", entries.len(), most)?;
+    for entry in entries {
+        at_most("bytes in a mark", entry.body.len(), MAX_ENTRY_BYTES)?;
+        between("a mark's ttl_ms", entry.ttl_ms, 0, MAX_WINDOW_MS)?;
     }
     Ok(())
 }

@@ -7,22 +7,23 @@ use nilgate_engine::base::Key;
 use nilgate_engine::policy::{MAX_OUTLINE_BYTES, Outline, OutlineError, Policy};
 use serde_json::Value;
 
-use super::aside;
 use super::fleet::{self, Envoy, Rule, Sighting, Table};
+use super::off_thread;
 use crate::{Service, lock};
 
-/// For several sites, any variable that starts so.
+/// The variable that holds a policy's `key_secret`. For several sites, any whose name starts so.
 pub const KEY_SECRET_VARIABLE: &str = "NILGATE_KEY_SECRET";
-/// An Envoy that has missed a few announcements has no say in which policy is the site's.
+/// How long an Envoy may be silent and still have a say in which policy is the site's.
 pub const SILENCE_MS: u64 = 12_000;
 const MAX_CACHED: usize = 16;
 
 pub struct Policies {
     key_secrets: Vec<String>,
-    /// By digest, so an entry is never stale.
+    /// Policies by digest, so none is ever stale.
     cache: Mutex<HashMap<Key, Arc<Opened>>>,
 }
 
+/// A policy, as read from its outline.
 pub struct Opened {
     pub digest: Key,
     pub policy: Policy,
@@ -56,7 +57,7 @@ impl Policies {
     }
 }
 
-/// The one that most of `envoys` run. The error is for the operator.
+/// The policy that most of `envoys` run. The error is for the operator.
 pub async fn current(
     service: &Arc<Service>,
     namespace: &str,
@@ -67,16 +68,16 @@ pub async fn current(
     for envoy in envoys.iter().filter(|envoy| envoy.seen_ms + SILENCE_MS > latest_ms) {
         *votes.entry(envoy.thing.announced.policy).or_default() += 1;
     }
-    let unheard =
+    let unannounced =
         "No Envoy has announced its policy lately. The `nilgate` commands work from the policy's file.";
-    let (digest, _) = votes.into_iter().max_by_key(|(_, votes)| *votes).ok_or(unheard)?;
+    let (digest, _) = votes.into_iter().max_by_key(|(_, votes)| *votes).ok_or(unannounced)?;
     if let Some(opened) = lock(&service.policies.cache).get(&digest) {
         return Ok(opened.clone());
     }
     let stored = fleet::fetch(&service.store, [Table::outline(namespace, digest, Rule::Set)]).await;
-    let outline: Outline = stored.and_then(|stored| stored.first()?.value()).ok_or(unheard)?;
+    let outline: Outline = stored.and_then(|stored| stored.first()?.value()).ok_or(unannounced)?;
     let service = service.clone();
-    aside(move || service.policies.open(digest, &outline)).await.map_err(|_| unheard)?
+    off_thread(move || service.policies.open(digest, &outline)).await.map_err(|_| unannounced)?
 }
 
 fn explain(cause: OutlineError) -> String {

@@ -1,11 +1,11 @@
 //! Everything that one refresh of the console needs from Redis, not yet parsed.
 
-use super::fleet::{self, Envoy, Roster, Series, Sighting, Span, Stored, Table};
+use super::fleet::{self, Envoy, ListTable, Series, Sighting, Span, Stored, Table};
 use crate::redis::Store;
 
 /// How long an Envoy or a limiter that has gone is still listed.
 pub const LISTED_MS: u64 = 300_000;
-/// Of [`Span::Minutes`].
+/// How many steps of [`Span::Minutes`] make a minute.
 const STEPS_IN_A_MINUTE: usize = 12;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// In one call, so that its parts agree.
+    /// Reads it in one call, so that its parts agree.
     pub async fn take(store: &Store, namespace: &str, span: Span, now_ms: u64) -> Option<Self> {
         let steps = span.steps(now_ms).count();
         let tables = |series, span: Span, last| {
@@ -31,9 +31,9 @@ impl Snapshot {
         };
         let whole = [Series::Counts, Series::Heavy, Series::Refused].map(|it| tables(it, span, steps));
         let recent = [Series::Counts, Series::Refused].map(|it| tables(it, Span::Minutes, STEPS_IN_A_MINUTE));
-        let rosters =
-            [Roster::Incidents, Roster::Sizes, Roster::Anomalies].map(|it| Table::roster(namespace, it));
-        let all: Vec<_> = whole.into_iter().chain(recent).flatten().chain(rosters).collect();
+        let lists = [ListTable::Incidents, ListTable::Sizes, ListTable::Anomalies]
+            .map(|it| Table::list(namespace, it));
+        let all: Vec<_> = whole.into_iter().chain(recent).flatten().chain(lists).collect();
         let mut stored = fleet::fetch(store, all).await?.into_iter();
         let mut next = |count| {
             let mut steps = Vec::from_iter(stored.by_ref().take(count));
@@ -54,6 +54,6 @@ impl Snapshot {
 }
 
 pub async fn envoys(store: &Store, namespace: &str, now_ms: u64) -> Option<Vec<Sighting<Envoy>>> {
-    let roster = fleet::fetch(store, [Table::roster(namespace, Roster::Envoys)]).await?.pop()?;
-    Some(roster.latest(now_ms.saturating_sub(LISTED_MS), |envoy: &Envoy| envoy.announced.id))
+    let list = fleet::fetch(store, [Table::list(namespace, ListTable::Envoys)]).await?.pop()?;
+    Some(list.latest(now_ms.saturating_sub(LISTED_MS), |envoy: &Envoy| envoy.announced.id))
 }

@@ -9,9 +9,9 @@ use nilgate_engine::protocol::{Anomaly, Incident, LimitSize, Tally, is_name};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::aside;
 use super::board::{Evidence, GateSummary, Statement, Summary, Totals, gates_on, summarize};
 use super::fleet::{self, Envoy, Limiter, Sighting, Span, Stored, Table, ranking};
+use super::off_thread;
 use super::policies::{self, Opened, SILENCE_MS};
 use super::snapshot::{self, LISTED_MS, Snapshot};
 use crate::api::refusal::Refusal;
@@ -22,13 +22,13 @@ const RANKED_CLIENTS: usize = 10;
 const SHOWN_INCIDENTS: usize = 20;
 /// How many of the most refused addresses are "a few".
 const FEW_CLIENTS: usize = 20;
-/// Every worker with traffic reports its anomalies each second, but an idle one only when its turn comes.
+/// How long an anomaly is shown. A busy worker reports each second, but an idle one only in its turn.
 const ANOMALY_MS: u64 = 30_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Query {
-    /// With none, the first namespace that is known.
+    /// The namespace to show; with none, the first that is known.
     site: Option<String>,
     span: Span,
     /// Narrows the traffic to one route.
@@ -47,7 +47,7 @@ pub struct View {
     /// By route, then by gate, then by outcome.
     outcomes: BTreeMap<Arc<str>, ByGate>,
     routes: BTreeMap<Arc<str>, RouteView>,
-    /// Of [`Query::route`].
+    /// The gates of [`Query::route`].
     gates: Vec<GateSummary>,
     sizes: Vec<Sighting<LimitSize>>,
     anomalies: Vec<Sighting<Anomaly>>,
@@ -114,7 +114,7 @@ pub async fn view(service: Arc<Service>, query: Query) -> Result<View, Refusal> 
         obstacle: opened.as_ref().map_or_else(|cause| Some(cause.clone()), |opened| opened.keyless.clone()),
         site,
     };
-    aside(move || compose(fleet, &query, &snapshot.unwrap_or_default(), opened.ok().as_deref())).await
+    off_thread(move || compose(fleet, &query, &snapshot.unwrap_or_default(), opened.ok().as_deref())).await
 }
 
 fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<&Opened>) -> View {
@@ -137,7 +137,7 @@ fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<
         .anomalies
         .latest(now_ms.saturating_sub(ANOMALY_MS), |it: &Anomaly| (it.route.clone(), it.sign.clone()));
     let evidence = Evidence {
-        is_heard: fleet.envoys.iter().any(|envoy| envoy.seen_ms + SILENCE_MS > now_ms),
+        is_reporting: fleet.envoys.iter().any(|envoy| envoy.seen_ms + SILENCE_MS > now_ms),
         anomalies: anomalies.len(),
         ..evidence(snapshot, opened)
     };
@@ -164,7 +164,7 @@ fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<
     }
 }
 
-/// Those of the policy, and any other that had traffic: an Envoy route's metadata can hold one.
+/// The policy's routes, and any other that had traffic: an Envoy route's metadata can hold one.
 fn routes(steps: &[Vec<Tally>], opened: Option<&Opened>) -> BTreeMap<Arc<str>, RouteView> {
     let named = opened.iter().flat_map(|it| it.matches.keys()).map(|name| (name.as_str().into(), Vec::new()));
     let mut tallies: BTreeMap<Arc<str>, Vec<&Tally>> = named.collect();

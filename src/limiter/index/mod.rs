@@ -1,8 +1,8 @@
 //! Existence indexes and remembered misses in Redis, for the limiter and for the commands that fill them.
 
+mod existence;
 mod keeper;
 mod load;
-mod look;
 mod misses;
 mod moves;
 mod publish;
@@ -19,16 +19,17 @@ use redis::FromRedisValue;
 use tokio::time::Instant;
 
 pub use self::load::Load;
-pub use self::publish::{MAX_PUBLISHED_IDS, Published, read_id, read_watermark};
+pub(crate) use self::publish::read_id;
+pub use self::publish::{MAX_PUBLISHED_IDS, Published, read_watermark};
 pub use self::status::{State, Status};
 pub use self::stream::Stream;
 use crate::lock;
 use crate::redis::lua::index::Operation;
 use crate::redis::{Store, keys};
 
-/// For what no request waits for.
+/// How long to wait for Redis where no request waits.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// A limiter looks after no more than this many.
+/// The most indexes that a limiter looks after.
 const MAX_INDEXES: usize = 1024;
 const MAX_ATTEMPTS: usize = 32;
 
@@ -37,7 +38,7 @@ type Known = (Vec<u8>, Arc<Manifest>);
 /// All the indexes and misses of one Redis.
 pub struct Catalog {
     pub store: Arc<Store>,
-    /// Each as it was last read, with its text. No answer rests on one that was not read again with it.
+    /// Each manifest as it was last read, with its text. No answer rests on one that was not read again with it.
     manifests: Mutex<HashMap<IndexName, Known>>,
     statuses: Mutex<BTreeMap<IndexName, Status>>,
 }
@@ -60,7 +61,7 @@ impl Catalog {
         Arc::new(Self { store, manifests: Mutex::default(), statuses: Mutex::default() })
     }
 
-    /// As [`Self::keep`] last found them.
+    /// Each index's status, as [`Self::keep`] last found it.
     pub fn statuses(&self) -> BTreeMap<IndexName, Status> {
         lock(&self.statuses).clone()
     }
@@ -94,7 +95,7 @@ impl Catalog {
         self.all(vec![operation]).await?.pop().context("Redis did not answer")
     }
 
-    /// Fails if any does.
+    /// Runs operations, and fails if any does.
     async fn all<T: FromRedisValue>(&self, operations: Vec<Operation>) -> anyhow::Result<Vec<T>> {
         let replies = self.store.perform(operations, Instant::now() + PATIENCE).await;
         replies.into_iter().map(|reply| reply.read()).collect()
@@ -116,12 +117,12 @@ impl IndexName {
     }
 }
 
-/// One that cannot be read is as none.
+/// Reads a manifest. One that cannot be read counts as none.
 fn parse(text: &[u8]) -> Manifest {
     serde_json::from_slice(text).unwrap_or_default()
 }
 
-/// Empty for never.
+/// When a part expires, as the script takes it: empty for never.
 fn expiry(plan: &IndexPlan, part: Part) -> String {
     plan.expires_ms(part.period).map(|at_ms| at_ms.to_string()).unwrap_or_default()
 }

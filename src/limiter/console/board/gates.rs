@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use nilgate_engine::base::{Action, Mode};
 use nilgate_engine::meter::Meter;
 use nilgate_engine::policy::{AdaptiveMethod, Limit, PlannedGate, Policy};
+use serde::Serialize;
 
 #[derive(Clone, Serialize)]
 pub struct GateSummary {
@@ -52,7 +51,7 @@ impl GateSummary {
     }
 }
 
-/// A name that the policy lacks has the gates of a request that fits no route.
+/// A route's gates. A name that the policy lacks has those of a request that fits no route.
 pub fn gates_on(policy: &Policy, route: &str) -> Vec<GateSummary> {
     let route = policy.route(route).map(|route| &**route);
     let mut summaries = Vec::new();

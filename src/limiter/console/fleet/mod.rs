@@ -10,18 +10,18 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nilgate_engine::protocol::{Announcement, StatsReport, SyncRequest};
+use nilgate_engine::protocol::{Announcement, SyncRequest};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::read::{Sighting, Stored, fetch, ranking};
-use self::record::Entry;
-pub use self::tables::{Roster, Rule, Series, Span, Table};
+use self::record::Update;
+pub use self::tables::{ListTable, Rule, Series, Span, Table};
 use crate::redis::Shards;
 use crate::{Service, lock};
 
 const PATIENCE: Duration = Duration::from_millis(750);
-/// Less than a filter waits, or slow statistics would look like an outage of the limiter.
+/// How long a sync waits for its report to be stored. A filter waits longer, so this is no outage.
 const SYNC_PATIENCE: Duration = Duration::from_millis(250);
 const ANNOUNCE_PERIOD: Duration = Duration::from_secs(1);
 const MAX_NAMESPACES: usize = 128;
@@ -29,8 +29,8 @@ const MAX_NAMESPACES: usize = 128;
 pub struct Fleet {
     /// This limiter's host and port.
     name: String,
-    /// Since this limiter last announced itself.
-    heard: Mutex<BTreeSet<Arc<str>>>,
+    /// The namespaces served since this limiter last announced itself.
+    served: Mutex<BTreeSet<Arc<str>>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,6 +50,7 @@ pub struct Limiter {
     shards: Shards,
 }
 
+/// What the filter is told of its statistics.
 #[derive(Default)]
 pub struct Receipt {
     pub is_lost: bool,
@@ -62,34 +63,30 @@ impl Fleet {
             Ok(host) if listen.ip().is_unspecified() => format!("{}:{}", host.trim(), listen.port()),
             _ => listen.to_string(),
         };
-        Self { name, heard: Mutex::default() }
+        Self { name, served: Mutex::default() }
     }
 
-    fn hear(&self, namespace: &Arc<str>) {
-        let mut heard = lock(&self.heard);
-        if heard.len() < MAX_NAMESPACES {
-            heard.insert(namespace.clone());
+    fn note_served(&self, namespace: &Arc<str>) {
+        let mut served = lock(&self.served);
+        if served.len() < MAX_NAMESPACES {
+            served.insert(namespace.clone());
         }
     }
 }
 
 impl Service {
-    /// `sync` has been validated.
+    /// Stores the statistics of a validated sync.
     pub(crate) async fn record(&self, sync: &SyncRequest, from: IpAddr) -> Receipt {
-        let entry = |bulletin| Entry::of(&sync.namespace, bulletin, from, self.store.now_ms());
-        let call = match &sync.bulletin {
-            Some(bulletin) => entry(bulletin).call(),
-            // From a filter that makes no bulletins.
-            None => entry(&StatsReport { tallies: sync.tallies.clone(), ..StatsReport::default() }).call(),
-        };
-        let Some(call) = call else { return Receipt::default() };
-        self.fleet.hear(&sync.namespace);
+        let Some(report) = &sync.bulletin else { return Receipt::default() };
+        let update = Update::of(&sync.namespace, report, from, self.store.now_ms());
+        let Some(call) = update.call() else { return Receipt::default() };
+        self.fleet.note_served(&sync.namespace);
         // It runs on after the filter is answered, because a call that is given up counts against its node.
         let store = self.store.clone();
         let stored = tokio::spawn(async move { store.run(&[call], Instant::now() + PATIENCE).await.pop()? });
         match timeout(SYNC_PATIENCE, stored).await {
             Ok(Ok(Some(reply))) => Receipt { is_lost: false, wants_policy: reply == redis::Value::Int(1) },
-            _ => Receipt { is_lost: sync.bulletin.is_some(), wants_policy: false },
+            _ => Receipt { is_lost: true, wants_policy: false },
         }
     }
 
@@ -102,20 +99,20 @@ impl Service {
         }
     }
 
-    /// Lists this limiter and the namespaces that it serves, from the first report that it hears.
+    /// Lists this limiter and the namespaces that it serves, from its first report on.
     pub(crate) async fn announce(self: Arc<Self>) {
         let mut has_served = false;
         loop {
             sleep(ANNOUNCE_PERIOD).await;
-            let heard = std::mem::take(&mut *lock(&self.fleet.heard));
-            let mut entry = Entry::default();
+            let served = std::mem::take(&mut *lock(&self.fleet.served));
+            let mut update = Update::default();
             let now_ms = self.store.now_ms();
-            has_served |= !heard.is_empty();
-            entry.sight(Table::namespaces(), heard.into_iter().map(|namespace| (namespace, now_ms)));
+            has_served |= !served.is_empty();
+            update.sight(Table::namespaces(), served.into_iter().map(|namespace| (namespace, now_ms)));
             if has_served {
-                entry.sight(Table::limiters(), [(self.describe(), now_ms)]);
+                update.sight(Table::limiters(), [(self.describe(), now_ms)]);
             }
-            self.store.run(entry.call().as_slice(), Instant::now() + PATIENCE).await;
+            self.store.run(update.call().as_slice(), Instant::now() + PATIENCE).await;
         }
     }
 }

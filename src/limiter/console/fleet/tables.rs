@@ -1,11 +1,11 @@
 //! The console's tables in Redis: their names, lives and sizes, which bound its memory.
 
 use nilgate_engine::base::Key;
+use nilgate_engine::protocol::MINUTE_MS;
 use serde::{Deserialize, Serialize};
 
 use crate::redis::keys;
 
-const MINUTE_MS: u64 = 60_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
 
 /// How `stats.lua` merges into a key.
@@ -27,7 +27,7 @@ pub struct Table {
     #[serde(skip)]
     pub key: String,
     pub rule: Rule,
-    /// In milliseconds. It is text because Lua would round a number on its way to Redis.
+    /// The key's life in milliseconds, as text, because Lua would round a number on its way to Redis.
     life: String,
     cap: usize,
 }
@@ -54,7 +54,7 @@ pub enum Series {
 
 /// Things that are listed for as long as they were seen lately.
 #[derive(Clone, Copy)]
-pub enum Roster {
+pub enum ListTable {
     Envoys,
     Incidents,
     Sizes,
@@ -95,17 +95,17 @@ impl Table {
         Self::new(key, rule, step_ms * (steps + 1), cap)
     }
 
-    pub fn roster(namespace: &str, roster: Roster) -> Self {
-        let (name, life_ms, cap) = match roster {
-            Roster::Envoys => ("envoys", HOUR_MS, 512),
-            Roster::Incidents => ("incidents", 24 * HOUR_MS, 100),
-            Roster::Sizes => ("sizes", HOUR_MS, 512),
-            Roster::Anomalies => ("anomalies", HOUR_MS, 256),
+    pub fn list(namespace: &str, list: ListTable) -> Self {
+        let (name, life_ms, cap) = match list {
+            ListTable::Envoys => ("envoys", HOUR_MS, 512),
+            ListTable::Incidents => ("incidents", 24 * HOUR_MS, 100),
+            ListTable::Sizes => ("sizes", HOUR_MS, 512),
+            ListTable::Anomalies => ("anomalies", HOUR_MS, 256),
         };
         Self::new(keys::stats(namespace, name), Rule::Sight, life_ms, cap)
     }
 
-    /// The last bulletin that was stored of one worker. A repeat that comes later than this lives counts twice.
+    /// The number of one worker's last stored report. A repeat that comes after this key's life counts twice.
     pub fn sender(namespace: &str, sender: Key) -> Self {
         Self::new(keys::stats(namespace, &format!("sender:{sender}")), Rule::Once, HOUR_MS, 0)
     }

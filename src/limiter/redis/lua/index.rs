@@ -9,28 +9,28 @@ use tokio::time::Instant;
 use super::{Call, INDEX};
 use crate::redis::{Store, keys};
 
-/// Redis serves nobody else during a call. It is even, so that a pair of operations stays together.
+/// The most in one call, during which Redis serves nobody else. It is even, so that a pair stays together.
 const MAX_OPERATIONS: usize = 256;
 
 pub struct Operation {
     key: String,
-    words: Vec<Vec<u8>>,
+    command: Vec<Vec<u8>>,
 }
 
-/// `None` if Redis did not answer.
+/// An operation's reply; `None` if Redis did not answer.
 #[derive(Clone)]
 pub struct Reply(Option<Value>);
 
 impl Operation {
-    /// A tuple gives several arguments.
+    /// `name` is a function of `index.lua`, or a Redis command. A tuple gives several arguments.
     pub fn new(name: &str, key: String, arguments: impl ToRedisArgs) -> Self {
-        let mut words = vec![name.into()];
-        arguments.write_redis_args(&mut words);
-        Self { key, words }
+        let mut command = vec![name.into()];
+        arguments.write_redis_args(&mut command);
+        Self { key, command }
     }
 
     pub fn bare(name: &str, key: String) -> Self {
-        Self { key, words: vec![name.into()] }
+        Self { key, command: vec![name.into()] }
     }
 }
 
@@ -46,14 +46,14 @@ impl Reply {
 }
 
 impl Store {
-    /// One reply for each operation. Those on one key run in order.
+    /// Runs operations, and gives one reply for each. Those on one key run in order.
     pub async fn perform(&self, operations: Vec<Operation>, deadline: Instant) -> Vec<Reply> {
         let is_one_server = self.is_one_server();
         let mut replies = vec![Reply(None); operations.len()];
         let mut calls = Vec::<Call>::new();
         let mut numbers = Vec::<Vec<usize>>::new();
         let mut open = HashMap::<String, usize>::new();
-        for (number, Operation { key, words }) in operations.into_iter().enumerate() {
+        for (number, Operation { key, command }) in operations.into_iter().enumerate() {
             let place = if is_one_server { "" } else { keys::hash_tag(&key).unwrap_or(&key) };
             let at = open.entry(place.into()).or_insert(calls.len());
             if calls.get(*at).is_none_or(|call| call.keys.len() == MAX_OPERATIONS) {
@@ -62,8 +62,8 @@ impl Store {
                 numbers.push(Vec::new());
             }
             calls[*at].keys.push(key);
-            calls[*at].arguments.push(words.len().to_string().into_bytes());
-            calls[*at].arguments.extend(words);
+            calls[*at].arguments.push(command.len().to_string().into_bytes());
+            calls[*at].arguments.extend(command);
             numbers[*at].push(number);
         }
         for (numbers, reply) in numbers.into_iter().zip(self.run(&calls, deadline).await) {

@@ -10,7 +10,7 @@ pub struct Script {
     pub hash: String,
 }
 
-/// There is at least one key, and all have one [place](super::Place).
+/// One run of a script. There is at least one key, and all have one [place](super::Place).
 pub struct Call {
     pub script: &'static Script,
     pub keys: Vec<String>,
@@ -28,7 +28,7 @@ const MODULES: &[(&str, &str)] = &[
     ("di", include_str!("meter/distinct.lua")),
     ("log", include_str!("meter/log.lua")),
     ("bucket", include_str!("meter/bucket.lua")),
-    ("roster", include_str!("meter/roster.lua")),
+    ("recent_items", include_str!("meter/recent_items.lua")),
     ("rewind", include_str!("meter/rewind.lua")),
     ("muldiv", include_str!("meter/muldiv.lua")),
 ];

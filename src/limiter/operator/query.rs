@@ -1,4 +1,4 @@
-//! One customer's case, as the commands and the console both handle it.
+//! What the commands and the console ask a limiter about one customer.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -8,9 +8,10 @@ use nilgate_engine::protocol::{
     BRIEF_MS, BanEntry, Batch, FeedEntry, LookupRequest, LookupResponse, MAX_SYNC_ITEMS, OperatorOrder,
 };
 
-use super::{Customer, CustomerRecord, MAX_NAMES};
+use super::customer::{Customer, MAX_NAMES};
+use super::record::CustomerRecord;
 
-/// The error is a sentence for the operator.
+/// A result whose error is a sentence for the operator.
 pub type OperatorResult<T> = Result<T, String>;
 /// Puts a question to a limiter.
 pub type Ask<'a> = &'a dyn Fn(LookupRequest) -> OperatorResult<LookupResponse>;
@@ -62,7 +63,7 @@ impl<'a> CustomerQuery<'a> {
             )));
         }
         for blank in customer.bannable() {
-            let memory_ms = customer.ban_rule_of(&blank).map_or(0, |ban| ban.longest_ms);
+            let memory_ms = customer.ban_rule_of(&blank).map_or(0, |rule| rule.longest_ms);
             orders.push(OperatorOrder::Recall(BanEntry { memory_ms, ..blank }));
         }
         orders.into_iter().take(MAX_SYNC_ITEMS).map(|order| order.into_entry(BRIEF_MS)).collect()
@@ -73,7 +74,7 @@ pub(super) fn ensure(holds: bool, otherwise: impl Into<String>) -> OperatorResul
     if holds { Ok(()) } else { Err(otherwise.into()) }
 }
 
-/// What is meant for an address must not be taken for an account.
+/// Reads a name. A range or a mistyped address is refused, and not taken for an account.
 fn read_name(name: &str) -> OperatorResult<String> {
     if let Ok(network) = name.parse::<ipnet::Ipv6Net>()
         && network.prefix_len() == Grouping::CLIENT.v6_prefix
