@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::support::envoy::manager;
 use crate::support::process::eventually;
-use crate::support::site::{Answer, Backend, Site, admitted_at_once, client, times};
+use crate::support::site::{Answer, Backend, Site, admitted_at_once, client};
 
 embedded_and_on_redis!(
     each_holds_its_bound_under_a_burst,

@@ -1,5 +1,7 @@
 //! The promises of the sliding window.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use crate::support::process::eventually;

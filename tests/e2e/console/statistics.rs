@@ -7,7 +7,6 @@ use axum::Router;
 use axum::http::{StatusCode, Uri};
 use bytes::Bytes;
 use futures_util::future::join_all;
-use nilgate_engine::protocol::SYNC_PATH;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
