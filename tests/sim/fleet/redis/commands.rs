@@ -6,6 +6,7 @@ use redis::Value;
 
 /// The two halves of an entry's ID.
 type EntryId = (u64, u64);
+type Entry = (EntryId, Vec<Vec<u8>>);
 
 #[derive(Default)]
 pub struct Keyspace {
@@ -13,7 +14,7 @@ pub struct Keyspace {
     /// Stands in for each stream's own cap, if it is lower.
     pub longest_stream: Option<usize>,
     strings: BTreeMap<Vec<u8>, Vec<u8>>,
-    streams: BTreeMap<Vec<u8>, VecDeque<(EntryId, Vec<Vec<u8>>)>>,
+    streams: BTreeMap<Vec<u8>, VecDeque<Entry>>,
     expiries_ms: BTreeMap<Vec<u8>, u64>,
     last_id: EntryId,
 }
@@ -109,7 +110,7 @@ impl Keyspace {
             None => stream.partition_point(|(id, _)| *id < entry_id(first)),
         };
         let end = stream.partition_point(|(id, _)| *id <= entry_id(last));
-        let reply = |(id, fields): &(EntryId, Vec<Vec<u8>>)| {
+        let reply = |(id, fields): &Entry| {
             Value::Array(vec![bulk(id_text(*id)), Value::Array(fields.iter().cloned().map(bulk).collect())])
         };
         let entries = stream.range(start..end.max(start));
