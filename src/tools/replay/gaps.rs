@@ -89,7 +89,10 @@ impl GapFinder<'_> {
     }
 
     fn gates(&mut self, route: Option<&Route>, gates: &Gates) {
-        for planned in gates.iter() {
+        // The report lists rules and limits first.
+        let mut in_order = Vec::from_iter(gates.iter());
+        in_order.sort_by_key(|planned| !matches!(planned, PlannedGate::Rule(_) | PlannedGate::Limit(_)));
+        for planned in in_order {
             let Some(gate) = planned.gate() else { continue };
             let Some(faults) = self.faults(planned, route) else { continue };
             let is_left_out = self.gate(route, gate, faults);
