@@ -71,7 +71,12 @@ impl RootContext for Root {
     }
 
     fn on_queue_ready(&mut self, _queue: u32) {
-        self.run(|worker, _| worker.waker.reset());
+        let Some(worker) = self.worker.clone() else { return };
+        worker.borrow_mut().waker.reset();
+        let has_dropped = worker.borrow_mut().drop_next();
+        if !has_dropped {
+            self.run(|_, _| {});
+        }
     }
 
     fn on_tick(&mut self) {
@@ -133,7 +138,7 @@ impl Root {
         while let Some(output) = worker.edge.poll(now) {
             match output {
                 Output::Decided(stream, decision) => {
-                    worker.release(stream, &decision);
+                    worker.release(stream, decision);
                     releases += 1;
                     if releases == MAX_RELEASES {
                         worker.waker.wake();

@@ -1,5 +1,6 @@
 //! What a root and its streams share, and how a request is put to the engine.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use nilgate_engine::base::{
@@ -21,6 +22,8 @@ pub struct Worker {
     pub edge: Edge,
     /// The requests that wait for a decision.
     pub held: FxHashSet<StreamId>,
+    /// Those of `held` that are to be dropped, each in a callback of its own.
+    drops: VecDeque<(StreamId, Decision)>,
     pub probe: BodyProbe,
     pub waker: Waker,
     entry: Entry,
@@ -57,6 +60,7 @@ impl Worker {
         Self {
             edge,
             held: FxHashSet::default(),
+            drops: VecDeque::new(),
             probe: BodyProbe::default(),
             waker: Waker::default(),
             entry: Entry::new(),
@@ -88,25 +92,34 @@ impl Worker {
         with_request(|request| self.decide(stream, Request { body, ..request }, None, false))
     }
 
-    /// Carries out the decision on a request, if it still waits. This changes the host's context.
-    pub fn release(&mut self, stream: StreamId, decision: &Decision) {
-        if !self.held.remove(&stream) || !envoy::enter(stream) {
-            return;
+    /// Has the decision on a request carried out, if it still waits. This changes the host's context.
+    pub fn release(&mut self, stream: StreamId, decision: Decision) {
+        if decision.drops {
+            self.drops.push_back((stream, decision));
+            self.waker.wake();
+        } else {
+            self.carry_out(stream, &decision);
         }
-        if envoy::carry_out(MapType::HttpRequestHeaders, decision) == Action::Continue {
-            envoy::resume_request();
-        }
+    }
+
+    /// Drops one request, and returns whether there was one. The callback must then release no other: a drop can make
+    /// Envoy close the whole connection, and Envoy crashes if a release on that connection is under way.
+    pub fn drop_next(&mut self) -> bool {
+        let Some((stream, decision)) = self.drops.pop_front() else { return false };
+        self.carry_out(stream, &decision);
+        self.waker.wake();
+        true
     }
 
     /// Ends the wait of up to `most` requests whose bodies are withheld or given up. This changes the host's context.
     pub fn give_up_bodies(&mut self, most: usize, now: Time) {
         let withheld = self.probe.withheld(self.edge.awaited_bodies(), most);
         for &stream in &withheld {
-            self.go_without_body(stream, Body::Withheld);
+            self.go_without_body(stream, Body::Withheld, now);
         }
         for _ in withheld.len()..most {
             let Some((stream, body)) = self.edge.give_up_body(now) else { return };
-            self.go_without_body(stream, body);
+            self.go_without_body(stream, body, now);
         }
     }
 
@@ -136,6 +149,15 @@ impl Worker {
         }
     }
 
+    fn carry_out(&mut self, stream: StreamId, decision: &Decision) {
+        if !self.held.remove(&stream) || !envoy::enter(stream) {
+            return;
+        }
+        if envoy::carry_out(MapType::HttpRequestHeaders, decision) == Action::Continue {
+            envoy::resume_request();
+        }
+    }
+
     /// Decides a request that both entries see, unless it is the other one's.
     fn decide_in_one_entry(&mut self, stream: StreamId, mut request: Request<'_>) -> FilterStatus {
         let is_for_bodies = self.entry.is_for_bodies();
@@ -162,21 +184,32 @@ impl Worker {
     }
 
     /// Puts a request to the engine. `choice` is its route, if the main entry has already found that.
-    fn decide(
+    fn present(
         &mut self,
         stream: StreamId,
         mut request: Request<'_>,
         choice: Option<RouteChoice>,
-        can_offer: bool,
-    ) -> FilterStatus {
+        now: Time,
+    ) -> Step {
         if let Some(proxies) = &self.proxies {
             forwarding::correct(proxies, &mut request);
         }
-        let now = self.read_clocks();
-        let step = match choice {
+        match choice {
             Some(choice) => self.edge.take_over(stream, &request, choice, now),
             None => self.edge.on_request(stream, &request, now),
-        };
+        }
+    }
+
+    /// Decides a request in its own callback.
+    fn decide(
+        &mut self,
+        stream: StreamId,
+        request: Request<'_>,
+        choice: Option<RouteChoice>,
+        can_offer: bool,
+    ) -> FilterStatus {
+        let now = self.read_clocks();
+        let step = self.present(stream, request, choice, now);
         let status = match step {
             Step::Decided(decision) => match envoy::carry_out(MapType::HttpRequestHeaders, &decision) {
                 Action::Continue => FilterStatus::Passes,
@@ -197,11 +230,15 @@ impl Worker {
     }
 
     /// Decides, from the root, a request whose body will not be read. `body` says why.
-    fn go_without_body(&mut self, stream: StreamId, body: Body<'_>) {
+    fn go_without_body(&mut self, stream: StreamId, body: Body<'_>, now: Time) {
         if !envoy::enter(stream) {
             self.edge.forget_body(stream);
-        } else if self.on_request_body(stream, body) == FilterStatus::Passes {
-            envoy::resume_request();
+            return;
+        }
+        self.held.insert(stream);
+        let step = with_request(|request| self.present(stream, Request { body, ..request }, None, now));
+        if let Step::Decided(decision) = step {
+            self.release(stream, decision);
         }
     }
 }

@@ -1,6 +1,10 @@
 //! Warn, challenge, ban and drop, and a limit that follows the origin's load.
 
+use futures_util::future::join_all;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
 
 use crate::support::client::raw;
 use crate::support::json::merged;
@@ -97,6 +101,22 @@ async fn a_limit_shrinks_under_load_and_grows_back(backend: Backend) {
         })
         .await;
     }
+}
+
+/// Envoy closes an HTTP/2 connection after some hundred early resets.
+#[tokio::test]
+async fn drops_that_close_their_connection_leave_envoy_up() {
+    let policy = policy(1, json!({"action": "drop", "key": ["path"]}));
+    let site = Site::start_small(Backend::Redis, policy).await;
+    let stream = TokioIo::new(TcpStream::connect(site.address()).await.unwrap());
+    let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+    tokio::spawn(connection);
+    for round in 0..8 {
+        let request = || hyper::Request::get(format!("http://site/{round}")).body(String::new()).unwrap();
+        join_all((0..90).map(|_| sender.clone().send_request(request()))).await;
+    }
+    assert!(site.decisions("per-ip", "dropped").await >= 250);
+    assert_eq!(site.get("/other").status().await, 200);
 }
 
 #[tokio::test]

@@ -96,10 +96,11 @@ impl Gates {
     }
 
     pub fn lists_as_allowed(&self, address: IpAddr) -> bool {
-        self.iter().any(|gate| match gate {
-            PlannedGate::List(list) => list.gate.allows() && list.networks.contains(address),
+        // An allow list comes first, so a route's other gates cost a client that is shut out nothing.
+        match self.iter().next() {
+            Some(PlannedGate::List(list)) => list.gate.allows() && list.networks.contains(address),
             _ => false,
-        })
+        }
     }
 }
 
