@@ -133,9 +133,9 @@ async fn only_the_publishers_token_publishes_and_bad_notices_say_why() {
 }
 
 #[tokio::test]
-async fn a_refused_guess_spends_nothing_and_shares_the_limits_callout() {
+async fn a_refused_guess_spends_nothing_of_a_shared_limit_and_shares_its_callout() {
     let mut policy = Layout::Days.policy(json!({}));
-    policy["routes"][0]["limits"] = json!([per_ip(2, "1h")]);
+    policy["routes"][0]["limits"] = json!([{"name": "all", "key": [], "limit": 2, "window": "1h"}]);
     let (site, desk) = start_small(Backend::Cluster, policy).await;
     desk.load(&Layout::Days.ids(0..1));
     let get = |n| site.get(&format!("/content/{}", Layout::Days.id(3, n)));
@@ -155,7 +155,7 @@ async fn the_index_may_have_its_own_redis_and_limits_hold_without_it() {
     let guess = || envoy.get(&format!("/content/{}", Layout::Days.id(3, 1)));
     assert_eq!(guess().status().await, 404);
     indexes.process.kill();
-    assert_eq!(times(3, guess).await, [200, 200, 429]);
+    assert_eq!(times(2, guess).await, [200, 429], "the first guess spent its client's limit too");
     assert!(counts.keys().await.iter().any(|key| key.contains(":sw:")));
     assert!(!counts.keys().await.iter().any(|key| key.contains("index") || key.contains(":part:")));
 }

@@ -106,9 +106,10 @@ async fn ids_of_another_format_are_refused_and_so_ends_an_index_that_was_built_f
     let table = format!("ids sync --database {} --table articles", database.url());
     let newest = ((unix_ms() - 1_735_689_600_000) / 10) << 24;
     let sonyflakes = Vec::from_iter((0..300).rev().map(|back| newest - (back << 40)));
-    for (format, ids, command, cause) in [
-        ("twitter", Vec::from_iter(1..300), &*table, "plain integers"),
-        ("sonyflake", sonyflakes, "ids load export", "As `sonyflake2`"),
+    // A plain integer passes whatever an index says, even one from the first release.
+    for (format, ids, command, cause, wrongly_refused) in [
+        ("twitter", Vec::from_iter(1..300), &*table, "plain integers", 0),
+        ("sonyflake", sonyflakes, "ids load export", "As `sonyflake2`", 1),
     ] {
         let (site, desk) = start_small(Backend::Redis, policy(format)).await;
         let new = ids[ids.len() - 1] + (1 << 24);
@@ -125,7 +126,7 @@ async fn ids_of_another_format_are_refused_and_so_ends_an_index_that_was_built_f
         desk.run("ids load export --force").succeeds();
         assert_eq!(refused(&site, &[new]).await, 0);
         vouch_by_the_clock(&site.redis[0]).await;
-        assert_eq!(refused(&site, &[new]).await, 1);
+        assert_eq!(refused(&site, &[new]).await, wrongly_refused);
         desk.run(command).fails(1, cause);
         assert_eq!(refused(&site, &[new]).await, 0);
         assert_eq!(desk.status()["state"], "not_loaded");
