@@ -164,7 +164,7 @@ impl Root {
 
     /// Drops the worker once it has nothing left to tell the limiter.
     fn stop_if_drained(&mut self) {
-        if let Some(worker) = self.worker.take_if(|worker| worker.borrow().edge.is_drained()) {
+        if let Some(worker) = self.worker.take_if(|worker| worker.borrow().edge.is_drained(envoy::now())) {
             envoy::tick_every(0);
             worker.borrow_mut().edge.retire();
         }

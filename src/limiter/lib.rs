@@ -1,10 +1,11 @@
 //! The limiter service: answers filters' callouts from Redis. It holds no policy and no state.
 //!
-//! A call comes in through `api`, and goes to `decide`, `sync`, `index` or `console`. Those reach Redis through
+//! A call comes in through `api`, and goes to `decide`, `allowance`, `sync`, `index` or `console`. Those reach Redis through
 //! `redis`. `operator` works out what to ask and do about one customer, for the console and the commands.
 
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
+mod allowance;
 mod api;
 mod console;
 mod decide;

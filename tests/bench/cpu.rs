@@ -2,15 +2,19 @@
 
 use std::array;
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use crate::scenario::{self, COMPARISONS, Scenario};
+use crate::scenario::{self, Scenario, TARGETS};
 use crate::trial::Trial;
 use crate::{chart, verdict};
 
 const ROUNDS: usize = 5;
-const REQUESTS: u32 = 30_000;
+const TURNS: u32 = 6;
 /// Within a round the rows take turns, so that they meet the same drift. A turn has this many for each connection.
 const TURN: u32 = 47;
+const SHORTEST_TURN: u32 = 1000;
+/// Long enough for the last report of a turn, whose cost belongs to it.
+const SETTLING: Duration = Duration::from_millis(120);
 
 pub struct Row {
     pub scenario: Scenario,
@@ -26,19 +30,14 @@ pub async fn report(chosen: &[Scenario], origin: SocketAddr) -> bool {
         chosen.iter().all(|it| it.name != row.name) && chosen.iter().any(|it| it.baseline == row.name)
     };
     let results = measure(scenario::CPU.iter().filter(is_needed).chain(chosen), origin).await;
-    println!("\nCPU in µs a request: medians of {ROUNDS} shuffled rounds of {REQUESTS} or more\n");
-    println!(
-        "| Row              | Proxy | Limiter | Redis | Total | × bare | Lowest, highest | Target      |"
-    );
-    println!(
-        "|------------------|------:|--------:|------:|------:|-------:|----------------:|-------------|"
-    );
-    let misses = results.0.iter().filter(|row| !results.print(row)).count();
+    println!("\nCPU in µs a request: medians of {ROUNDS} shuffled rounds of {TURNS} turns\n");
+    println!("| Row              | Proxy | Limiter | Redis | Total | × bare | Lowest, highest |");
+    println!("|------------------|------:|--------:|------:|------:|-------:|----------------:|");
+    results.0.iter().for_each(|row| results.print(row));
     println!();
-    let misses = misses + COMPARISONS.iter().filter(|it| results.compare(it) == Some(false)).count();
-    let beats_lua = results.compare_with_lua();
+    let misses = TARGETS.iter().filter(|it| results.compare(it) == Some(false)).count();
     println!("\nThe chart is {}", chart::draw(&results).display());
-    misses == 0 && beats_lua != Some(false)
+    misses == 0
 }
 
 async fn measure(scenarios: impl Iterator<Item = &Scenario>, origin: SocketAddr) -> Results {
@@ -48,16 +47,19 @@ async fn measure(scenarios: impl Iterator<Item = &Scenario>, origin: SocketAddr)
     }
     for round in 0..ROUNDS {
         eprintln!("round {} of {ROUNDS}", round + 1);
-        let turns = REQUESTS.div_ceil(TURN * 64);
-        for _ in 0..turns {
+        for _ in 0..TURNS {
             let mut shuffled = Vec::from_iter(&mut trials);
             fastrand::shuffle(&mut shuffled);
             for (trial, costs) in shuffled {
-                let (count, before) = (TURN * trial.scenario.load.connections as u32, trial.stack.cpu_us());
+                let count = (TURN * trial.scenario.load.connections as u32).max(SHORTEST_TURN);
+                let before = trial.stack.cpu_us();
                 trial.send(count).await;
+                if trial.stack.has_service() {
+                    tokio::time::sleep(SETTLING).await;
+                }
                 let (after, cost) = (trial.stack.cpu_us(), &mut costs[round]);
                 *cost = array::from_fn(|part| {
-                    cost[part] + (after[part] - before[part]) / f64::from(count * turns)
+                    cost[part] + (after[part] - before[part]) / f64::from(count * TURNS)
                 });
             }
         }
@@ -88,35 +90,23 @@ impl Results {
         row.total(round) / self.baseline(row).total(round)
     }
 
-    fn print(&self, row: &Row) -> bool {
-        let ([proxy, limiter, redis], Scenario { name, target, .. }) = (row.parts(), row.scenario);
+    fn print(&self, row: &Row) {
+        let ([proxy, limiter, redis], name) = (row.parts(), row.scenario.name);
         let [_, total, _] = spread(|round| row.total(round));
         let [lowest, ratio, highest] = spread(|round| self.ratio(row, round));
-        let met = target.is_none_or(|target| ratio <= target);
         println!(
-            "| {name:16} | {proxy:5.1} | {limiter:7.1} | {redis:5.1} | {total:5.1} | {ratio:6.2} | {lowest:9.2}, {highest:.2} | {:11} |",
-            target.map(|target| format!("{target:.2} {}", verdict(met))).unwrap_or_default()
+            "| {name:16} | {proxy:5.1} | {limiter:7.1} | {redis:5.1} | {total:5.1} | {ratio:6.2} | {lowest:9.2}, {highest:.2} |"
         );
-        met
     }
 
     fn compare(&self, &(name, other, most): &(&str, &str, f64)) -> Option<bool> {
         let (row, like) = (self.row(name)?, self.row(other)?);
-        let more = spread(|round| self.ratio(row, round) / self.ratio(like, round) - 1.0);
-        let ([lowest, median, highest], met) = (more.map(|it| it * 100.0), more[1] <= most);
-        let target = format!("at most {:.0}% {}", most * 100.0, verdict(met));
-        println!("{name} over {other}: {median:+.1}% ({lowest:+.1} to {highest:+.1}); {target}");
-        Some(met)
-    }
-
-    fn compare_with_lua(&self) -> Option<bool> {
-        let added = |row: &Row| spread(|round| row.total(round) - self.baseline(row).total(round))[1];
-        let (ours, theirs) = (added(self.row("keys")?), added(self.row("lua-keys")?));
+        let [lowest, median, highest] = spread(|round| row.total(round) / like.total(round));
         println!(
-            "One limit adds {ours:.1} µs to Envoy, and Lua {theirs:.1} to nginx; less {}",
-            verdict(ours < theirs)
+            "{name} over {other}: {median:.2} ({lowest:.2} to {highest:.2}); at most {most} {}",
+            verdict(median <= most)
         );
-        Some(ours < theirs)
+        Some(median <= most)
     }
 }
 

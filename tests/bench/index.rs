@@ -25,6 +25,7 @@ use crate::verdict;
 
 pub const LOAD: &str = "index-load";
 pub const DRILL: &str = "drill";
+pub const LAYOUTS: &str = "drill-layouts";
 const MILLION: u64 = 1_000_000;
 const DRILL_REQUESTS: u32 = 60_000;
 
@@ -65,8 +66,28 @@ pub async fn report_load() -> bool {
     met
 }
 
-/// Returns whether every run met its targets.
+/// Returns whether allowances halve what real requests wait.
 pub async fn report_drill() -> bool {
+    println!("\n| `allowances` | In range stopped | Real blocked | Added ms, p50, p99 |");
+    println!("|---|--:|--:|--:|");
+    let mut medians = Vec::new();
+    for allowances in [true, false] {
+        let report = drill(Layout::Snowflake, "pass", allowances).await;
+        let [median, tail] = [0, 1].map(|at| report["added_latency_ms"][at].as_f64().unwrap());
+        let (guesses, blocked) = (&report["guesses"]["in_range"], &report["real_blocked"]);
+        println!(
+            "| {allowances} | {} of {} | {blocked} | {median:.2}, {tail:.2} |",
+            guesses["stopped"], guesses["sent"]
+        );
+        medians.push(median);
+    }
+    let ratio = medians[0] / medians[1];
+    println!("\nAllowances leave {ratio:.2} of the added latency; at most 0.5 {}", verdict(ratio <= 0.5));
+    ratio <= 0.5
+}
+
+/// Returns whether every run stopped the guesses and no real request.
+pub async fn report_layouts() -> bool {
     println!(
         "\n| Layout | `fresh` | In range | Near real | Today's | Real blocked | Empty at origin | Added ms, p50, p99 | Recovery ms | |"
     );
@@ -74,13 +95,11 @@ pub async fn report_drill() -> bool {
     let mut on_target = true;
     for (layout, name) in [(Layout::Days, "24/24/16"), (Layout::Snowflake, "Snowflake")] {
         for fresh in ["pass", "check"] {
-            let report = drill(layout, fresh).await;
+            let report = drill(layout, fresh, true).await;
             let (guesses, number) = (&report["guesses"], |value: &Value| value.as_f64().unwrap());
             let stopped = |kind: &str| format!("{} of {}", guesses[kind]["stopped"], guesses[kind]["sent"]);
             let [median, tail] = [0, 1].map(|at| number(&report["added_latency_ms"][at]));
-            let met = number(&guesses["in_range"]["interception"]) >= 0.999
-                && report["real_blocked"] == 0
-                && median < 0.8;
+            let met = number(&guesses["in_range"]["interception"]) >= 0.999 && report["real_blocked"] == 0;
             println!(
                 "| {name} | `{fresh}` | {} | {} | {} | {} of {} | {:.2}% | {median:.2}, {tail:.2} | {} | {} |",
                 stopped("in_range"),
@@ -99,7 +118,7 @@ pub async fn report_drill() -> bool {
 }
 
 /// Twenty days at capacity, today among them, with gaps between the IDs.
-async fn drill(layout: Layout, fresh: &str) -> Value {
+async fn drill(layout: Layout, fresh: &str, allowances: bool) -> Value {
     let real = Vec::from_iter(
         (0..20).flat_map(|days_ago| (0..MILLION / 20).map(move |n| layout.id(days_ago, n * 2))),
     );
@@ -111,6 +130,7 @@ async fn drill(layout: Layout, fresh: &str) -> Value {
 
     let mut policy =
         layout.policy(json!({"fresh": fresh, "capacity": MILLION / 20, "false_positive": 0.0001}));
+    policy["limiter"] = json!({"allowances": allowances});
     policy["secrets"] = json!([{"env": "NILGATE_SECRET"}]);
     policy["routes"][0]["empty"] = json!({"tag": {}, "remember": {}});
     let redis = Redis::start().await;

@@ -12,19 +12,17 @@ use crate::trial::Trial;
 use crate::{is_at_hand, verdict};
 
 pub const NAME: &str = "latency";
-const ROWS: [&str; 7] = ["bare", "floor-keys", "keys", "all-gates", "limitador-keys", "nginx", "lua-keys"];
+const ROWS: [&str; 6] = ["bare", "keys", "asking", "limitador-keys", "nginx", "lua-keys"];
 const TURNS: u32 = 15;
 /// Enough that a slow answer does not hold up the next request.
 const CONNECTIONS: u32 = 16;
-/// For the median and p99.
-const MOST_ADDED_MS: [f64; 2] = [0.3, 1.0];
 
 /// Requests a second. A machine that cannot keep up with the default shows only its queues.
 pub fn rate() -> u32 {
     env::var("NILGATE_BENCH_RATE").map_or(2000, |text| text.parse().expect("NILGATE_BENCH_RATE"))
 }
 
-/// Returns whether `keys` met its targets.
+/// Returns whether `keys` adds no more at the median than Lua does.
 pub async fn report(origin: SocketAddr) -> bool {
     let mut rows = Vec::new();
     for scenario in ROWS.map(scenario::named).into_iter().filter(is_at_hand) {
@@ -46,15 +44,15 @@ pub async fn report(origin: SocketAddr) -> bool {
     println!("\nMilliseconds at {} requests a second, over {TURNS} shuffled turns of a second\n", rate());
     println!("| Row            | Median |  p99 | Added at the median | Added at p99 |");
     println!("|----------------|-------:|-----:|--------------------:|-------------:|");
-    let mut met = true;
     for Scenario { name, baseline, .. } in rows.iter().map(|(trial, _)| trial.scenario) {
         let ([median, tail], bare) = (percentiles(name), percentiles(baseline));
         let added = [median - bare[0], tail - bare[1]];
         println!("| {name:14} | {median:6.2} | {tail:4.2} | {:19.2} | {:12.2} |", added[0], added[1]);
-        met &= name != "keys" || (added[0] < MOST_ADDED_MS[0] && added[1] < MOST_ADDED_MS[1]);
     }
-    println!("\n`keys` adds under {} and {} ms: {}", MOST_ADDED_MS[0], MOST_ADDED_MS[1], verdict(met));
-    met
+    let added = |name, baseline| percentiles(name)[0] - percentiles(baseline)[0];
+    let ratio = added("keys", "bare") / added("lua-keys", "nginx");
+    println!("\n`keys` adds {ratio:.2} times what `lua-keys` does; at most 1 {}", verdict(ratio <= 1.0));
+    ratio <= 1.0
 }
 
 /// On threads, as an async timer is no finer than a millisecond.

@@ -1,6 +1,6 @@
 //! The figures in docs/performance.md, and their targets. Linux only.
 //!
-//! Arguments choose rows by name; a name that ends in `-` chooses all that start so.
+//! Arguments choose rows by name; a name that ends in `-` chooses all that start so, and `all` every row.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
@@ -42,6 +42,10 @@ use self::scenario::{Contender, Scenario};
 /// Takes the origin's address, prints its figures, and returns whether they met their targets.
 type Report = fn(SocketAddr) -> LocalBoxFuture<'static, bool>;
 
+/// The rows that run with no arguments: those that have a target, and the peers.
+const USUAL: &str = "empty-filter embedded keys asking all-gates embedded-1 keys-1 flood floor-flood local-keys local-flood \
+    lua-keys lua-flood limitador-keys limitador-flood latency drill";
+
 /// The rows that are no [`Scenario`].
 const REPORTS: &[(&str, Report)] = &[
     (latency::NAME, |origin| Box::pin(latency::report(origin))),
@@ -52,6 +56,7 @@ const REPORTS: &[(&str, Report)] = &[
     (key_bytes::NAME, |_| Box::pin(key_bytes::report())),
     (index::LOAD, |_| Box::pin(index::report_load())),
     (index::DRILL, |_| Box::pin(index::report_drill())),
+    (index::LAYOUTS, |_| Box::pin(index::report_layouts())),
     (reloads::NAME, |origin| Box::pin(reloads::report(origin))),
     (bans::NAME, |_| Box::pin(bans::report())),
     (replay::NAME, |_| Box::pin(async { replay::report() })),
@@ -64,14 +69,17 @@ const REPORTS: &[(&str, Report)] = &[
 /// One thread serves as both the clients and the origin, which leaves the most for what is measured.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let words = Vec::from_iter(env::args().skip(1).filter(|word| word != "--bench"));
+    let mut words = Vec::from_iter(env::args().skip(1).filter(|word| word != "--bench"));
+    if words.is_empty() {
+        words.extend(USUAL.split(' ').map(String::from));
+    }
     let scenarios = scenario::CPU.iter().chain(scenario::MEMORY).map(|row| row.name);
     let names = Vec::from_iter(scenarios.chain(REPORTS.iter().map(|(name, _)| *name)));
     if let Some(word) = words.iter().find(|word| !names.iter().any(|name| chooses(word, name))) {
-        eprintln!("no row is called {word}; there are: cpu, {}", names.join(", "));
+        eprintln!("no row is called {word}; there are: all, cpu, {}", names.join(", "));
         return ExitCode::FAILURE;
     }
-    let wanted = |name: &str| words.is_empty() || words.iter().any(|word| chooses(word, name));
+    let wanted = |name: &str| words.iter().any(|word| chooses(word, name));
     let (origin, _server) = support::origin::serve(axum::Router::new().fallback(async || "ok"));
     let rows = scenario::CPU.iter().copied().filter(|row| wanted(row.name) && is_at_hand(row));
     let rows = Vec::from_iter(rows.flat_map(with_other_modules));
@@ -87,6 +95,7 @@ async fn main() -> ExitCode {
 
 fn chooses(word: &str, name: &str) -> bool {
     word == name
+        || word == "all"
         || (word.ends_with('-') && name.starts_with(word))
         || (word == "cpu" && scenario::CPU.iter().any(|row| row.name == name))
 }
@@ -101,7 +110,6 @@ fn with_other_modules(row: Scenario) -> Vec<Scenario> {
     let others = listed.iter().flat_map(env::split_paths).map(|path| Scenario {
         name: format!("{}@{}", row.name, path.file_stem().unwrap().display()).leak(),
         contender: Contender::Module(path.leak()),
-        target: None,
         ..row
     });
     [row].into_iter().chain(others).collect()

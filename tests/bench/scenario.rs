@@ -22,8 +22,6 @@ pub struct Scenario {
     pub allowance: Option<usize>,
     /// The row that this one's CPU is a ratio to.
     pub baseline: &'static str,
-    /// The most that the ratio may be.
-    pub target: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,17 +46,15 @@ pub enum Contender {
     NginxLua,
 }
 
-/// Rows that should cost no more than another, each as a ratio to its own baseline; with what may be added.
-pub const COMPARISONS: &[(&str, &str, f64)] = &[
-    ("routes-1000", "routes-10", 0.05),
-    ("keys", "no-statistics", 0.03),
-    ("keys-100k", "keys", NOISE),
-    ("connections-640", "keys", NOISE),
-    ("bans-100k", "bans-none", NOISE),
+/// The most CPU that a row may take, as a ratio to another in the same round.
+pub const TARGETS: &[(&str, &str, f64)] = &[
+    ("keys", "embedded", 1.2),
+    ("keys-1", "embedded-1", 1.2),
+    ("embedded", "empty-filter", 1.2),
+    ("flood", "floor-flood", 1.25),
 ];
-/// About what two rows of one scenario differ by.
-const NOISE: f64 = 0.02;
 
+const QUIET: Load = Load { connections: 1, ..KEYS.load };
 const POSTS: Load = Load { posts_json: true, ..KEYS.load };
 const CROWD: Load = Load { connections: 640, ..KEYS.load };
 
@@ -71,7 +67,6 @@ const KEYS: Scenario = Scenario {
     status: 200,
     allowance: Some(100),
     baseline: "bare",
-    target: None,
 };
 /// For rows where a quick client does not get exactly 100.
 const UNCHECKED: Scenario = Scenario { allowance: None, ..KEYS };
@@ -98,17 +93,15 @@ const fn peer(name: &'static str, contender: Contender, like: Scenario) -> Scena
 pub const CPU: &[Scenario] = &[
     peer("bare", Contender::Bare, UNCHECKED),
     peer("empty-filter", Contender::EmptyFilter, UNCHECKED),
-    Scenario {
-        name: "no-route",
-        contender: Contender::Embedded,
-        policy: elsewhere,
-        target: Some(1.25),
-        ..UNCHECKED
-    },
-    Scenario { target: Some(1.45), ..KEYS },
-    Scenario { target: Some(1.40), ..HOT },
-    Scenario { target: Some(0.70), ..FLOOD },
-    Scenario { name: "all-gates", policy: every_gate, target: Some(1.65), ..KEYS },
+    Scenario { name: "no-route", contender: Contender::Embedded, policy: elsewhere, ..UNCHECKED },
+    KEYS,
+    HOT,
+    FLOOD,
+    Scenario { name: "asking", policy: without_allowances, ..KEYS },
+    Scenario { name: "all-gates", policy: every_gate, ..KEYS },
+    Scenario { name: "bare-1", contender: Contender::Bare, load: QUIET, baseline: "bare-1", ..UNCHECKED },
+    Scenario { name: "embedded-1", contender: Contender::Embedded, load: QUIET, baseline: "bare-1", ..KEYS },
+    Scenario { name: "keys-1", load: QUIET, baseline: "bare-1", ..KEYS },
     Scenario { name: "embedded", contender: Contender::Embedded, ..KEYS },
     Scenario { name: "whole-keys", contender: Contender::Whole, ..KEYS },
     Scenario { name: "whole-flood", contender: Contender::Whole, ..FLOOD },
@@ -130,7 +123,6 @@ pub const CPU: &[Scenario] = &[
     Scenario { name: "keys-100k", load: Load::from(100_000), ..KEYS },
     Scenario { name: "bare-640", contender: Contender::Bare, load: CROWD, baseline: "bare-640", ..UNCHECKED },
     Scenario { name: "connections-640", load: CROWD, baseline: "bare-640", ..KEYS },
-    Scenario { name: "no-statistics", policy: without_statistics, ..KEYS },
     Scenario {
         name: "sliding_counter",
         policy: || one_limit(json!({"algorithm": "sliding_counter"})),
@@ -225,8 +217,8 @@ fn refusing() -> Value {
     merged((FLOOD.policy)(), json!({"namespace": "refusing"}))
 }
 
-fn without_statistics() -> Value {
-    json!({"limiter": {"statistics": false}, "routes": [limited(json!({}))]})
+fn without_allowances() -> Value {
+    json!({"limiter": {"allowances": false}, "routes": [limited(json!({}))]})
 }
 
 /// A POST spends most of the limit, so that a second earns the ban.

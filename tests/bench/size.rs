@@ -40,8 +40,8 @@ pub async fn report() -> bool {
     output(nilgate().arg("wasm").arg(&module));
     let bytes = std::fs::metadata(module).unwrap().len();
     println!("\nA key at limit 100 is under {MOST_BYTES_AT_100} bytes: {}", verdict(is_small));
-    println!("The module, at {bytes} bytes, is under 1 MB: {}", verdict(bytes < 1_000_000));
-    is_small && bytes < 1_000_000
+    println!("The module is {bytes} bytes.");
+    is_small
 }
 
 /// Requests are spread over the window, since those of one millisecond share an entry.

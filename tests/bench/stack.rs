@@ -94,6 +94,10 @@ impl Stack {
         envoy
     }
 
+    pub fn has_service(&self) -> bool {
+        self.service.is_some()
+    }
+
     pub fn redis(&self) -> &Redis {
         self.redis.as_ref().expect("this stack has no Redis")
     }

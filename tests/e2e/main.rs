@@ -28,6 +28,7 @@ macro_rules! on_backends {
 }
 
 mod algorithms;
+mod allowances;
 mod bodies;
 mod browser;
 mod console;

@@ -145,6 +145,21 @@ async fn a_refused_guess_spends_nothing_of_a_shared_limit_and_shares_its_callout
 }
 
 #[tokio::test]
+async fn an_id_that_was_found_waits_for_nothing_until_the_origin_loses_it() {
+    let mut policy = Layout::Days.policy(json!({}));
+    policy["routes"][0]["empty"] = json!({"remember": {}});
+    let (site, desk) = start_small(Backend::Redis, policy).await;
+    desk.load(&Layout::Days.ids(0..1));
+    let get = |n| site.get(&format!("/content/{}", Layout::Days.id(3, n)));
+    assert_eq!((times(5, || get(0)).await, site.decisions("-", "waited").await), (vec![200; 5], 1));
+    assert_eq!((times(2, || get(1)).await, site.decisions("-", "waited").await), (vec![404; 2], 3));
+    eventually("the miss is remembered", async || {
+        get(0).answered(404).send().await.header("x-nilgate-reason") == Some("remembered_miss")
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn the_index_may_have_its_own_redis_and_limits_hold_without_it() {
     let (counts, mut indexes, origin) = (Redis::start().await, Redis::start().await, Origin::start().await);
     let mut policy = Layout::Days.policy(json!({}));

@@ -8,6 +8,7 @@ mod support;
 
 mod access;
 mod algorithms;
+mod allowances;
 mod behaviour;
 mod cluster;
 mod compatibility;

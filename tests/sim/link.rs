@@ -158,7 +158,7 @@ fn lost_marks_are_tried_singly_and_keep_no_replaced_worker_waiting() {
     for id in ids {
         sim.edge.on_answer(id, Some(200), &serde_json::to_vec(&refusal).unwrap(), sim.now());
     }
-    assert!(!sim.edge.is_drained());
+    assert!(!sim.edge.is_drained(sim.now()));
     let lost = r#"{"marks_lost":true}"#;
     for (answer, expected) in [(lost, 3), (lost, 1), ("{}", 3), ("{}", 0)] {
         sim.wait_ms(100);
@@ -168,7 +168,7 @@ fn lost_marks_are_tried_singly_and_keep_no_replaced_worker_waiting() {
             sent += serde_json::from_slice::<SyncRequest>(&call.body).unwrap().publish.len();
             sim.edge.on_answer(call.id, Some(200), answer.as_bytes(), sim.now());
         }
-        assert_eq!((sent, sim.edge.is_drained()), (expected, true), "{answer}");
+        assert_eq!((sent, sim.edge.is_drained(sim.now())), (expected, true), "{answer}");
     }
 }
 

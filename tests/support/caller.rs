@@ -119,7 +119,11 @@ impl Caller {
         limit - fitting
     }
 
-    async fn exchange<T: DeserializeOwned>(&self, path: &str, message: &impl Serialize) -> Result<T, u16> {
+    pub async fn exchange<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        message: &impl Serialize,
+    ) -> Result<T, u16> {
         match self.post(path, serde_json::to_vec(message).unwrap()).await {
             Reply { status: 200, body, .. } => Ok(serde_json::from_slice(&body).unwrap()),
             reply => Err(reply.status),

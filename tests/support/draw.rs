@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nilgate_engine::base::{Key, KeyHasher};
 use nilgate_engine::meter::{Algorithm, Counter, MAX_WINDOW_MS, Meter, Take};
-use nilgate_engine::protocol::{Batch, Change, Charge, Question, Settlement};
+use nilgate_engine::protocol::{Batch, Change, Charge, Question, Reserve, Settlement};
 
 use super::process::PATIENCE;
 
@@ -73,8 +73,16 @@ pub fn batch(namespace: &str, settlements: &[(Draw, Change)], questions: &[Vec<D
 
 impl Draw {
     pub fn new(name: &str, meter: Meter, client: u32) -> Self {
-        let charge =
-            Charge { counter: 0, key: key(client), cost: 1, item: 0, group: 0, peek: false, personal: false };
+        let charge = Charge {
+            counter: 0,
+            key: key(client),
+            cost: 1,
+            item: 0,
+            group: 0,
+            peek: false,
+            personal: false,
+            reserve: Reserve::None,
+        };
         Self { counter: Arc::new(Counter { name: name.into(), meter }), charge }
     }
 
@@ -96,6 +104,10 @@ impl Draw {
 
     pub fn group(&self, group: u8) -> Self {
         self.with(Charge { group, ..self.charge })
+    }
+
+    pub fn reserve(&self, reserve: Reserve) -> Self {
+        self.with(Charge { reserve, ..self.charge })
     }
 
     pub fn peek(&self) -> Self {

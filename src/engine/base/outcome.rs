@@ -7,6 +7,8 @@ use super::gate::Mode;
 pub enum Outcome {
     Passed,
     Delayed,
+    Waited,
+    Held,
     NoVerdict,
     Refused,
     Challenged,
@@ -53,9 +55,11 @@ pub fn latency_bound_ms(bin: usize) -> u64 {
 
 impl Outcome {
     /// All but the latencies.
-    const NAMED: [Self; 31] = [
+    const NAMED: [Self; 33] = [
         Self::Passed,
         Self::Delayed,
+        Self::Waited,
+        Self::Held,
         Self::NoVerdict,
         Self::Refused,
         Self::Challenged,
@@ -91,6 +95,8 @@ impl Outcome {
         match self {
             Self::Passed => "passed",
             Self::Delayed => "delayed",
+            Self::Waited => "waited",
+            Self::Held => "held",
             Self::NoVerdict => "no_verdict",
             Self::Refused => "refused",
             Self::Challenged => "challenged",

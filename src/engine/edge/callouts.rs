@@ -3,15 +3,26 @@
 use super::{Edge, Output};
 use crate::base::Time;
 use crate::features::tag::publish_streak_end;
-use crate::limiter_client::{AnsweredBatch, CallId};
+use crate::limiter_client::{Allowances, AnsweredBatch, CallId};
 use crate::protocol::{FeedEvent, OperatorOrder};
 use crate::state::{PenaltyCandidate, QueuedStreak, SyncEvent};
 
 impl Edge {
     /// Takes in the end of a callout. `status` is `None` if the callout could not be made, or ended with no headers.
     pub fn on_answer(&mut self, call: CallId, status: Option<u16>, body: &[u8], now: Time) {
+        let steady = self.steady(now);
         let Some(limiter) = &mut self.limiter else { return };
         match call {
+            CallId::Report => {
+                if let Some(allowances) = &mut self.allowances {
+                    allowances.on_receipt(status, body, steady);
+                }
+            }
+            CallId::Lease => {
+                if let Some(allowances) = &mut self.allowances {
+                    allowances.on_lease_answer(status, body, steady);
+                }
+            }
             CallId::Batch(id) => {
                 if let Some(batch) = limiter.on_batch_answer(id, status, body, &self.reporting.telemetry, now)
                 {
@@ -39,7 +50,9 @@ impl Edge {
         let still_waits = |stream| self.exchanges.get(&stream).is_some_and(|exchange| exchange.is_asking());
         let mut callouts = limiter.batches(still_waits, &self.reporting.telemetry, now);
         if limiter.prepare_sync(&mut self.reporting) {
-            if let Some(stats) = &mut self.stats {
+            if let Some(stats) = &mut self.stats
+                && self.allowances.as_ref().is_none_or(Allowances::was_answered)
+            {
                 stats.report(
                     &self.policy,
                     self.adaptive.sizes(now),
@@ -48,7 +61,7 @@ impl Edge {
                     now,
                 );
             }
-            if let Some(sync) = limiter.sync(&mut self.reporting.outbox, now) {
+            if let Some(sync) = limiter.sync(&mut self.reporting.outbox, self.allowances.is_some(), now) {
                 callouts.push(sync);
             }
         }
@@ -59,7 +72,13 @@ impl Edge {
     }
 
     fn on_verdicts(&mut self, batch: AnsweredBatch, now: Time) {
+        let steady = self.steady(now);
         for (question, verdict) in batch.questions {
+            if let Some(allowances) = &mut self.allowances
+                && let Some(verdict) = &verdict
+            {
+                allowances.on_verdict(&question.charges, verdict, steady);
+            }
             match verdict {
                 None => self.on_no_verdict(question.stream, batch.cause, &[], now),
                 Some(verdict) if self.awaits_verdict(question.stream) => {

@@ -9,6 +9,11 @@ use crate::base::Time;
 const SMALLEST_STEP_US: u64 = 1000;
 
 impl Edge {
+    /// The time on the clock that never steps.
+    pub(super) fn steady(&self, now: Time) -> Time {
+        now.shifted(self.clock_offset_us.wrapping_neg())
+    }
+
     /// Gives the time of day and a clock that never steps, read together.
     /// Call it before [`Self::on_request`], [`Self::on_answer`] and [`Self::poll`], which set and meet deadlines.
     pub fn compare_clocks(&mut self, now: Time, steady_us: u64) {

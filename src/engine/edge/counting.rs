@@ -45,6 +45,9 @@ impl Edge {
     pub(super) fn on_verdict(&mut self, stream: StreamId, verdict: &Verdict, now: Time) {
         let Some((mut exchange, charges)) = self.stop_asking(stream) else { return };
         let charges = self.learn_existence(&mut exchange, charges, Some(verdict), now);
+        if verdict.is_held && self.hold(&mut exchange, &charges, verdict, now) {
+            return self.keep(exchange);
+        }
         let with_pass = match exchange.certain_refusal.take() {
             Some(refusal) if PendingCharge::admitted(&charges, verdict) => {
                 self.reporting.outbox.note_lost_count();
@@ -77,7 +80,16 @@ impl Edge {
         self.conclude_later(exchange, now);
     }
 
-    fn count(&mut self, exchange: &mut Exchange, mut charges: Vec<PendingCharge>, now: Time) {
+    pub(super) fn count(&mut self, exchange: &mut Exchange, mut charges: Vec<PendingCharge>, now: Time) {
+        let is_existence_known =
+            exchange.existence.as_ref().is_none_or(|check| check.unasked().next().is_none());
+        if let Some(limiter) = &mut self.limiter {
+            limiter.note_traffic();
+            if is_existence_known && (charges.is_empty() || self.count_alone(exchange, &charges, now)) {
+                return;
+            }
+        }
+        let steady = self.steady(now);
         let Some(limiter) = &mut self.limiter else {
             if let Some(check) = &mut exchange.existence {
                 exchange.hits.extend(check.take_answers(None));
@@ -87,7 +99,6 @@ impl Edge {
             }
             return self.count_here(exchange, &charges, now);
         };
-        limiter.note_traffic();
         match limiter.known_refusal(&self.counts.standings(&charges, now), now) {
             Some(KnownRefusal::Fresh(verdict)) => {
                 if let Some(with_pass) = exchange.apply(&charges, &verdict, &[], &[], now) {
@@ -108,9 +119,18 @@ impl Edge {
         if charges.is_empty() && queries.is_empty() {
             return;
         }
+        if let Some(allowances) = &mut self.allowances {
+            allowances.set_reserves(&mut charges, steady);
+        }
         let charges = Rc::from(charges);
         match limiter.ask(exchange.stream, &charges, queries, &self.reporting.telemetry, now) {
-            Ok(()) => exchange.phase = Phase::Asking(charges),
+            Ok(()) => {
+                exchange.phase = Phase::Asking(charges);
+                if !exchange.has_waited {
+                    exchange.has_waited = true;
+                    self.reporting.telemetry.route_decision(&exchange.label, Outcome::Waited);
+                }
+            }
             Err(cause) => self.do_without_verdict(exchange, charges, cause, now),
         }
     }

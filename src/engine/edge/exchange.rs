@@ -31,6 +31,10 @@ pub struct Exchange {
     pub holds: Vec<Hold>,
     /// Refuses the request that is asking, even if the limiter would admit it.
     pub certain_refusal: Option<Verdict>,
+    /// It has been counted as a request that waited for the limiter.
+    pub has_waited: bool,
+    /// When it is refused, if it is still held.
+    pub hold_ends_at: Option<Time>,
     /// When the leases on its slots are next renewed.
     pub renew_at: Option<Time>,
 
@@ -58,6 +62,7 @@ pub struct Exchange {
 pub enum Phase {
     Undecided,
     Asking(Rc<[PendingCharge]>),
+    Held(Box<HeldQuestion>),
     /// Admitted by a leaky bucket, or waiting for its turn in the throttle.
     Delayed {
         until: Time,
@@ -66,6 +71,15 @@ pub enum Phase {
     /// Holds the response so far, which may yet prove an empty result.
     Watching(Vec<u8>),
     Answered,
+}
+
+/// A question that the limiter cannot decide while other Envoys may have unreported admissions.
+pub struct HeldQuestion {
+    pub charges: Rc<[PendingCharge]>,
+    /// The provisional refusal that the limiter gave.
+    pub verdict: Verdict,
+    /// When to ask again, unless the key is released sooner.
+    pub retry_at: Time,
 }
 
 impl Exchange {
@@ -146,8 +160,9 @@ impl Exchange {
 
     /// When it next needs attention.
     pub fn alarm(&self) -> Option<Time> {
-        match self.phase {
-            Phase::Delayed { until } => Some(self.renew_at.map_or(until, |renew_at| renew_at.min(until))),
+        match &self.phase {
+            Phase::Delayed { until } => Some(self.renew_at.map_or(*until, |renew_at| renew_at.min(*until))),
+            Phase::Held(question) => Some(question.retry_at),
             _ => self.renew_at,
         }
     }
@@ -156,8 +171,11 @@ impl Exchange {
     pub fn shift_times(&mut self, step_us: i64) {
         self.forwarded_at = self.forwarded_at.shifted(step_us);
         self.renew_at = self.renew_at.map(|at| at.shifted(step_us));
-        if let Phase::Delayed { until } = &mut self.phase {
-            *until = until.shifted(step_us);
+        self.hold_ends_at = self.hold_ends_at.map(|at| at.shifted(step_us));
+        match &mut self.phase {
+            Phase::Delayed { until } => *until = until.shifted(step_us),
+            Phase::Held(question) => question.retry_at = question.retry_at.shifted(step_us),
+            _ => {}
         }
     }
 

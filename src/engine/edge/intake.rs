@@ -186,6 +186,8 @@ impl Edge {
             forwarded_at: Time::default(),
             holds: Vec::new(),
             certain_refusal: None,
+            has_waited: false,
+            hold_ends_at: None,
             renew_at: None,
         });
         if let Some(ticket) = &exchange.ticket

@@ -10,6 +10,7 @@ mod counting;
 mod deciding;
 mod exchange;
 mod gate_run;
+mod holding;
 mod intake;
 mod response;
 mod settling;
@@ -33,7 +34,7 @@ use crate::features::existence::MissMemory;
 use crate::features::stats::StatsReporter;
 use crate::features::tag::{Tagger, Throttle};
 use crate::limit::LocalCounts;
-use crate::limiter_client::LimiterClient;
+use crate::limiter_client::{Allowances, LimiterClient};
 pub use crate::limiter_client::{CallId, Callout};
 use crate::policy::{Policy, Router};
 use crate::state::{Reporting, Store};
@@ -67,10 +68,14 @@ pub struct Edge {
     stats: Option<StatsReporter>,
     reporting: Reporting,
     limiter: Option<LimiterClient>,
+    /// `None` unless some limit has a reserve.
+    allowances: Option<Allowances>,
     random: Random,
     /// The requests that wait, or whose responses matter.
     exchanges: FxHashMap<StreamId, Box<Exchange>>,
     alarms: BTreeSet<(Time, StreamId)>,
+    /// The requests that wait for the other Envoys' reports.
+    held: BTreeSet<StreamId>,
     /// How far the time of day is ahead of the steady clock.
     clock_offset_us: i64,
     outputs: VecDeque<Output>,
@@ -105,9 +110,11 @@ impl Edge {
             stats,
             reporting: Reporting::new(host, &policy),
             limiter,
+            allowances: Allowances::new(&policy, &store, random.key()),
             random,
             exchanges: FxHashMap::default(),
             alarms: BTreeSet::new(),
+            held: BTreeSet::new(),
             clock_offset_us: 0,
             outputs: VecDeque::new(),
             recorder: None,
@@ -143,6 +150,7 @@ impl Edge {
             }
             self.report_held_bytes();
             self.adaptive.tick(&mut self.reporting, now);
+            self.drive_allowances(now);
             self.drive_limiter(now);
         }
         self.outputs.pop_front()
@@ -150,6 +158,7 @@ impl Edge {
 
     pub fn has_work(&self, now: Time) -> bool {
         self.limiter.as_ref().is_some_and(|limiter| limiter.has_work(&self.reporting.outbox, now))
+            || self.allowances.as_ref().is_some_and(|allowances| allowances.has_work(self.steady(now)))
     }
 
     /// Whether the next [`Self::poll`] is due in [`BUSY_TICK_MS`](crate::base::BUSY_TICK_MS).
@@ -157,11 +166,14 @@ impl Edge {
         self.alarms.first().is_some_and(|(at, _)| *at < now + Duration::from_millis(2 * IDLE_TICK_MS))
             || self.bodies.is_crowded()
             || self.limiter.as_ref().is_some_and(LimiterClient::is_awaited)
+            || !self.held.is_empty()
+            || self.allowances.as_ref().is_some_and(|allowances| allowances.is_awaited(self.steady(now)))
     }
 
     /// Whether [`Self::retire`] would now lose nothing that the limiter should be told.
-    pub fn is_drained(&self) -> bool {
+    pub fn is_drained(&self, now: Time) -> bool {
         self.limiter.as_ref().is_none_or(|limiter| limiter.is_drained(&self.reporting.outbox))
+            && self.allowances.as_ref().is_none_or(|allowances| allowances.is_drained(self.steady(now)))
     }
 
     /// The last call, once a reload has replaced this policy.
@@ -175,6 +187,9 @@ impl Edge {
     fn on_alarm(&mut self, stream: StreamId, now: Time) {
         let Some(mut exchange) = self.take(stream) else { return };
         self.renew_slots(&mut exchange, now);
+        if matches!(exchange.phase, Phase::Held(_)) {
+            return self.ask_again(exchange, now);
+        }
         if matches!(exchange.phase, Phase::Delayed { until } if until <= now) {
             exchange.phase = Phase::Undecided;
             if let Some(decision) = self.try_to_decide(&mut exchange, now) {
@@ -189,6 +204,7 @@ impl Edge {
         let exchange = self.exchanges.remove(&stream)?;
         if let Some(at) = exchange.alarm() {
             self.alarms.remove(&(at, stream));
+            self.held.remove(&stream);
         }
         Some(exchange)
     }
@@ -199,6 +215,9 @@ impl Edge {
         }
         if let Some(at) = exchange.alarm() {
             self.alarms.insert((at, exchange.stream));
+        }
+        if matches!(exchange.phase, Phase::Held(_)) {
+            self.held.insert(exchange.stream);
         }
         self.exchanges.insert(exchange.stream, exchange);
     }

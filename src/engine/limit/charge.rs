@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::Key;
 use crate::meter::{Algorithm, Counter, Meter, Take};
 use crate::policy::{Count, Limit};
-use crate::protocol::Verdict;
+use crate::protocol::{Reserve, Verdict};
 
 pub(super) const REFUSING_GROUP: u8 = 0;
 pub(super) const SHADOW_GROUP: u8 = 1;
@@ -33,6 +33,8 @@ pub struct PendingCharge {
     pub share: Option<Key>,
     /// The client's own requests would have fitted the limit.
     pub is_blameless: bool,
+    /// Set just before the limiter is asked.
+    pub reserve: Reserve,
 }
 
 impl PendingCharge {
@@ -50,6 +52,7 @@ impl PendingCharge {
             resized: None,
             share: None,
             is_blameless: false,
+            reserve: Reserve::None,
         }
     }
 

@@ -187,7 +187,7 @@ impl Batcher {
     pub fn send(&mut self, still_waits: impl Fn(StreamId) -> bool, now: Time) -> Callout {
         let mut batch = Batch { namespace: self.namespace.clone(), ..Batch::default() };
         for (charge, change) in self.settlements.drain(..self.settlements.len().min(MAX_BATCH_CHARGES / 2)) {
-            let counter = counter_index(&mut batch.counters, &charge);
+            let counter = counter_index(&mut batch.counters, charge.counter());
             let Take { cost, item } = charge.take;
             batch.settlements.push(Settlement { counter, key: charge.key, change, cost, item });
         }
@@ -275,24 +275,25 @@ impl QueuedQuestion {
         let mut charges = Vec::with_capacity(self.charges.len());
         for charge in self.charges.iter() {
             charges.push(Charge {
-                counter: counter_index(counters, charge),
+                counter: counter_index(counters, charge.counter()),
                 key: charge.key,
                 cost: charge.take.cost,
                 item: charge.take.item,
                 group: charge.group,
                 peek: charge.peek,
                 personal: charge.is_personal && !self.queries.is_empty(),
+                reserve: charge.reserve,
             });
         }
         charges
     }
 }
 
-/// The index of the charge's counter in `counters`, which it joins if it is new.
-fn counter_index(counters: &mut Vec<Arc<Counter>>, charge: &PendingCharge) -> u16 {
-    if let Some(index) = counters.iter().position(|counter| Arc::ptr_eq(counter, charge.counter())) {
+/// The index of `counter` in `counters`, which it joins if it is new.
+pub(super) fn counter_index(counters: &mut Vec<Arc<Counter>>, counter: &Arc<Counter>) -> u16 {
+    if let Some(index) = counters.iter().position(|known| Arc::ptr_eq(known, counter)) {
         return index as u16;
     }
-    counters.push(charge.counter().clone());
+    counters.push(counter.clone());
     (counters.len() - 1) as u16
 }

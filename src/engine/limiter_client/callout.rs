@@ -14,4 +14,6 @@ pub struct Callout {
 pub enum CallId {
     Batch(u32),
     Sync,
+    Report,
+    Lease,
 }

@@ -1,5 +1,6 @@
 //! The filter's side of the protocol: what to send to the limiter and when, and what to make of its silence.
 
+mod allowance;
 mod batcher;
 mod breaker;
 mod callout;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::allowance::Allowances;
 use self::batcher::{Batcher, Overdue, QueuedQuestion};
 use self::breaker::Breaker;
 pub use self::callout::{CallId, Callout};

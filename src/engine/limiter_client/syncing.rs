@@ -27,7 +27,7 @@ impl LimiterClient {
     }
 
     /// The sync that is due, if any. Call it only if [`Self::prepare_sync`] says so.
-    pub fn sync(&mut self, outbox: &mut Outbox, now: Time) -> Option<Callout> {
+    pub fn sync(&mut self, outbox: &mut Outbox, keeps_reserves: bool, now: Time) -> Option<Callout> {
         let cursor = self.feeds.poll(now);
         let has_waited = outbox.has_reports() && now.distance(self.synced_at) >= GATHERING;
         if cursor.is_none() && !outbox.is_due() && !has_waited {
@@ -38,6 +38,7 @@ impl LimiterClient {
             namespace: self.namespace.clone(),
             cursor,
             held: self.feeds.held(now),
+            keeps_reserves,
             ..outbox.send(now)
         };
         let backlog_ms = self.batcher.clock.last_turn_ms().saturating_sub(IDLE_TICK_MS);

@@ -119,6 +119,8 @@ struct LimiterDocument {
     on_failure: Option<OnFailure>,
     /// Whether the limiters hear of counts and addresses, for the console; true by default.
     statistics: Option<bool>,
+    /// Whether clients that are far below their limits, and IDs that are known, pass with no wait; true by default.
+    allowances: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -175,6 +177,7 @@ pub struct LimiterSettings {
     pub token: String,
     pub timeout_ms: u64,
     pub on_failure: OnFailure,
+    pub has_allowances: bool,
 }
 
 impl Policy {
@@ -363,7 +366,13 @@ impl LimiterDocument {
         let fits_a_header = token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
         require(fits_a_header, "token", "must be printable ASCII, with no line end")?;
         let on_failure = self.on_failure.unwrap_or(OnFailure::Local);
-        Ok(LimiterSettings { cluster: self.cluster, token, timeout_ms: timeout.ms, on_failure })
+        Ok(LimiterSettings {
+            cluster: self.cluster,
+            token,
+            timeout_ms: timeout.ms,
+            on_failure,
+            has_allowances: self.allowances != Some(false),
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::allowance::Reserve;
 use crate::base::{Key, is_default};
 use crate::meter::Counter;
 
@@ -100,6 +101,8 @@ pub struct Charge {
     /// The count is this client's alone. Only a question with existence queries says so.
     #[serde(rename = "p", default, skip_serializing_if = "is_default")]
     pub personal: bool,
+    #[serde(rename = "r", default, skip_serializing_if = "is_default")]
+    pub reserve: Reserve,
 }
 
 /// A change to a counter that follows from how a request ended. Nobody waits for it.
@@ -164,6 +167,13 @@ pub struct Verdict {
     /// An existence query refused the request, so only its [`Charge::personal`] charges can have been spent.
     #[serde(skip_serializing_if = "is_default")]
     pub is_guess: bool,
+    /// The request fits only by using a [kept](Reserve::Kept) reserve, so it should be asked about again. The rest of
+    /// the verdict is a provisional refusal, for when it cannot be.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_held: bool,
+    /// Indexes of the charges with a reserve whose keys should close.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub high: Vec<u8>,
 }
 
 impl Verdict {

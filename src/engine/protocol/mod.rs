@@ -3,6 +3,7 @@
 //! The version is in the path. Both sides ignore fields that they do not know.
 
 mod admin;
+mod allowance;
 mod audit;
 mod bans;
 mod batch;
@@ -13,6 +14,11 @@ mod sync;
 
 pub use self::admin::{
     ActRequest, LookupRequest, LookupResponse, MAX_ACT_ENTRIES, MAX_FOUND_ENTRIES, SPREAD_MS,
+};
+pub(crate) use self::allowance::LEASE_MS;
+pub use self::allowance::{
+    AdmissionReport, Closing, Lease, LeasePoll, LeaseRequest, LeaseResponse, MAX_ADMISSIONS, MAX_CLOSINGS,
+    MAX_REPORT_AGE_MS, MEMBER_LIFE_MS, ReportReceipt, ReportedAdmission, Reserve, WHOLE_SHARE, reserve_of,
 };
 pub use self::audit::AuditEvent;
 pub use self::bans::{BRIEF_MS, BanEntry, MAX_SUBJECTS, OPERATORS_GATE, OperatorOrder, OperatorTables};
@@ -36,6 +42,10 @@ pub use self::sync::{
 pub const BATCH_PATH: &str = "/v1/batch";
 /// Takes a [`SyncRequest`] and answers [`SyncResponse`].
 pub const SYNC_PATH: &str = "/v1/sync";
+/// Takes an [`AdmissionReport`] and answers [`ReportReceipt`].
+pub const REPORT_PATH: &str = "/v1/report";
+/// Takes a [`LeaseRequest`] and answers [`LeaseResponse`].
+pub const LEASE_PATH: &str = "/v1/lease";
 /// Takes a [`LookupRequest`] and answers [`LookupResponse`]. It needs the admin token, as does [`ACT_PATH`].
 pub const LOOKUP_PATH: &str = "/v1/admin/lookup";
 /// Takes an [`ActRequest`].

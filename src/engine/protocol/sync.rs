@@ -44,6 +44,9 @@ pub struct SyncRequest {
     /// The Envoy has refused a client on a count that Redis has lost.
     #[serde(skip_serializing_if = "is_default")]
     pub holds_lost_count: bool,
+    /// The Envoy polls for a lease. While any Envoy of a namespace does not, none has an allowance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keeps_reserves: bool,
 }
 
 /// The longest life left among the feed entries that an Envoy has read from one feed.

@@ -1,21 +1,25 @@
 //! The cells that the workers of one Envoy share. They outlive reloads and traps.
 
+use std::hash::Hasher;
 use std::rc::Rc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use siphasher::sip::SipHasher13;
 
 use crate::base::{Host, Key, Signal};
 
 /// How often a write is tried. An attempt fails only because another worker's succeeded, so this many in a row is all
 /// but impossible.
 const MAX_ATTEMPTS: usize = 256;
+/// The cells of one table.
+pub(super) const BUCKETS: u64 = 16_384;
 
 #[derive(Clone)]
 pub struct Store {
     pub(super) host: Rc<dyn Host>,
     /// The key of the tables' hash. It is secret, so that no client can aim its keys at another's bucket.
-    pub(super) seed: Key,
+    seed: Key,
 }
 
 impl Store {
@@ -24,6 +28,21 @@ impl Store {
         let store = Self { host, seed: random };
         let seed = store.update(&cell_name("seed", ""), |seed: &mut Option<Key>| *seed.get_or_insert(random));
         Self { seed, ..store }
+    }
+
+    /// The cell of the table `name` in which `key` belongs.
+    pub fn bucket_cell(&self, name: &str, key: Key) -> String {
+        cell_name(name, itoa::Buffer::new().format(self.bucket(key)))
+    }
+
+    pub(super) fn bucket(&self, key: Key) -> u64 {
+        let mut hasher = SipHasher13::new_with_key(&self.seed.0);
+        hasher.write(&key.0);
+        hasher.finish() % BUCKETS
+    }
+
+    pub fn read<T: Default + DeserializeOwned>(&self, cell: &str) -> T {
+        postcard::from_bytes(&self.host.load(cell).0).unwrap_or_default()
     }
 
     /// Changes a cell atomically. `change` may run more than once.

@@ -1,19 +1,16 @@
 //! A hash table of fixed size, one cell to a bucket.
 
 use std::cell::RefCell;
-use std::hash::Hasher;
 use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
-use siphasher::sip::SipHasher13;
 
 use super::shares::{Owner, SURVEYED_BUCKETS, Shares};
-use super::store::{Store, cell_name, encode};
+use super::store::{BUCKETS, Store, cell_name, encode};
 use crate::base::{Key, Signal, Time};
 
-const BUCKETS: u64 = 16_384;
 const BUCKET_ENTRIES: usize = 16;
 /// The most bytes in a bucket: room for two of the largest counters.
 const BUCKET_BYTES: usize = 32 << 10;
@@ -161,7 +158,7 @@ impl Buckets {
         while entries.len() >= self.max_entries || size(entries) + bytes > BUCKET_BYTES {
             let shares = &mut *self.shares.borrow_mut();
             if shares.is_stale(now) {
-                self.survey(shares, self.bucket(key), now);
+                self.survey(shares, self.store.bucket(key), now);
             }
             let candidates = entries.iter().map(|entry| (entry.owner(), entry.keep));
             let Some(victim) = shares.victim(candidates, owner) else { break };
@@ -173,7 +170,8 @@ impl Buckets {
     fn survey(&self, shares: &mut Shares, first: u64, now: Time) {
         shares.begin_survey(now);
         for bucket in first..first + SURVEYED_BUCKETS {
-            let (bytes, _) = self.store.host.load(&self.cell_of(bucket % BUCKETS));
+            let (bytes, _) =
+                self.store.host.load(&cell_name(self.name, itoa::Buffer::new().format(bucket % BUCKETS)));
             for entry in live(&bytes, now) {
                 // A bucket runs out of places or of bytes, and an entry counts by whichever it takes more of.
                 shares.count(entry.owner(), entry.value.len().max(BUCKET_BYTES / BUCKET_ENTRIES));
@@ -182,17 +180,7 @@ impl Buckets {
     }
 
     fn cell(&self, key: Key) -> String {
-        self.cell_of(self.bucket(key))
-    }
-
-    fn cell_of(&self, bucket: u64) -> String {
-        cell_name(self.name, itoa::Buffer::new().format(bucket))
-    }
-
-    fn bucket(&self, key: Key) -> u64 {
-        let mut hasher = SipHasher13::new_with_key(&self.store.seed.0);
-        hasher.write(&key.0);
-        hasher.finish() % BUCKETS
+        self.store.bucket_cell(self.name, key)
     }
 }
 

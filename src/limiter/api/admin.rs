@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::refusal::Refusal;
 use super::validate;
+use crate::allowance::report;
 use crate::redis::Store;
 use crate::sync::search::FeedSearch;
 use crate::sync::{feeds, series};
@@ -41,7 +42,9 @@ pub async fn act(service: &Service, act: ActRequest) -> Result<(), Refusal> {
     // The audit line comes first, as an action that fails may yet have been done in part.
     service.audit.write(&AuditEvent { time: timestamp(service.store.now_ms()), ..act.event });
     let deadline = Instant::now() + PATIENCE;
-    if !decide::settle(&service.store, &act.batch, deadline).await {
+    if !report::note_resets(&service.store, &act.batch, deadline).await
+        || !decide::settle(&service.store, &act.batch, deadline).await
+    {
         return Err(Refusal::Unfinished);
     }
     if !publish(&service.store, &act.batch.namespace, act.publish, deadline).await {

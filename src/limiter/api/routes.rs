@@ -13,7 +13,8 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Json, Response};
 use axum::routing::{get, post};
 use nilgate_engine::protocol::{
-    ACT_PATH, BATCH_PATH, Batch, IDS_PATH, LOOKUP_PATH, MAX_BODY_BYTES, SYNC_PATH, SyncRequest, SyncResponse,
+    ACT_PATH, AdmissionReport, BATCH_PATH, Batch, IDS_PATH, LEASE_PATH, LOOKUP_PATH, LeaseRequest,
+    LeaseResponse, MAX_BODY_BYTES, REPORT_PATH, ReportReceipt, SYNC_PATH, SyncRequest, SyncResponse,
     Verdicts,
 };
 use serde::Serialize;
@@ -27,6 +28,7 @@ use super::admin;
 use super::publishing::PublishRequest;
 use super::refusal::Refusal;
 use super::validate::{self, Invalid};
+use crate::allowance::{lease, report};
 use crate::index::{IndexName, Published};
 use crate::{Service, console, decide, now_ms, sync};
 
@@ -49,6 +51,14 @@ pub fn router(service: Arc<Service>) -> Router {
             post(async |State(it): Shared, request| respond(&it, answer_batch(&it, request).await)),
         )
         .route(SYNC_PATH, post(async |State(it): Shared, request| respond(&it, exchange(&it, request).await)))
+        .route(
+            REPORT_PATH,
+            post(async |State(it): Shared, request| respond(&it, take_report(&it, request).await)),
+        )
+        .route(
+            LEASE_PATH,
+            post(async |State(it): Shared, request| respond(&it, answer_lease(&it, request).await)),
+        )
         .route(
             LOOKUP_PATH,
             post(async |State(it): Shared, request| {
@@ -93,6 +103,20 @@ async fn exchange(service: &Service, request: Request) -> Result<SyncResponse, R
         service.record(&report, from)
     );
     Ok(SyncResponse { bulletin_lost: receipt.is_lost, wants_policy: receipt.wants_policy, ..response })
+}
+
+async fn take_report(service: &Service, request: Request) -> Result<ReportReceipt, Refusal> {
+    let (admissions, _permit): (AdmissionReport, _) = admit(service, &service.token, request).await?;
+    validate::admissions(&admissions).map_err(Refusal::Invalid)?;
+    service.usable()?;
+    Ok(report::store(&service.store, &admissions).await)
+}
+
+async fn answer_lease(service: &Service, request: Request) -> Result<LeaseResponse, Refusal> {
+    let (asked, _permit): (LeaseRequest, _) = admit(service, &service.token, request).await?;
+    validate::lease(&asked).map_err(Refusal::Invalid)?;
+    service.usable()?;
+    Ok(lease::exchange(&service.store, &asked).await)
 }
 
 async fn publish(service: &Service, names: Vec<String>, request: Request) -> Result<Published, Refusal> {

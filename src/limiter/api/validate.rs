@@ -5,10 +5,11 @@ use nilgate_engine::id::is_plausible;
 use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
 use nilgate_engine::policy::{MAX_OUTLINE_BYTES, MAX_REMEMBER_MS, MAX_STREAK};
 use nilgate_engine::protocol::{
-    ActRequest, AuditEvent, Batch, Change, Charge, FeedEntry, LookupRequest, MAX_ACT_ENTRIES,
-    MAX_BATCH_CHARGES, MAX_ENTRY_BYTES, MAX_ENVOY_NAME_BYTES, MAX_NAME_BYTES, MAX_QUESTION_CHARGES,
-    MAX_REPORTED_MISSES, MAX_REPORTS, MAX_SAMPLED_CLIENTS, MAX_STATS_ITEMS, MAX_SYNC_ITEMS, MINUTE_MS,
-    QueryTarget, SeriesReport, StatsReport, SyncRequest, is_name,
+    ActRequest, AdmissionReport, AuditEvent, Batch, Change, Charge, FeedEntry, LeaseRequest, LookupRequest,
+    MAX_ACT_ENTRIES, MAX_ADMISSIONS, MAX_BATCH_CHARGES, MAX_CLOSINGS, MAX_ENTRY_BYTES, MAX_ENVOY_NAME_BYTES,
+    MAX_NAME_BYTES, MAX_QUESTION_CHARGES, MAX_REPORT_AGE_MS, MAX_REPORTED_MISSES, MAX_REPORTS,
+    MAX_SAMPLED_CLIENTS, MAX_STATS_ITEMS, MAX_SYNC_ITEMS, MINUTE_MS, QueryTarget, Reserve, SeriesReport,
+    StatsReport, SyncRequest, WHOLE_SHARE, is_name, reserve_of,
 };
 
 /// The latest times that Lua can take: as a double, and as six bytes of milliseconds.
@@ -51,6 +52,9 @@ pub fn batch(batch: &Batch) -> Checked {
         at_most("charges in a question", question.charges.len(), MAX_QUESTION_CHARGES)?;
         for charge in &question.charges {
             known_counter(batch, charge.counter)?;
+            if charge.reserve != Reserve::None {
+                has_reserve(&batch.counters[usize::from(charge.counter)].meter)?;
+            }
         }
         spends_once(batch, &question.charges)?;
     }
@@ -133,6 +137,51 @@ pub fn sync(sync: &SyncRequest) -> Checked {
         between("a held feed's ttl_ms", held.ttl_ms, 0, MAX_WINDOW_MS)?;
     }
     entries(&sync.publish, MAX_SYNC_ITEMS)
+}
+
+/// Checks a report of what a filter admitted alone.
+pub fn admissions(report: &AdmissionReport) -> Checked {
+    name("namespace", &report.namespace)?;
+    at_most("counters", report.counters.len(), MAX_ADMISSIONS)?;
+    at_most("admissions", report.admissions.len(), MAX_ADMISSIONS)?;
+    for counter in &report.counters {
+        name("a counter's name", &counter.name)?;
+        meter(&counter.meter)?;
+        has_reserve(&counter.meter)?;
+    }
+    for admission in &report.admissions {
+        between(
+            "an admission's counter, from 1,",
+            u64::from(admission.counter) + 1,
+            1,
+            report.counters.len() as u64,
+        )?;
+        between("an admission's age", admission.age_ms.into(), 0, MAX_REPORT_AGE_MS)?;
+    }
+    Ok(())
+}
+
+/// Checks a filter's closings and its poll for a lease.
+pub fn lease(request: &LeaseRequest) -> Checked {
+    name("namespace", &request.namespace)?;
+    at_most("closings", request.closings.len(), MAX_CLOSINGS)?;
+    for closing in &request.closings {
+        between("a closing's ttl_ms", closing.ttl_ms, 1, 2 * MAX_WINDOW_MS)?;
+    }
+    if let Some(poll) = &request.poll {
+        between("using", poll.using.into(), 0, WHOLE_SHARE.into())?;
+        between("epoch", poll.epoch, 0, MAX_TIME_MS)?;
+        between("cursor", poll.cursor, 0, MAX_TIME_MS)?;
+        between("acknowledged", poll.acknowledged, 0, poll.cursor)?;
+    }
+    Ok(())
+}
+
+fn has_reserve(meter: &Meter) -> Checked {
+    match reserve_of(meter) {
+        Some(_) => Ok(()),
+        None => Err(Invalid::Malformed("only `sliding_window` and `fixed_window` have a reserve".into())),
+    }
 }
 
 /// Checks an operator's look-up, which may change nothing.

@@ -21,7 +21,7 @@ use axum::routing::{get, post};
 use serde::Serialize;
 use serde_json::json;
 
-pub use self::fleet::Fleet;
+pub use self::fleet::{Fleet, Series, Span, Table};
 pub use self::policies::{KEY_SECRET_VARIABLE, Policies};
 use crate::api::access::Takes;
 use crate::api::refusal::Refusal;

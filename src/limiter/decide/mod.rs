@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nilgate_engine::base::Key;
 use nilgate_engine::meter::Take;
-use nilgate_engine::protocol::{Batch, Change, Charge, Existence, Question, Verdicts};
+use nilgate_engine::protocol::{Batch, Change, Charge, Existence, Question, Reserve, Verdicts};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -142,7 +142,12 @@ impl<'a> BatchCalls<'a> {
             let places = &calls.places[first..];
             let tentative = places.iter().any(|place| *place != places[0]);
             let charges = question.charges.iter().zip(places).map(|(charge, place)| {
-                let mode = if charge.peek { Mode::Peek } else { Mode::Spend };
+                let mode = match charge.reserve {
+                    _ if charge.peek => Mode::Peek,
+                    Reserve::None => Mode::Spend,
+                    Reserve::Kept => Mode::KeepReserve,
+                    Reserve::Open => Mode::OpenReserve,
+                };
                 (*place, charged(batch, charge, tentative), charge.group, mode)
             });
             calls.programs.ask(tentative, charges);

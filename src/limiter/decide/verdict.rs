@@ -5,6 +5,9 @@ use nilgate_engine::protocol::{Charge, Verdict};
 use crate::redis::Place;
 use crate::redis::lua::decide::ChargeResult;
 
+/// When a held request may try again, if its Envoy cannot hold it.
+const HELD_RETRY_MS: u64 = 1000;
+
 /// What Redis said about one question's charges. The three slices are parallel.
 pub struct QuestionResult<'a> {
     charges: &'a [Charge],
@@ -27,12 +30,23 @@ impl<'a> QuestionResult<'a> {
 
     /// The verdict, if there is one. A refusal stands though another shard is silent, so an outage frees nobody.
     pub fn verdict(&self, with_times: bool) -> Option<Verdict> {
-        if !self.whole && !self.is_blocked(0, None) {
+        let all = || self.results.iter().map(|result| result.unwrap_or_default());
+        let is_refused =
+            all().zip(self.charges).any(|(result, charge)| charge.group == 0 && result.wait_ms > 0);
+        if !self.whole && !is_refused {
             return None;
         }
-        let all = || self.results.iter().map(|result| result.unwrap_or_default());
         let mut verdict = Verdict::default();
-        if all().any(|result| result.wait_ms > 0) {
+        for (index, result) in (0..=u8::MAX).zip(all()) {
+            if result.is_high || result.is_held {
+                verdict.high.push(index);
+            }
+        }
+        if !is_refused && all().any(|result| result.is_held) {
+            verdict.is_held = true;
+            verdict.provisional = true;
+            verdict.waits_ms = all().map(|result| if result.is_held { HELD_RETRY_MS } else { 0 }).collect();
+        } else if all().any(|result| result.wait_ms > 0) {
             verdict.waits_ms = all().map(|result| result.wait_ms).collect();
             verdict.provisional = all().any(|result| result.provisional);
         }
@@ -62,7 +76,7 @@ impl<'a> QuestionResult<'a> {
     /// Whether some charge that `group` depends on did not fit, in one place or in any.
     fn is_blocked(&self, group: u8, within: Option<Place>) -> bool {
         self.charges.iter().zip(self.places).zip(self.results).any(|((charge, place), result)| {
-            result.is_some_and(|result| result.wait_ms > 0)
+            result.is_some_and(|result| result.wait_ms > 0 || result.is_held)
                 && (charge.group == 0 || charge.group == group)
                 && within.is_none_or(|within| within == *place)
         })

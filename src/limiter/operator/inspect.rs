@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use nilgate_engine::base::{Action, Gate, Key, Mode, NO_NAME, Time, timestamp};
 use nilgate_engine::meter::{Algorithm, Counter, Meter};
-use nilgate_engine::protocol::{Batch, Charge, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question};
+use nilgate_engine::protocol::{
+    Batch, Charge, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question, Reserve,
+};
 use serde::Serialize;
 
 use super::customer::Probe;
@@ -140,6 +142,7 @@ impl CustomerQuery<'_> {
                 group: 0,
                 peek: true,
                 personal: false,
+                reserve: Reserve::None,
             };
             batch.counters.push(Arc::new(Counter { name: probe.limit.counter.name.clone(), meter: *meter }));
             batch.questions.push(Question { patience_ms: PATIENCE_MS, charges: vec![charge] });

@@ -36,13 +36,15 @@ impl<'a> Cells<'a> {
         })
     }
 
-    /// The keys' names. The client is the hash tag, so all of one client's keys share a cluster slot.
     pub fn names(&self, namespace: &str) -> Vec<String> {
-        let name = |cell: &Cell| {
-            [FORMAT, ":", namespace, ":", cell.kind, ":", cell.name, ":{", &cell.key.to_string(), "}"]
-                .concat()
-        };
-        self.in_order.iter().map(name).collect()
+        self.in_order.iter().map(|cell| cell.redis_key(namespace)).collect()
+    }
+}
+
+impl Cell<'_> {
+    /// The client is the hash tag, so all of one client's keys share a cluster slot.
+    pub fn redis_key(&self, namespace: &str) -> String {
+        [FORMAT, ":", namespace, ":", self.kind, ":", self.name, ":{", &self.key.to_string(), "}"].concat()
     }
 }
 
@@ -67,6 +69,16 @@ pub fn feed(namespace: &str, feed: &str) -> String {
 /// The key that exists while Envoys may hold entries that the feeds have lost.
 pub fn feed_gap(namespace: &str) -> String {
     feed(namespace, "gap")
+}
+
+/// The leases of a namespace's Envoys, or its stream of closings. The namespace is the hash tag.
+pub fn allowances(namespace: &str, what: &str) -> String {
+    format!("{FORMAT}:{namespace}:allowance:{what}:{{{namespace}}}")
+}
+
+/// The notes that `report.lua` needs beside the counts with the hash tag `tag`.
+pub fn notes(namespace: &str, what: &str, tag: Key) -> String {
+    format!("{FORMAT}:{namespace}:allowance:{what}:{{{tag}}}")
 }
 
 pub fn series(namespace: &str, name: &str) -> String {

@@ -12,6 +12,7 @@ use nilgate_engine::meter::{Meter, Take};
 use nilgate_engine::protocol::{SyncRequest, SyncResponse};
 use tokio::time::Instant;
 
+use crate::allowance::lease;
 use crate::decide::programs::Programs;
 use crate::index::Catalog;
 use crate::redis::Store;
@@ -25,16 +26,24 @@ const INDEX_PATIENCE: Duration = Duration::from_millis(250);
 /// Answers a validated sync.
 pub async fn exchange(store: &Store, catalog: &Catalog, sync: &SyncRequest) -> SyncResponse {
     let deadline = Instant::now() + PATIENCE;
-    let ((completed, ended), struck_out, outlooks, page, has_ids) = tokio::join!(
+    let ((completed, ended), struck_out, outlooks, page, has_ids, ()) = tokio::join!(
         streaks::merge(store, sync, deadline),
         strike(store, sync, deadline),
         series::absorb(store, &sync.namespace, &sync.reports, deadline),
         feeds::exchange(store, sync, deadline),
         catalog.apply_sync(sync, Instant::now() + INDEX_PATIENCE),
+        end_allowances(store, sync, deadline),
     );
     let page =
         page.unwrap_or(SyncResponse { marks_lost: !sync.publish.is_empty(), ..SyncResponse::default() });
     SyncResponse { completed, ended, struck_out, outlooks, ids_lost: !has_ids, ..page }
+}
+
+/// Ends the namespace's allowances if the filter keeps no reserves, as one from an older release does not.
+async fn end_allowances(store: &Store, sync: &SyncRequest, deadline: Instant) {
+    if sync.cursor.is_some() && !sync.keeps_reserves {
+        lease::note_outsider(store, &sync.namespace, deadline).await;
+    }
 }
 
 /// Counts the strikes, and lists those that are out: they do not fit a sliding window of `after` less one.

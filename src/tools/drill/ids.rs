@@ -69,6 +69,12 @@ impl Ids {
         &self.sample[fastrand::usize(..self.sample.len())]
     }
 
+    /// A real ID, as customers ask for them: the nth most popular gets an nth of the first's requests.
+    pub fn popular(&self) -> &str {
+        let rank = (self.sample.len() as f64 + 1.0).powf(fastrand::f64()) as usize;
+        &self.sample[rank.clamp(1, self.sample.len()) - 1]
+    }
+
     pub fn is_todays(&self, id: &str) -> bool {
         self.issued(id).is_some_and(|(_, ends_ms)| ends_ms > self.midnight_ms())
     }

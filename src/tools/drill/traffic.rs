@@ -163,7 +163,7 @@ impl Attackers {
         let elusive = || ids.guess(Guess::Today).or_else(|| ids.guess(Guess::BeforeToday));
         let (id, address) = match kind {
             TrafficKind::Real | TrafficKind::RealToday | TrafficKind::Baseline => {
-                (ids.real().to_owned(), customer())
+                (ids.popular().to_owned(), customer())
             }
             TrafficKind::OutOfRange => (ids.guess(Guess::OutOfRange)?, stranger()),
             TrafficKind::InRange => (ids.guess(Guess::BeforeToday)?, stranger()),

@@ -2,6 +2,8 @@
 //!
 //! The engines, the limiter's routes and its Lua are the real ones. Envoy, the network and Redis's commands are stand-ins.
 
+mod allowances;
+mod exactness;
 mod limits;
 mod network;
 mod outages;

@@ -139,7 +139,7 @@ impl Worker {
             }
             if self.life.get() == Life::Retiring
                 && self.open_requests.get() == 0
-                && self.edge.borrow().is_drained()
+                && self.edge.borrow().is_drained(self.clock.now())
             {
                 self.edge.borrow_mut().retire();
                 return self.kill();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::memory::{LocalRecord, MissMemory};
 use super::variants::{MissVariants, id_key, tidy_target, url_key};
-use crate::base::{Gate, Key, Mode, Problem, Reason, Response, Time};
+use crate::base::{Gate, Key, KeyHasher, Mode, Problem, Reason, Response, Time};
 use crate::decision::GateHit;
 use crate::policy::{Index, Remember, RoutedRequest};
 use crate::protocol::{Existence, ExistenceQuery, QueryTarget, Verdict};
@@ -97,6 +97,13 @@ impl ExistenceCheck {
             check.is_writer = memory.is_writer(check.address, now);
         }
         check.local = memory.recall(check.key, check.variants.as_ref(), now);
+        if let LocalRecord::Present(indexes) = check.local {
+            if indexes == digest(check.unasked.iter()) {
+                check.answers.extend(check.unasked.drain(..).map(|source| (source, Existence::Present)));
+                return Some(check);
+            }
+            check.local = LocalRecord::Nothing;
+        }
         match (check.local, &check.remember) {
             // In these two cases the limiter may not have been told yet.
             (LocalRecord::Published, _) => check.unasked.clear(),
@@ -150,6 +157,18 @@ impl ExistenceCheck {
         self.absences(Mode::Enforce).next().map(LookupSource::hit)
     }
 
+    /// The digest of the indexes that were asked, if there were any, all have the ID, and no miss speaks against it.
+    pub(super) fn indexes_with_id(&self) -> Option<u32> {
+        let indexes = || self.answers.iter().filter(|(source, _)| matches!(source, LookupSource::Index(_)));
+        let is_present =
+            indexes().next().is_some() && indexes().all(|(_, answer)| *answer == Existence::Present);
+        if is_present && !self.was_remembered() {
+            Some(digest(indexes().map(|(source, _)| source)))
+        } else {
+            None
+        }
+    }
+
     pub(super) fn was_remembered(&self) -> bool {
         self.memory_answer() == Some(Existence::Absent)
     }
@@ -163,7 +182,7 @@ impl ExistenceCheck {
             return StaleMisses::None;
         }
         match (self.local, self.memory_answer()) {
-            (LocalRecord::Published | LocalRecord::Found, _) => StaleMisses::None,
+            (LocalRecord::Published | LocalRecord::Found | LocalRecord::Present(_), _) => StaleMisses::None,
             (LocalRecord::Missing | LocalRecord::MissingForOthers, _) => StaleMisses::Likely,
             (LocalRecord::Nothing, Some(Existence::Unknown)) => StaleMisses::None,
             (LocalRecord::Nothing, Some(_)) => StaleMisses::Likely,
@@ -216,4 +235,15 @@ impl LookupSource {
         };
         GateHit::new(self.gate(), problem)
     }
+}
+
+/// Stands for the indexes among `sources`.
+fn digest<'a>(sources: impl Iterator<Item = &'a LookupSource>) -> u32 {
+    let mut hasher = KeyHasher::unkeyed();
+    for source in sources {
+        if let LookupSource::Index(index) = source {
+            hasher = hasher.part(0, index.name.as_bytes());
+        }
+    }
+    hasher.finish().short()
 }

@@ -49,6 +49,9 @@ impl MissMemory {
                 _ => {}
             }
         }
+        if let Some(indexes) = check.indexes_with_id() {
+            self.present(check.key, indexes, now);
+        }
         let left_ms = verdict.map_or(0, |verdict| verdict.remembered_ms);
         if let Some(variants) = check.variants
             && let Some(remember) = &check.remember
@@ -85,6 +88,9 @@ impl MissMemory {
                 }
             }
             return;
+        }
+        if check.indexes_with_id().is_some() {
+            self.doubt_present(check.key, now);
         }
         let stale_at = result.forwarded_at + SLOWEST_MISS;
         if let Some(variant) = check.variant

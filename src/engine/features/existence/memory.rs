@@ -20,6 +20,8 @@ const CONTROLLER_LIFE_MS: u64 = 600_000;
 const MOST_LOAD: f64 = 3.0;
 /// A client that keeps writing is noted, and reported, once in this time.
 const WRITER_RENEWAL_MS: u64 = 5000;
+/// How long an ID that the index has found passes with no question.
+const PRESENT_MS: u64 = 300_000;
 
 pub struct MissMemory {
     entries: Table<MissEntry>,
@@ -28,6 +30,8 @@ pub struct MissMemory {
     namespace: Key,
     /// The longest that any route remembers a miss; `None` if none does.
     longest_ms: Option<u64>,
+    /// Whether IDs that an index has found are remembered.
+    keeps_present: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -43,6 +47,8 @@ enum MissEntry {
     Writer {
         until_ms: u64,
     },
+    /// The indexes with this digest have the ID.
+    Present(u32),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,6 +59,8 @@ pub enum LocalRecord {
     Missing,
     /// It has misses, but none that speaks for this request.
     MissingForOthers,
+    /// The indexes with this digest have the ID.
+    Present(u32),
 }
 
 /// One worker's view of a route's controller.
@@ -71,6 +79,7 @@ impl MissMemory {
             route_ttls: BTreeMap::new(),
             namespace: KeyHasher::new(policy.namespace.as_bytes()).finish(),
             longest_ms: None,
+            keeps_present: policy.active_limiter().is_some_and(|limiter| limiter.has_allowances),
         };
         for route in &policy.routes {
             memory.add_route(route);
@@ -94,6 +103,7 @@ impl MissMemory {
         match self.entries.get(key.within(self.namespace), now) {
             MissEntry::Published => LocalRecord::Published,
             MissEntry::Found => LocalRecord::Found,
+            MissEntry::Present(indexes) => LocalRecord::Present(indexes),
             MissEntry::Misses(misses) if misses.iter().any(speaks) => LocalRecord::Missing,
             MissEntry::Misses(_) => LocalRecord::MissingForOthers,
             MissEntry::Nothing | MissEntry::Writer { .. } => LocalRecord::Nothing,
@@ -105,7 +115,7 @@ impl MissMemory {
             let mut misses = match std::mem::take(entry) {
                 MissEntry::Published | MissEntry::Found | MissEntry::Writer { .. } => return (None, ()),
                 MissEntry::Misses(misses) => misses,
-                MissEntry::Nothing => Vec::new(),
+                MissEntry::Nothing | MissEntry::Present(_) => Vec::new(),
             };
             misses.retain(|(known, until_ms)| *until_ms > now.ms() && *known != variant);
             misses.truncate(MAX_MISS_VARIANTS - 1);
@@ -113,6 +123,29 @@ impl MissMemory {
             let keep = misses.iter().map(|(_, until_ms)| Keep { worth: 0, until_ms: *until_ms }).max();
             *entry = MissEntry::Misses(misses);
             (keep, ())
+        });
+    }
+
+    /// Notes that the indexes with this digest have an ID, unless more is known of it.
+    pub fn present(&self, key: Key, indexes: u32, now: Time) {
+        if !self.keeps_present {
+            return;
+        }
+        // These have an owner of their own, so that a crawler's IDs push out no misses.
+        self.entries.update_in(self.namespace, key.within(self.namespace), now, |entry| {
+            if !matches!(entry, MissEntry::Nothing | MissEntry::Present(_)) {
+                return (None, ());
+            }
+            *entry = MissEntry::Present(indexes);
+            (Some(Keep { worth: 0, until_ms: now.ms() + PRESENT_MS }), ())
+        });
+    }
+
+    /// Has the limiter asked about an ID again.
+    pub fn doubt_present(&self, key: Key, now: Time) {
+        self.entries.update(key.within(self.namespace), now, |entry| match entry {
+            MissEntry::Present(_) => (Some(Keep { worth: 0, until_ms: 0 }), ()),
+            _ => (None, ()),
         });
     }
 

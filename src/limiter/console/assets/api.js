@@ -11,6 +11,8 @@
  * @property {number} cache_only
  * @property {number} empty
  * @property {number} shadow
+ * @property {number} waited
+ * @property {number} held
  * @property {number} no_verdict
  * @property {number} timed
  * @property {number} errors

@@ -1,7 +1,7 @@
 // The health of the Envoys, the limiters and Redis.
 
 import { tag } from "./dom.js";
-import { count, plural, roughly } from "./format.js";
+import { count, percent, plural, ratio, requests, roughly } from "./format.js";
 import { card, state, table } from "./parts.js";
 
 /** @import {Content} from "./dom.js" */
@@ -37,8 +37,12 @@ export function fleet(view) {
   const [envoys, limiters] = [view.envoys, view.limiters].map((all) => all.filter(isLive).length);
   const unanswered = view.totals.no_verdict > 0 &&
     tag("p.empty", `${plural(view.totals.no_verdict, "request")} got no verdict from a limiter.`);
+  const { waited, held } = view.totals;
+  const waiting = requests(view.totals) > 0 && tag("p.empty",
+    `${percent(ratio(waited, requests(view.totals)))} of requests waited for a limiter.`,
+    held > 0 && ` ${count(held)} also waited for the other Envoys.`);
   const note = view.has_redis && `${plural(envoys, "Envoy")} · ${plural(limiters, "limiter")}`;
-  return card("Fleet", note, table(["", ".number"], rows), unanswered);
+  return card("Fleet", note, table(["", ".number"], rows), waiting, unanswered);
 }
 
 /** @type {(shards: Shards) => boolean} */

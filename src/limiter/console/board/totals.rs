@@ -17,6 +17,9 @@ pub struct Totals {
     pub empty: u64,
     /// What shadow gates would have stopped. Two gates may count one request.
     pub shadow: u64,
+    /// The requests that waited for a limiter, and those of them that were held for the other Envoys' reports.
+    pub waited: u64,
+    pub held: u64,
     pub no_verdict: u64,
     pub wrongly_absent: u64,
     /// The sample of requests on which the origin was timed, and those of them that got a 5xx.
@@ -87,6 +90,8 @@ impl Totals {
             Outcome::CacheOnly => &mut self.cache_only,
             Outcome::Empty => &mut self.empty,
             Outcome::ShadowRefused | Outcome::ShadowChallenged | Outcome::ShadowDropped => &mut self.shadow,
+            Outcome::Waited => &mut self.waited,
+            Outcome::Held => &mut self.held,
             Outcome::NoVerdict => &mut self.no_verdict,
             Outcome::WronglyAbsent => &mut self.wrongly_absent,
             Outcome::OriginError => &mut self.errors,

@@ -8,24 +8,18 @@
 --   refund(state, meter, cost, item, spent_at)
 --   expires(state, meter) -> the time from which the state is as good as empty
 --   save(state, tag) -> the tag, then the state's bytes
---   admit(value, tag, meter, cost) -> the value after an admission, and its life; or nil, to be asked the long way.
---     It is optional, and spares the commonest question its tables.
+--   admit(value, tag, meter, cost, most, at or nil) -> the value after an admission, and its life; or nil, to be asked the long way.
+--     It is optional, and spares the commonest question its tables. The count must stay within `most`.
+--   used(state) -> the count; and insert(state, meter, cost, at), for `report.lua`. Only algorithms with a reserve have them.
 -- Lua hashes every string that it makes, so a long value is passed whole, not cut from its tag.
 
 local QUESTION, CHARGE, CHARGE_BYTES = '>BBHHI4I4BB', '>HHI4I4BB', 14
 local SPEND, RESET = 0, 2
-local PEEK, FORCE = 1, 2
-local WAIT, PROVISIONAL_WAIT, DELAY, NO_VERDICT, LEFT = 0, 1, 2, 3, 4
--- A value's first byte. UNSETTLED is followed by the time until which its charges may be rolled back.
-local SETTLED, UNSETTLED = '\241', '\242'
+local PEEK, FORCE, KEEP_RESERVE, OPEN_RESERVE = 1, 2, 3, 4
+local WAIT, PROVISIONAL_WAIT, DELAY, NO_VERDICT, LEFT, HELD, HIGH = 0, 1, 2, 3, 4, 5, 6
 local ROLLBACK_MS = 250
 
-local now, program, modules = clock_ms(), ARGV[1], {}
-
-local function require(name)
-  modules[name] = modules[name] or evaluate(name, require, now)
-  return modules[name]
-end
+local program = ARGV[1]
 
 local meters = {}
 local meter_count, settlement_count, start = read('>HH', program)
@@ -72,10 +66,11 @@ local function open(index, meter)
 end
 
 -- The short way, for a key's first question. Returns whether that is decided.
-local function admit(index, meter, cost)
+local function admit(index, meter, cost, mode)
   local shortcut = meter.algorithm.admit
   if not shortcut or meter.low > 0 or cells[index] or admitted[index] then return false end
-  local value, life = shortcut(values[index] or '', SETTLED, meter, cost)
+  local most = mode >= KEEP_RESERVE and high_mark(meter) or meter.limit
+  local value, life = shortcut(values[index] or '', SETTLED, meter, cost, most)
   if not value then return false end
   admitted[index], lives[index] = value, life
   return true
@@ -123,7 +118,7 @@ local function decide(writable)
     local first, count, tentative, index, which, cost, item, group, mode, meter, cell = at + 2
     count, tentative, index, which, cost, item, group, mode = read(QUESTION, program, at)
     local is_plain = writable and count == 1 and tentative == 0 and mode ~= PEEK
-    if not (is_plain and admit(index, meters[which], cost)) then
+    if not (is_plain and admit(index, meters[which], cost, mode)) then
       for i = 0, count - 1 do
         if i > 0 then index, which, cost, item, group, mode = read(CHARGE, program, first + i * CHARGE_BYTES) end
         meter = meters[which]
@@ -132,6 +127,9 @@ local function decide(writable)
         if wait > 0 then
           failed[group] = ordinal
           note(ordinal + i, cell.unsettled > now and PROVISIONAL_WAIT or WAIT, wait)
+        elseif mode == KEEP_RESERVE and meter.algorithm.used(cell.state) + cost + floor(meter.limit / 4) > meter.limit then
+          failed[group] = ordinal
+          note(ordinal + i, HELD, 0)
         end
       end
       -- Backwards, as the last charge is still at hand, and most questions have only one.
@@ -151,6 +149,7 @@ local function decide(writable)
             note(ordinal + i, NO_VERDICT, 0)
           end
         end
+        if mode >= KEEP_RESERVE and meter.algorithm.used(cell.state) > high_mark(meter) then note(ordinal + i, HIGH, 0) end
         local little = meter.low > 0 and failed[0] ~= ordinal and left(cell.state, meter)
         if little then note(ordinal + i, LEFT, little) end
       end

@@ -21,6 +21,9 @@ pub enum Mode {
     Peek,
     /// Spends whether or not it fits.
     Force,
+    /// Spends only if it leaves the reserve. This and the next say whether the count is high.
+    KeepReserve,
+    OpenReserve,
 }
 
 /// What Redis said about one charge.
@@ -33,6 +36,9 @@ pub struct ChargeResult {
     pub left: Option<u32>,
     /// It would have been spent, but Redis is full.
     pub unwritten: bool,
+    /// It fits only by using the reserve, and was not spent.
+    pub is_held: bool,
+    pub is_high: bool,
 }
 
 #[derive(Default)]
@@ -106,7 +112,9 @@ impl<'a> Program<'a> {
                 }
                 2 => result.delay_ms = value,
                 3 => result.unwritten = true,
-                _ => result.left = Some(value as u32),
+                4 => result.left = Some(value as u32),
+                5 => result.is_held = true,
+                _ => result.is_high = true,
             }
         }
         Some(results)

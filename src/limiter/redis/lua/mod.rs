@@ -17,7 +17,7 @@ pub struct Call {
     pub arguments: Vec<Vec<u8>>,
 }
 
-/// The files of `meter/`, for `decide.lua`. An algorithm goes by the code that it has in key names.
+/// The files of `meter/`, for the scripts that count. An algorithm goes by the code that it has in key names.
 const MODULES: &[(&str, &str)] = &[
     ("sw", include_str!("meter/sliding_window.lua")),
     ("sc", include_str!("meter/sliding_counter.lua")),
@@ -35,13 +35,13 @@ const MODULES: &[(&str, &str)] = &[
 
 const LINEAGE: &str = include_str!("lineage.lua");
 
-pub static DECIDE: LazyLock<Script> = LazyLock::new(|| {
-    // Redis runs a script from the top on every call, so only the modules that a call uses are evaluated.
-    let branches = MODULES.iter().map(|(name, body)| format!("if name == '{name}' then\n{body}end\n"));
-    let modules =
-        format!("local function evaluate(name, require, now)\n{}end\n", branches.collect::<String>());
-    Script::new(&[&modules, include_str!("decide.lua")])
-});
+const NOTES: &str = include_str!("notes.lua");
+
+pub static DECIDE: LazyLock<Script> = LazyLock::new(|| Script::new(&[&meters(), include_str!("decide.lua")]));
+pub static REPORT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&[&meters(), NOTES, include_str!("report.lua")]));
+pub static RESETS: LazyLock<Script> = LazyLock::new(|| Script::new(&[NOTES, include_str!("resets.lua")]));
+pub static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(&[LINEAGE, include_str!("lease.lua")]));
 pub static STREAKS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("streaks.lua")]));
 pub static FEEDS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("feeds.lua")]));
 pub static SEARCH: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("search.lua")]));
@@ -61,4 +61,13 @@ impl Script {
     pub fn invocation(&self, with_source: bool) -> (&'static str, &str) {
         if with_source { ("EVAL", &self.source) } else { ("EVALSHA", &self.hash) }
     }
+}
+
+/// The start of a script that counts. Redis runs a script from the top on every call, so only the modules that a call
+/// uses are evaluated.
+fn meters() -> String {
+    let branches = MODULES.iter().map(|(name, body)| format!("if name == '{name}' then\n{body}end\n"));
+    let evaluate =
+        format!("local function evaluate(name, require, now)\n{}end\n", branches.collect::<String>());
+    evaluate + include_str!("meters.lua")
 }

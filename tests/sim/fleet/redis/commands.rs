@@ -66,6 +66,12 @@ impl Keyspace {
                 self.streams.entry(key.clone()).or_default().push_back((self.last_id, fields.to_vec()));
                 bulk(id_text(self.last_id))
             }
+            ("XADD", [key, id, fields @ ..]) => {
+                let stream = self.streams.entry(key.clone()).or_default();
+                assert!(stream.back().is_none_or(|(last, _)| *last < entry_id(id)), "an ID must rise");
+                stream.push_back((entry_id(id), fields.to_vec()));
+                bulk(id.clone())
+            }
             ("XRANGE", [key, first, last, _, count]) => self.range(key, first, last, false, number(count)),
             ("XREVRANGE", [key, last, first, _, count]) => self.range(key, first, last, true, number(count)),
             ("XTRIM", [key, rule, .., bound]) => {

@@ -12,6 +12,8 @@ pub struct Interpreter {
     lua: Lua,
     /// By the address of the source.
     scripts: BTreeMap<usize, Function>,
+    /// A piece of the scripts, and what is run in its place.
+    pub sabotage: Option<(&'static str, &'static str)>,
 }
 
 /// One item of a `struct` format. All of the scripts' formats are big-endian and unsigned.
@@ -44,15 +46,15 @@ impl Interpreter {
         let globals = "local call, pack, unpack, decode, encode = ...
             redis, struct, cjson = {call = call, pcall = call}, {pack = pack, unpack = unpack}, {decode = decode, encode = encode}";
         lua.load(globals).call::<()>(functions).unwrap();
-        Self { lua, scripts: BTreeMap::new() }
+        Self { lua, scripts: BTreeMap::new(), sabotage: None }
     }
 
     pub fn eval(&mut self, source: &'static str, keys: &[String], arguments: &[Vec<u8>]) -> Value {
         let lua = &self.lua;
-        let script = self
-            .scripts
-            .entry(source.as_ptr().addr())
-            .or_insert_with(|| lua.load(source).into_function().unwrap());
+        let script = self.scripts.entry(source.as_ptr().addr()).or_insert_with(|| {
+            let source = self.sabotage.map_or(source.into(), |(piece, broken)| source.replace(piece, broken));
+            lua.load(source).into_function().unwrap()
+        });
         lua.globals().set("KEYS", keys).unwrap();
         lua.globals().set("ARGV", Vec::from_iter(arguments.iter().cloned().map(BString::from))).unwrap();
         to_reply(script.call(()).unwrap_or_else(|error| panic!("{error}")))

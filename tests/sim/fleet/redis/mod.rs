@@ -37,6 +37,11 @@ impl Redis {
             random: fastrand::Rng::with_seed(seed).into(),
         }
     }
+
+    /// Has the scripts run with `broken` in place of `piece`. Call it before the first callout.
+    pub fn sabotage(&self, piece: &'static str, broken: &'static str) {
+        self.interpreter.lock().unwrap().sabotage = Some((piece, broken));
+    }
 }
 
 impl SimulatedRedis for Redis {

@@ -27,6 +27,12 @@ return {
     state.at, state.count = now, min(state.count + cost, MAX_COUNT)
   end,
 
+  insert = function(state, meter, cost, at)
+    if ends(meter, at) > now then state.at, state.count = max(state.at, at), min(state.count + cost, MAX_COUNT) end
+  end,
+
+  used = function(state) return state.count end,
+
   refund = function(state, meter, cost, _, spent_at)
     if ends(meter, spent_at) == ends(meter, state.at) then state.count = max(state.count - cost, 0) end
   end,

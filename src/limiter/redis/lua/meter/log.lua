@@ -76,8 +76,25 @@ function log.add(state, at, cost, most)
   state.total = state.total + cost
 end
 
--- Loads, adds at `now` and saves in one step. Nil if the total would pass `limit`, or for anything unusual.
-function log.admit(text, tag, life, cost, limit)
+-- As `add`, for a cost that may be older than the newest entry.
+function log.insert(state, at, cost, most)
+  if at >= state.at or state.cost == 0 then return log.add(state, at, cost, most) end
+  local text, head, after = state.text, state.head, state.tail
+  while after > head and read('>I6', text, after - BYTES) > at do after = after - BYTES end
+  local before, held = after, 0
+  if after > head and read('>I6', text, after - BYTES) == at then
+    before, held = after - BYTES, read('>I4', text, after - 4)
+  elseif state.tail - head >= most * BYTES then
+    -- With no room, it counts from a little later.
+    return log.add(state, at, cost, most)
+  end
+  local sum = min(held + cost, MAX_COST)
+  state.text = sub(text, head, before - 1) .. pack(ENTRY, at, sum) .. sub(text, after, state.tail - 1)
+  state.head, state.tail, state.total = 1, #state.text + 1, state.total + sum - held
+end
+
+-- Loads, adds at `added_at` and saves in one step. Nil if the total would pass `limit`, or for anything unusual.
+function log.admit(text, tag, life, cost, limit, added_at)
   local total, head, size = 0, 1, #text
   if size > 0 then
     -- The tag and the total are seven bytes. A log of `limit` entries may need trimming.
@@ -85,7 +102,7 @@ function log.admit(text, tag, life, cost, limit)
     local stored_tag, at, spent
     stored_tag, total, at, spent, head = read('>c1I6I6I4', text)
     local newest_at, newest = read(ENTRY, text, size + 1 - BYTES)
-    if stored_tag ~= tag or newest_at >= now or newest_at + life <= now then return nil end
+    if stored_tag ~= tag or newest_at >= added_at or newest_at + life <= now then return nil end
     while at + life <= now do
       total = total - spent
       at, spent, head = read(ENTRY, text, head)
@@ -93,7 +110,7 @@ function log.admit(text, tag, life, cost, limit)
     if newest == 0 or total < newest then return nil end
   end
   if cost == 0 or total + cost > limit then return nil end
-  return pack('>c0I6c0I6I4', tag, total + cost, sub(text, head - BYTES), now, cost)
+  return pack('>c0I6c0I6I4', tag, total + cost, sub(text, head - BYTES), added_at, cost)
 end
 
 function log.remove(state, at, cost)

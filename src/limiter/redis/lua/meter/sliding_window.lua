@@ -11,6 +11,10 @@ local function stamp(meter, at)
   return meter.limit <= EXACT_UP_TO and at or round_up(meter, at)
 end
 
+local function most_entries(meter)
+  return min(meter.limit, EXACT_UP_TO) + SPARE_ENTRIES
+end
+
 return {
   load = function(value, first, meter)
     return log.load(value, first, meter.window, round_up(meter, now), stamp(meter, now))
@@ -29,15 +33,17 @@ return {
     return meter.window
   end,
 
-  spend = function(state, meter, cost)
-    local limit = meter.limit
-    log.add(state, stamp(meter, now), cost, (limit < EXACT_UP_TO and limit or EXACT_UP_TO) + SPARE_ENTRIES)
+  spend = function(state, meter, cost) log.add(state, stamp(meter, now), cost, most_entries(meter)) end,
+
+  insert = function(state, meter, cost, at)
+    if at + meter.window > now then log.insert(state, stamp(meter, at), cost, most_entries(meter)) end
   end,
 
-  admit = function(value, tag, meter, cost)
-    return meter.limit <= EXACT_UP_TO and log.admit(value, tag, meter.window, cost, meter.limit), meter.window
+  admit = function(value, tag, meter, cost, most, at)
+    return meter.limit <= EXACT_UP_TO and log.admit(value, tag, meter.window, cost, most, at or now), meter.window
   end,
 
+  used = function(state) return state.total end,
   refund = function(state, meter, cost, _, spent_at) log.remove(state, stamp(meter, spent_at), cost) end,
   expires = log.expires,
   save = log.save,
