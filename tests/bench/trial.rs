@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use crate::scenario::Scenario;
 use crate::stack::Stack;
 use crate::support::client;
-use crate::support::index::Desk;
+use crate::support::index::{Desk, Layout};
 use crate::support::load::{self, IDS, Load};
 
 /// Enough for V8 to optimise the hot code, and for a flood to use up its limit.
@@ -23,7 +23,9 @@ impl Trial {
         let policy = (scenario.policy)();
         let stack = Stack::start(scenario.contender, policy.clone(), origin).await;
         if policy["indexes"].is_object() {
-            Desk::new(&policy, &stack.redis().url()).load(&Vec::from_iter((0..IDS).map(load::id)));
+            // The other days show that the export is whole.
+            Desk::new(&policy, &stack.redis().url())
+                .load(&Vec::from_iter((0..IDS).map(load::id).chain(Layout::Days.ids(0..200))));
             let guess = format!("/content/{}", load::id(0) + u64::from(IDS));
             assert_eq!(client::get(stack.address(), &guess).send().await.status, 404, "{}", scenario.name);
         }

@@ -51,7 +51,7 @@ impl Edge {
         let mut callouts = limiter.batches(still_waits, &self.reporting.telemetry, now);
         if limiter.prepare_sync(&mut self.reporting) {
             if let Some(stats) = &mut self.stats
-                && self.allowances.as_ref().is_none_or(Allowances::was_answered)
+                && !self.allowances.as_ref().is_some_and(Allowances::is_starting)
             {
                 stats.report(
                     &self.policy,

@@ -145,6 +145,15 @@ fn lost_leases_and_dead_envoys_hold_a_burst_but_refuse_nobody_early() {
 }
 
 #[test]
+fn a_redis_that_gives_no_leases_still_admits_the_whole_limit() {
+    Setup::default().run(&per_ip(100, "1m"), async |fleet| {
+        fleet.redis.sabotage("return lease", "return {}");
+        assert_eq!(passed(&fleet.burst(200, &get("/")).await), 100);
+        assert_eq!((fleet.count("hold_given_up"), fleet.count("no_verdict")), (0, 0));
+    });
+}
+
+#[test]
 fn a_hold_that_cannot_end_is_a_refusal_but_no_strike_and_no_outage() {
     let policy = with(json!({"window": "1m", "ban": {"after": 1, "within": "1m", "for": "1h"}}));
     Setup::default().run(&policy, async |fleet| {

@@ -64,10 +64,7 @@ impl Allowances {
                 }
                 self.change_lease(now, |state| state.on_lease(number, lease));
             }
-            (Some(number), None) => {
-                let was_answered = status == Some(200) || status == NO_SUCH_PATH;
-                self.change_lease(now, |state| state.on_no_lease(number, was_answered, now));
-            }
+            (Some(number), None) => self.change_lease(now, |state| state.on_no_lease(number)),
             (None, _) => {}
         }
         if status == NO_SUCH_PATH {

@@ -85,7 +85,7 @@ impl KeyTable {
             }
             let unreported = || bucket.spends.iter().filter(|spend| spend.generation >= reported);
             let spent: u32 = unreported().filter(|spend| spend.entry == entry).map(|spend| spend.cost).sum();
-            if spent.saturating_add(cost) > allowance || unreported().count() == BUCKET_ENTRIES {
+            if spent.saturating_add(cost) > allowance || unreported().count() >= BUCKET_ENTRIES {
                 return false;
             }
             if !peek {

@@ -16,8 +16,10 @@ const HURRIED_PERIOD_MS: u64 = 40;
 pub const CALL_TIMEOUT_MS: u64 = 500;
 /// How often a listed worker shows that it is alive.
 const HEARTBEAT_MS: u64 = 500;
-/// Once limiters have given no lease for this long, every lease has ended and its admissions are reported.
+/// How long a request is held for an Envoy that gets no lease. If no Envoy gets one, all have reported by then.
 const UNSERVED_MS: u64 = LEASE_MS + CALL_TIMEOUT_MS;
+/// Statistics wait for no more polls than this.
+const FIRST_POLLS: u32 = 8;
 
 /// Times are on the steady clock.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -29,10 +31,9 @@ pub struct LeaseState {
     polled_ms: u64,
     /// The poll in flight is given up at this time; 0 if there is none.
     polling_until_ms: u64,
-    /// A limiter has answered a poll, with or without a lease.
-    pub was_answered: bool,
     /// The limiter must hear, in a poll after this one, that something was counted without the reserve.
     strayed_at_poll: Option<u32>,
+    /// Since when the limiter has held requests though it gave no lease.
     unserved_since_ms: Option<u64>,
 
     pub epoch: u64,
@@ -107,7 +108,18 @@ impl LeaseState {
         now.ms() < self.until_ms
     }
 
-    /// Whether the limiters answer, but have no leases to give. Nobody has an allowance then, so no reserve is needed.
+    /// Whether it has yet to get its first lease, and may soon.
+    pub fn is_starting(&self) -> bool {
+        self.epoch == 0 && self.polls < FIRST_POLLS
+    }
+
+    pub fn note_unserved(&mut self, now: Time) {
+        if !self.is_current(now) {
+            self.unserved_since_ms.get_or_insert(now.ms());
+        }
+    }
+
+    /// Whether the limiters answer, but give no lease. No hold could end then, so the reserve is not kept.
     pub fn is_unserved(&self, now: Time) -> bool {
         self.unserved_since_ms.is_some_and(|since_ms| now.ms() >= since_ms + UNSERVED_MS)
     }
@@ -171,7 +183,7 @@ impl LeaseState {
             number: self.polls,
             terms: if self.strayed_at_poll.is_some() { None } else { Some(self.terms) },
             // The limiter tells a new namespace by its lack of statistics.
-            is_first: keeps_statistics && !self.was_answered,
+            is_first: keeps_statistics && self.epoch == 0,
             epoch: self.epoch,
             cursor: self.cursor,
             acknowledged: self.confirmed.cursor,
@@ -179,14 +191,10 @@ impl LeaseState {
         }
     }
 
-    /// Ends a poll that got no lease. With `was_answered`, a limiter had none to give.
-    pub fn on_no_lease(&mut self, number: u32, was_answered: bool, now: Time) {
+    /// Ends a poll that got no lease.
+    pub fn on_no_lease(&mut self, number: u32) {
         if number == self.polls {
             self.polling_until_ms = 0;
-        }
-        if was_answered {
-            self.was_answered = true;
-            self.unserved_since_ms.get_or_insert(now.ms());
         }
     }
 
@@ -203,7 +211,6 @@ impl LeaseState {
         }
         self.strayed_at_poll.take_if(|strayed_at| *strayed_at != number);
         self.polling_until_ms = 0;
-        self.was_answered = true;
         self.unserved_since_ms = None;
         self.settled = self.settled.max(lease.settled);
         self.cursor = lease.cursor;

@@ -151,6 +151,9 @@ impl Allowances {
 
     /// Closes the keys that `verdict` finds high.
     pub fn on_verdict(&mut self, charges: &[PendingCharge], verdict: &Verdict, now: Time) {
+        if verdict.is_held && !self.lease.is_current(now) {
+            self.change_lease(now, |lease| lease.note_unserved(now));
+        }
         for charge in verdict.high.iter().filter_map(|index| charges.get(usize::from(*index))) {
             if let Some(limit) = self.terms.of(charge) {
                 self.close(charge.table_key(), limit, None, now);
@@ -163,10 +166,9 @@ impl Allowances {
         std::mem::take(&mut self.has_progress)
     }
 
-    /// Whether a limiter has seen this Envoy's first poll. Statistics wait for that, as their absence shows it a new
-    /// namespace.
-    pub fn was_answered(&self) -> bool {
-        self.lease.was_answered
+    /// Whether statistics should wait for the first lease, as their absence shows the limiter a new namespace.
+    pub fn is_starting(&self) -> bool {
+        self.lease.is_starting()
     }
 
     /// Whether other Envoys may be waiting for this one.
