@@ -1,6 +1,6 @@
 //! Redis as it is rented: behind a proxy, sharded behind one address, or short of some commands.
 
-use nilgate_engine::protocol::{Feed, FeedEntry, SyncRequest, Tally};
+use nilgate_engine::protocol::{Feed, FeedEntry, StatsReport, SyncRequest, Tally};
 use redis::IntoConnectionInfo;
 use serde_json::json;
 
@@ -56,7 +56,8 @@ async fn bans_and_orders_are_found(limiter: &Limiter, caller: &Caller) {
 
 async fn the_console_shows_tallies(limiter: &Limiter, caller: &Caller) {
     let tally = Tally { route: "login".into(), gate: "rented".into(), outcome: "refused".into(), count: 3 };
-    caller.sync(SyncRequest { tallies: vec![tally], ..SyncRequest::default() }).await;
+    let report = StatsReport { tallies: vec![tally], ..StatsReport::default() };
+    caller.sync(SyncRequest { bulletin: Some(report), ..SyncRequest::default() }).await;
     eventually("the console shows the gate", async || {
         let call = request(limiter.address, "POST", "/v1/console/view").json(&json!({"namespace": "test"}));
         call.header("authorization", format!("Bearer {ADMIN_TOKEN}")).send().await.text().contains("rented")
