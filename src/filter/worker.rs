@@ -30,6 +30,8 @@ pub struct Worker {
     /// The trusted proxies. `None` leaves the client's address and scheme to Envoy.
     proxies: Option<Proxies>,
     ticks_fast: bool,
+    /// When the two clocks were last compared.
+    compared_at: Time,
 }
 
 /// What becomes of a request in this entry.
@@ -66,6 +68,7 @@ impl Worker {
             entry: Entry::new(),
             proxies,
             ticks_fast: false,
+            compared_at: Time::default(),
         }
     }
 
@@ -126,7 +129,11 @@ impl Worker {
     /// Returns the time of day, and lets the engine see whether it has stepped.
     pub fn read_clocks(&mut self) -> Time {
         let now = envoy::now();
-        self.edge.compare_clocks(now, system::steady_us().unwrap_or(now.us()));
+        // A step that matters shows in the time of day too, so a busy worker is spared most of these host calls.
+        if now.ms() != self.compared_at.ms() {
+            self.compared_at = now;
+            self.edge.compare_clocks(now, system::steady_us().unwrap_or(now.us()));
+        }
         now
     }
 

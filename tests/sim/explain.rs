@@ -67,7 +67,7 @@ fn filter(policy: &Value, call: &Call) -> Seen {
     while let Some(output) = edge.poll(NOW) {
         match output {
             Output::Decided(_, decision) => seen.reason = reason(&decision),
-            Output::Call(callout) if callout.id == CallId::Sync => {}
+            Output::Call(callout) if matches!(callout.id, CallId::Sync | CallId::Lease) => {}
             Output::Call(callout) => {
                 let batch: Batch = serde_json::from_slice(&callout.body).unwrap();
                 for counter in &batch.counters {
@@ -84,6 +84,8 @@ fn filter(policy: &Value, call: &Call) -> Seen {
             }
         }
     }
+    // That is no gate's result.
+    host.decisions.borrow_mut().retain(|(_, outcome)| *outcome != Outcome::Waited);
     Seen { decisions: host.decisions.take(), ..seen }
 }
 

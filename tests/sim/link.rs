@@ -60,6 +60,8 @@ pub fn poll(sim: &mut Sim) -> Polled {
             Output::Call(call) if call.id == CallId::Sync => {
                 sim.edge.on_answer(call.id, Some(200), b"{}", sim.now())
             }
+            // With no lease, every request asks.
+            Output::Call(call) if call.id == CallId::Lease => {}
             Output::Call(call) => polled.batches.push((call.id, serde_json::from_slice(&call.body).unwrap())),
         }
     }

@@ -25,7 +25,9 @@ fn a_policy_with_every_field_still_works() {
 
 #[test]
 fn a_client_still_has_the_key_that_redis_knows_it_by() {
-    let mut sim = Sim::new(&serde_json::from_str(POLICY).unwrap());
+    let mut policy: serde_json::Value = serde_json::from_str(POLICY).unwrap();
+    policy["limiter"]["allowances"] = false.into();
+    let mut sim = Sim::new(&policy);
     let login =
         get("/login").header("cookie", "device=1").body("application/json", r#"{"user": "A@example.com"}"#);
     sim.begin(&login);

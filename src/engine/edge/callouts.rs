@@ -45,6 +45,8 @@ impl Edge {
     }
 
     pub(super) fn drive_limiter(&mut self, now: Time) {
+        let keeps_reserves =
+            self.allowances.as_ref().is_some_and(|allowances| allowances.keeps_reserves(self.steady(now)));
         let Some(limiter) = &mut self.limiter else { return };
         let (overdue, cause) = limiter.expire(&self.reporting.telemetry, now);
         let still_waits = |stream| self.exchanges.get(&stream).is_some_and(|exchange| exchange.is_asking());
@@ -61,7 +63,7 @@ impl Edge {
                     now,
                 );
             }
-            if let Some(sync) = limiter.sync(&mut self.reporting.outbox, self.allowances.is_some(), now) {
+            if let Some(sync) = limiter.sync(&mut self.reporting.outbox, keeps_reserves, now) {
                 callouts.push(sync);
             }
         }

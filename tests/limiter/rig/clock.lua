@@ -28,7 +28,7 @@ local redis = (function(real, now)
     return function(name, ...)
       local words = {...}
       if name == 'TIME' then return {math.floor(now / 1000), now % 1000 * 1000} end
-      if name == 'PTTL' then return left(words[1]) or -1 end
+      if name == 'PTTL' then return left(words[1]) or real.call('EXISTS', words[1]) - 2 end
       if name == 'PEXPIRE' then return expire(words[1], words[2]) end
       if name ~= 'SET' then return run(name, ...) end
       assert(words[3] == 'PX' and tonumber(words[4]) > 0)

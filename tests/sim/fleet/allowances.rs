@@ -113,6 +113,25 @@ fn admissions_survive_an_outage_and_a_reload_and_keep_their_age() {
 }
 
 #[test]
+fn an_envoy_that_cannot_report_admits_no_more_alone_than_its_allowance() {
+    Setup { envoys: 1, workers: 4, ..Setup::default() }.run(&per_ip(100, "1m"), async |fleet| {
+        fleet.redis.sabotage(
+            "local program = ARGV[1]\nlocal sender",
+            "do return 'no' end\nlocal program\nlocal sender",
+        );
+        wait_ms(1000).await;
+        for _ in 0..25 {
+            fleet.burst(1, &get("/")).await;
+        }
+        for _ in 0..50 {
+            wait_ms(200).await;
+            fleet.burst(1, &get("/")).await;
+        }
+        assert_eq!(fleet.count("waited"), 50);
+    });
+}
+
+#[test]
 fn an_envoy_that_keeps_no_reserve_ends_all_allowances_for_a_window() {
     Setup::default().run(&with(json!({})), async |fleet| {
         assert_eq!(waits(fleet, 1).await, 0);

@@ -182,6 +182,10 @@ impl ExistenceCheck {
             return StaleMisses::None;
         }
         match (self.local, self.memory_answer()) {
+            // No miss would have answered this request, so it is how a thing that was hidden is found again.
+            (LocalRecord::Present(_), _) if self.is_writer || self.variants.is_none() => {
+                StaleMisses::Possible
+            }
             (LocalRecord::Published | LocalRecord::Found | LocalRecord::Present(_), _) => StaleMisses::None,
             (LocalRecord::Missing | LocalRecord::MissingForOthers, _) => StaleMisses::Likely,
             (LocalRecord::Nothing, Some(Existence::Unknown)) => StaleMisses::None,

@@ -43,7 +43,7 @@ pub struct LeaseState {
     share: u32,
     until_ms: u64,
     agreed_ms: u64,
-    blind_until_ms: u64,
+    suspended_until_ms: u64,
 
     pub generation: u64,
     workers: Vec<ListedWorker>,
@@ -97,11 +97,18 @@ impl LeaseState {
     /// This Envoy's part of `reserve`. A count that was high before the Envoys agreed has no closing, so there is no
     /// allowance until such a closing would have ended.
     pub fn allowance(&self, terms: Key, reserve: u32, closing_ms: u64, now: Time) -> u32 {
-        let is_sure = now.ms() < self.until_ms && now.ms() >= self.blind_until_ms;
+        let is_sure = now.ms() < self.until_ms && now.ms() >= self.suspended_until_ms;
         if !is_sure || terms != self.terms || self.agreed_ms < closing_ms {
             return 0;
         }
         (u64::from(reserve) * u64::from(self.share) / u64::from(WHOLE_SHARE)) as u32
+    }
+
+    /// Ends every worker's allowance for a while, as one of them has admissions that it cannot report.
+    pub fn suspend(&mut self, now: Time) {
+        if self.suspended_until_ms < now.ms() + HEARTBEAT_MS {
+            self.suspended_until_ms = now.ms() + 2 * HEARTBEAT_MS;
+        }
     }
 
     pub fn is_current(&self, now: Time) -> bool {
@@ -219,8 +226,8 @@ impl LeaseState {
         self.until_ms = self.polled_ms + LEASE_MS;
         self.agreed_ms = if self.strayed_at_poll.is_some() { 0 } else { lease.agreed_ms };
         if lease.blind_ms > 0 {
-            let blind_until_ms = (self.polled_ms + CALL_TIMEOUT_MS).saturating_add(lease.blind_ms);
-            self.blind_until_ms = self.blind_until_ms.max(blind_until_ms);
+            let suspended_until_ms = (self.polled_ms + CALL_TIMEOUT_MS).saturating_add(lease.blind_ms);
+            self.suspended_until_ms = self.suspended_until_ms.max(suspended_until_ms);
         }
         // A larger share is in use at once.
         self.confirmed.share = self.confirmed.share.max(self.share);

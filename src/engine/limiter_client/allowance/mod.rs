@@ -91,7 +91,7 @@ impl Allowances {
     pub fn spend(&mut self, charges: &[PendingCharge], now: Time) -> bool {
         self.has_traffic = true;
         let may_fit = |charge: &PendingCharge| charge.take.cost <= self.allowance(charge, now);
-        if !charges.iter().all(may_fit) || !self.reports.has_room(now) {
+        if !charges.iter().all(may_fit) || !self.reports.has_room() {
             return false;
         }
         self.enlist(now);
@@ -126,7 +126,7 @@ impl Allowances {
         let mut strays = false;
         for charge in charges.iter_mut().filter(|charge| !charge.peek) {
             charge.reserve = match self.terms.of(charge) {
-                Some(_) if self.lease.is_unserved(now) => {
+                Some(_) if !self.keeps_reserves(now) => {
                     strays = true;
                     Reserve::None
                 }
@@ -169,6 +169,10 @@ impl Allowances {
     /// Whether statistics should wait for the first lease, as their absence shows the limiter a new namespace.
     pub fn is_starting(&self) -> bool {
         self.lease.is_starting()
+    }
+
+    pub fn keeps_reserves(&self, now: Time) -> bool {
+        !self.lease.is_unserved(now)
     }
 
     /// Whether other Envoys may be waiting for this one.
@@ -234,7 +238,13 @@ impl Allowances {
     fn refresh(&mut self, now: Time) {
         let oldest = self.reports.oldest_generation(now).into_iter().chain(self.oldest_closing(now)).min();
         let worker = self.worker;
-        self.change_lease(now, |lease| lease.list(worker, oldest, now));
+        let is_stuck = self.reports.is_stuck(now);
+        self.change_lease(now, |lease| {
+            if is_stuck {
+                lease.suspend(now);
+            }
+            lease.list(worker, oldest, now);
+        });
         self.is_listed = oldest.is_some();
         self.read_at = now;
     }

@@ -17,6 +17,8 @@ use crate::protocol::{
 const MAX_UNREPORTED: usize = 8192;
 /// How long admissions gather for a report: a little under an idle tick.
 const GATHERING_MS: u64 = 90;
+/// The pause between tries of a report that is stuck.
+const STUCK_RETRY_MS: u64 = 500;
 
 pub struct Reports {
     sender: Key,
@@ -59,8 +61,8 @@ impl Reports {
     }
 
     /// Whether another request may be admitted alone.
-    pub fn has_room(&self, now: Time) -> bool {
-        self.unreported.len() + MAX_QUESTION_CHARGES <= MAX_UNREPORTED && !self.is_stuck(now)
+    pub fn has_room(&self) -> bool {
+        self.unreported.len() + MAX_QUESTION_CHARGES <= MAX_UNREPORTED
     }
 
     pub fn add(&mut self, charge: &PendingCharge, limit: ReservedLimit, generation: u64, now: Time) {
@@ -94,7 +96,8 @@ impl Reports {
     }
 
     pub fn is_due(&self, is_hurried: bool, now: Time) -> bool {
-        let has_gathered = now.ms().abs_diff(self.sent_ms) >= GATHERING_MS;
+        let pause_ms = if self.has_failed && self.is_stuck(now) { STUCK_RETRY_MS } else { GATHERING_MS };
+        let has_gathered = now.ms().abs_diff(self.sent_ms) >= pause_ms;
         !self.is_in_flight
             && !self.is_empty()
             && (has_gathered || self.is_full() || (is_hurried && !self.has_failed))
@@ -144,7 +147,8 @@ impl Reports {
         }
     }
 
-    fn is_stuck(&self, now: Time) -> bool {
+    /// Whether the oldest admission has outlived the lease under which it was made.
+    pub fn is_stuck(&self, now: Time) -> bool {
         self.unreported.front().is_some_and(|oldest| now.ms() >= oldest.at_ms + MEMBER_LIFE_MS)
     }
 }

@@ -3,7 +3,8 @@
 -- KEYS are the receipts, the operators' resets, and then the counts. The reply lists the counts that are high, by their
 -- positions from 1.
 
-local MOST_RECEIPTS = 64
+-- On a cluster every worker of the fleet may have one beside a client's keys.
+local MOST_RECEIPTS = 1024
 
 local program = ARGV[1]
 local sender, number, receipt_life, meter_count, at = read('>c8I4I4H', program)
