@@ -121,8 +121,16 @@ impl<T: Default + Serialize + DeserializeOwned> Table<T> {
 impl Buckets {
     fn update(&self, owner: Option<Owner>, key: Key, now: Time, change: Change<'_>) {
         let evicted = self.store.swap(&self.cell(key), |bucket| {
-            let mut others = Vec::from_iter(live(bucket, now));
-            let own = others.iter().position(|entry| entry.key == key).map(|at| others.swap_remove(at));
+            // Most buckets hold one entry, and then this allocates nothing.
+            let mut others = Vec::new();
+            let mut own = None;
+            for entry in live(bucket, now) {
+                if entry.key == key {
+                    own = Some(entry);
+                } else {
+                    others.push(entry);
+                }
+            }
             let owner = owner.or(own.as_ref().map(BucketEntry::owner)).unwrap_or_default();
             let Some((keep, mut value)) = change(own.map_or(&[], |own| own.value)) else { return (None, 0) };
             value.extend(owner.to_le_bytes());

@@ -45,6 +45,8 @@ pub struct Allowances {
     /// After a failed call, this worker makes no other until then.
     paused_until_ms: u64,
     has_traffic: bool,
+    /// The last key that had no room, and when. For the rest of that millisecond, its flood is spared the table.
+    last_full: (Key, u64),
     /// More keys may have been released since [`Self::take_progress`].
     has_progress: bool,
 }
@@ -82,6 +84,7 @@ impl Allowances {
             call: None,
             paused_until_ms: 0,
             has_traffic: false,
+            last_full: Default::default(),
             has_progress: false,
         })
     }
@@ -94,11 +97,17 @@ impl Allowances {
         if !charges.iter().all(may_fit) || !self.reports.has_room() {
             return false;
         }
+        let is_recent = |(entry, at_ms): (Key, u64), charge: &PendingCharge| {
+            at_ms == now.ms() && entry == charge.table_key()
+        };
+        if charges.iter().any(|charge| is_recent(self.last_full, charge)) {
+            return false;
+        }
         self.enlist(now);
-        charges.iter().all(|charge| {
+        let full = charges.iter().find(|charge| {
             let allowance = self.allowance(charge, now);
-            allowance > 0
-                && self.keys.spend(
+            allowance == 0
+                || !self.keys.spend(
                     charge.table_key(),
                     charge.take.cost,
                     allowance,
@@ -106,7 +115,11 @@ impl Allowances {
                     &self.lease,
                     now,
                 )
-        })
+        });
+        if let Some(charge) = full {
+            self.last_full = (charge.table_key(), now.ms());
+        }
+        full.is_none()
     }
 
     /// Queues the report of what `verdict`, which this Envoy gave by itself, has spent.
