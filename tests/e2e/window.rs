@@ -14,8 +14,13 @@ embedded_and_on_redis!(
     routes_share_a_counter_at_their_own_costs,
 );
 
+/// Every request asks here. `allowances` has the same burst with the default settings.
 async fn a_burst_admits_exactly_the_limit(backend: Backend) {
-    let site = Site::start(backend, json!({"limits": [per_ip(100, "10m")]})).await;
+    let mut policy = json!({"limits": [per_ip(100, "10m")]});
+    if backend != Backend::Embedded {
+        policy["limiter"] = json!({"allowances": false});
+    }
+    let site = Site::start(backend, policy).await;
     assert_eq!(admitted_at_once(640, |_| site.get("/")).await, 100);
     assert_eq!(site.origin.count(), 100);
     assert_eq!((site.decisions("per-ip", "refused").await, site.decisions("-", "passed").await), (540, 100));
