@@ -11,7 +11,7 @@ use crate::rig::{Caller, Draw, HOUR_MS, Relay, Rig, batch, hourly, key, meter};
 use crate::support::client::request;
 use crate::support::limiter::Limiter;
 use crate::support::process::ADMIN_TOKEN;
-use crate::support::redis::{Cluster, Redis};
+use crate::support::redis::{Cluster, Redis, Sentinels};
 
 /// Years from now, and the start of an hour.
 const START_MS: u64 = 50_000 * 86_400_000;
@@ -61,11 +61,15 @@ async fn a_kept_reserve_holds_what_fits_only_by_using_it() {
 }
 
 #[tokio::test]
-async fn a_report_counts_once_and_names_the_high_keys() {
+async fn each_kind_of_redis_gives_a_lease_counts_a_report_once_and_names_the_high_keys() {
     let (redis, cluster) = (Redis::start().await, Cluster::start().await);
-    for url in [redis.url(), cluster.url()] {
-        let limiter = Limiter::start(&url).await;
+    let sentinels = Sentinels::start().await;
+    let plain = |url| vec!["--redis".to_owned(), url];
+    for arguments in [plain(redis.url()), plain(cluster.url()), sentinels.arguments()] {
+        let limiter = Limiter::start_with(&arguments).await;
         let caller = Caller::connect(&limiter).await;
+        let first = LeasePoll { number: 1, ..LeasePoll::default() };
+        assert_eq!(poll(&caller, 1, first, &[]).await.share, WHOLE_SHARE);
         let draws = Vec::from_iter((0..20).map(|client| hourly("a", 100, client).cost(client + 32)));
         let admissions = Vec::from_iter(draws.iter().map(|draw| (draw, 5)));
         for _ in 0..2 {
