@@ -130,11 +130,11 @@ async fn drill(layout: Layout, fresh: &str, allowances: bool) -> Value {
 
     let mut policy =
         layout.policy(json!({"fresh": fresh, "capacity": MILLION / 20, "false_positive": 0.0001}));
-    policy["limiter"] = json!({"allowances": allowances});
     policy["secrets"] = json!([{"env": "NILGATE_SECRET"}]);
     policy["routes"][0]["empty"] = json!({"tag": {}, "remember": {}});
     let redis = Redis::start().await;
     let (limiter, desk) = (Limiter::start(&redis.url()).await, Desk::new(&policy, &redis.url()));
+    policy["limiter"] = json!({"allowances": allowances});
     let envoy =
         Envoy::builder(&with_limiter(policy), origin).workers(1).limiter(limiter.address).start().await;
     let bare = Stack::start(Contender::Bare, json!({}), origin).await;
