@@ -117,10 +117,11 @@ pub async fn report_layouts() -> bool {
     on_target
 }
 
-/// Twenty days at capacity, today among them, with gaps between the IDs.
+/// Twenty days at capacity, today among them, with gaps between the IDs. The oldest come first, as an export that
+/// ends in old IDs may have been cut short, and does not speak for its last day.
 async fn drill(layout: Layout, fresh: &str, allowances: bool) -> Value {
     let real = Vec::from_iter(
-        (0..20).flat_map(|days_ago| (0..MILLION / 20).map(move |n| layout.id(days_ago, n * 2))),
+        (0..20).rev().flat_map(|days_ago| (0..MILLION / 20).map(move |n| layout.id(days_ago, n * 2))),
     );
     let known = Arc::new(HashSet::<u64>::from_iter(real.iter().copied().chain(layout.witnesses())));
     let find = async move |Path(id): Path<u64>| {
