@@ -47,8 +47,8 @@ impl FeedReader {
             return None;
         }
         // The ends are read before the cursor and written after it, so they never speak of entries beyond it.
-        self.ends_ms = self.store.update(&self.ends_cell, |ends_ms: &mut Ends| *ends_ms);
-        self.asked = self.store.update(&self.cursor_cell, |cursor: &mut String| cursor.clone());
+        self.ends_ms = self.store.read(&self.ends_cell);
+        self.asked = self.store.read(&self.cursor_cell);
         Some(self.asked.clone())
     }
 

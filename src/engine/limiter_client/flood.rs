@@ -33,7 +33,7 @@ impl Flood {
 
     /// Whether there is a flood. This reads shared data, so it is for failures only.
     pub fn is_on(&self, now: Time) -> bool {
-        let seen_ms = self.store.update(&self.cell, |seen_ms: &mut u64| *seen_ms);
+        let seen_ms = self.store.read(&self.cell);
         now.distance(Time::from_ms(seen_ms)) < LASTS
     }
 }

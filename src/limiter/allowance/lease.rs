@@ -7,9 +7,9 @@ use nilgate_engine::protocol::{
 use redis::Value;
 use tokio::time::Instant;
 
-use super::{PATIENCE, short_name, six_bytes};
+use super::{PATIENCE, short_name};
 use crate::console::{Series, Span, Table};
-use crate::redis::lua::{self, Call};
+use crate::redis::lua::{self, Call, six_bytes};
 use crate::redis::{Store, keys};
 
 /// The most Envoys with a share. Further ones ask every time.

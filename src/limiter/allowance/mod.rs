@@ -14,8 +14,3 @@ const PATIENCE: Duration = Duration::from_millis(750);
 fn short_name(key: Key) -> impl Iterator<Item = u8> {
     key.0.into_iter().take(8)
 }
-
-/// A time or a position, as the scripts read it.
-fn six_bytes(number: u64) -> impl Iterator<Item = u8> {
-    number.to_be_bytes().into_iter().skip(2)
-}

@@ -10,9 +10,9 @@ use nilgate_engine::protocol::{
 use redis::Value;
 use tokio::time::Instant;
 
-use super::{PATIENCE, short_name, six_bytes};
+use super::{PATIENCE, short_name};
 use crate::redis::keys::{self, Cell};
-use crate::redis::lua::{self, Call};
+use crate::redis::lua::{self, Call, six_bytes};
 use crate::redis::{Place, Store};
 
 /// One count's admissions, as indexes into the report's.
@@ -58,7 +58,7 @@ fn by_place(store: &Store, report: &AdmissionReport) -> BTreeMap<Place, Vec<Admi
     let mut positions = HashMap::with_capacity(report.admissions.len());
     for (index, admission) in (0..).zip(&report.admissions) {
         let counts = places.entry(place(admission.key)).or_default();
-        let cell = cell(&report.counters[usize::from(admission.counter)], admission.key);
+        let cell = Cell::of(&report.counters[usize::from(admission.counter)], admission.key);
         let position = *positions.entry(cell).or_insert(counts.len());
         if position == counts.len() {
             counts.push(Vec::new());
@@ -84,7 +84,7 @@ fn call(report: &AdmissionReport, place: Place, counts: &[Admissions]) -> Call {
             counters.push((first.counter, digest(counter)));
             counters.len() - 1
         });
-        keys.push(cell(counter, first.key).redis_key(namespace));
+        keys.push(Cell::of(counter, first.key).redis_key(namespace));
         packed.extend(short_name(first.key.within(counters[position].1)));
         packed.extend((position as u16 + 1).to_be_bytes());
         packed.extend((admissions.len() as u16).to_be_bytes());
@@ -114,10 +114,6 @@ fn call(report: &AdmissionReport, place: Place, counts: &[Admissions]) -> Call {
 /// On one server there is one list for the whole namespace.
 fn resets_key(namespace: &str, place: Place) -> String {
     keys::notes(namespace, "resets", place.unwrap_or_default())
-}
-
-fn cell(counter: &Counter, key: Key) -> Cell<'_> {
-    Cell { kind: keys::kind(counter.meter.algorithm), name: &counter.name, key }
 }
 
 fn digest(counter: &Counter) -> Key {

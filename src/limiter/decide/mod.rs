@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use self::programs::Programs;
 use self::verdict::QuestionResult;
 use crate::index::Catalog;
-use crate::redis::keys::{self, Cell};
+use crate::redis::keys::Cell;
 use crate::redis::lua::decide::{ChargeResult, Debit, Mode};
 use crate::redis::{Place, Store};
 
@@ -205,6 +205,5 @@ fn charged<'a>(batch: &'a Batch, charge: &Charge, tentative: bool) -> Debit<'a> 
 
 fn debit(batch: &Batch, counter: u16, key: Key, cost: u32, item: u32) -> Debit<'_> {
     let counter = &batch.counters[usize::from(counter)];
-    let cell = Cell { kind: keys::kind(counter.meter.algorithm), name: &counter.name, key };
-    Debit { cell, meter: counter.meter, take: Take { cost, item } }
+    Debit { cell: Cell::of(counter, key), meter: counter.meter, take: Take { cost, item } }
 }

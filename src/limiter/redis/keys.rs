@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use nilgate_engine::base::Key;
 use nilgate_engine::index::Part;
-use nilgate_engine::meter::Algorithm;
+use nilgate_engine::meter::{Algorithm, Counter};
 
 const FORMAT: &str = "ng1";
 
@@ -41,7 +41,12 @@ impl<'a> Cells<'a> {
     }
 }
 
-impl Cell<'_> {
+impl<'a> Cell<'a> {
+    /// One client's count on `counter`.
+    pub fn of(counter: &'a Counter, key: Key) -> Self {
+        Self { kind: kind(counter.meter.algorithm), name: &counter.name, key }
+    }
+
     /// The client is the hash tag, so all of one client's keys share a cluster slot.
     pub fn redis_key(&self, namespace: &str) -> String {
         [FORMAT, ":", namespace, ":", self.kind, ":", self.name, ":{", &self.key.to_string(), "}"].concat()

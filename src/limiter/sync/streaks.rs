@@ -45,7 +45,7 @@ impl<'a> Program<'a> {
         self.reports.push(index);
         self.text.extend(cell.to_be_bytes());
         self.text.extend(&report.after.to_be_bytes()[2..]);
-        self.text.extend(&report.within_ms.to_be_bytes()[2..]);
+        self.text.extend(lua::six_bytes(report.within_ms));
         self.text.extend(&report.reset_us.to_be_bytes()[1..]);
         self.text.extend([report.completes.into(), report.misses.len() as u8]);
         for miss in &report.misses {

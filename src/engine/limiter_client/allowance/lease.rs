@@ -97,7 +97,7 @@ impl LeaseState {
     /// This Envoy's part of `reserve`. A count that was high before the Envoys agreed has no closing, so there is no
     /// allowance until such a closing would have ended.
     pub fn allowance(&self, terms: Key, reserve: u32, closing_ms: u64, now: Time) -> u32 {
-        let is_sure = now.ms() < self.until_ms && now.ms() >= self.suspended_until_ms;
+        let is_sure = self.is_current(now) && now.ms() >= self.suspended_until_ms;
         if !is_sure || terms != self.terms || self.agreed_ms < closing_ms {
             return 0;
         }

@@ -4,7 +4,7 @@ use nilgate_engine::meter::{Meter, Take};
 use nilgate_engine::protocol::Change;
 use redis::Value;
 
-use super::{Call, DECIDE};
+use super::{Call, DECIDE, six_bytes};
 use crate::redis::keys::{self, Cell, Cells};
 
 /// What is taken, and from which key.
@@ -61,7 +61,7 @@ impl<'a> Program<'a> {
             Change::Reset => (2, 0),
         };
         let debit = self.pack(debit);
-        self.settlements.extend(debit.iter().chain(&[code]).chain(&spent_ms.to_be_bytes()[2..]));
+        self.settlements.extend(debit.into_iter().chain([code]).chain(six_bytes(spent_ms)));
         self.settlement_count += 1;
     }
 
@@ -87,7 +87,7 @@ impl<'a> Program<'a> {
         for meter in &self.meters {
             text.extend(keys::kind(meter.algorithm).as_bytes());
             text.extend(meter.limit.to_be_bytes());
-            text.extend(&meter.window_ms.to_be_bytes()[2..]);
+            text.extend(six_bytes(meter.window_ms));
             text.extend(meter.burst.to_be_bytes());
             text.push(meter.refundable.into());
             text.extend(meter.low.to_be_bytes());

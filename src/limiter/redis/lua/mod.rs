@@ -71,3 +71,8 @@ fn meters() -> String {
         format!("local function evaluate(name, require, now)\n{}end\n", branches.collect::<String>());
     evaluate + include_str!("meters.lua")
 }
+
+/// A time or a position, as the scripts read it.
+pub fn six_bytes(number: u64) -> impl Iterator<Item = u8> {
+    number.to_be_bytes().into_iter().skip(2)
+}
