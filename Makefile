@@ -47,7 +47,7 @@ release-check:
 
 # For some rows only: make bench ARGS='flood hot'
 bench: setup
-	@.ci/setup.sh peers browser
+	@.ci/setup.sh peers browser database django
 	cargo bench --locked --bench cost -- $(ARGS)
 
 # The release archive, in dist/.

@@ -75,10 +75,26 @@ servers() {
     fi
 }
 
+install_postgresql() {
+    install_package "PostgreSQL's tools" postgresql-common
+    # Otherwise the server's package makes a cluster, and starts it as a system service.
+    $sudo mkdir -p /etc/postgresql-common/createcluster.d
+    echo 'create_main_cluster = false' | $sudo tee /etc/postgresql-common/createcluster.d/nilgate.conf >/dev/null
+    install_package PostgreSQL postgresql
+    $sudo rm /etc/postgresql-common/createcluster.d/nilgate.conf
+}
+
 database() {
     # These hold the programs, and no system service.
     need mariadbd mariadb-server-core
     need mariadb mariadb-client-core
+    if ! have postgres; then
+        ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1 || install_postgresql
+        mkdir -p "$tools/bin"
+        for programs in /usr/lib/postgresql/*/bin; do
+            [ ! -x "$programs/postgres" ] || ln -sf "$programs/postgres" "$programs/initdb" "$tools/bin"
+        done
+    fi
 }
 
 # Usage: python_packages NAME REQUIREMENT... Installs them in .tools/NAME.
@@ -133,7 +149,10 @@ for part; do
     servers) servers ;;
     browser) have "${NILGATE_CHROMIUM:-chromium}" || install_package Chromium chromium ;;
     database) database ;;
-    django) python_packages django Django==5.2.20 PyMySQL==1.2.4 ;;
+    django)
+        python_packages django Django==5.2.20 PyMySQL==1.2.4 djangorestframework==3.18.3 psycopg==3.3.11 \
+            psycopg-binary==3.3.11 gunicorn==27.0.1
+        ;;
     nginx) need nginx nginx-light ;;
     twemproxy) twemproxy ;;
     monitoring) monitoring ;;

@@ -124,6 +124,21 @@ groups:
           summary: "Index {{ $labels.index }} holds {{ $value | humanizePercentage }} of its capacity."
           runbook: docs/metrics.md#nilgateindexoverfull
 
+      - alert: NilgateFollowerAway
+        expr: max by (job, namespace, index) (nilgate_index_following) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nothing follows the table of index {{ $labels.index }}."
+          runbook: docs/metrics.md#nilgatefolloweraway
+
+      - alert: NilgateIndexMended
+        expr: max by (job, namespace, index) (increase(nilgate_index_mended_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Index {{ $labels.index }} lacked IDs that its table has."
+          runbook: docs/metrics.md#nilgateindexmended
+
   - name: nilgate-envoys
     rules:
       # The filter's counters appear with their first count, which `increase` misses. `unless` finds it.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use indicatif::HumanBytes;
+use nilgate_engine::id::Format;
 use nilgate_engine::index::{IndexPlan, Shape};
 use nilgate_tools::PolicyFile;
 
@@ -33,6 +34,17 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 fn describe(name: &str, plan: &IndexPlan) -> String {
+    if !plan.holds_time() {
+        let kind = if plan.formats == [Format::Integer] {
+            "an exact bitmap if the IDs are dense, or else a Bloom filter"
+        } else {
+            "a Bloom filter"
+        };
+        return format!(
+            "index `{name}`: {kind}; of Redis's memory it takes about {} at `capacity`\n",
+            HumanBytes(plan.period_bytes())
+        );
+    }
     let kind = if matches!(plan.shape, Shape::Bitmap { .. }) { "an exact bitmap" } else { "a Bloom filter" };
     let daily = HumanBytes((plan.period_bytes() as f64 * 86_400_000.0 / plan.span_ms as f64) as u64);
     let all = plan

@@ -65,7 +65,7 @@ enum Command {
     /// Fill an existence index, and see its state
     #[command(subcommand)]
     Ids(ids::Command),
-    /// Keep confirmed missing IDs in MySQL or MariaDB, and publish those that exist after all
+    /// Keep confirmed missing IDs in your database, and publish those that exist after all
     Ledger(LedgerOptions),
     /// Rehearse an attack of guessed IDs on your own stack, and report what was stopped
     Drill(drill::Arguments),

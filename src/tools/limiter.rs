@@ -42,7 +42,7 @@ pub struct LimiterOptions {
 #[derive(clap::Args)]
 pub(crate) struct Storage {
     #[command(flatten)]
-    redis: RedisOptions,
+    pub redis: RedisOptions,
     /// Keep indexes and remembered misses in this Redis, not with the counts. It repeats as --redis does
     #[arg(
         long,
@@ -60,12 +60,21 @@ pub(crate) struct Storage {
     audit_log: Option<PathBuf>,
 }
 
+impl Storage {
+    /// The Redis for indexes and misses, if it is not that for the counts.
+    pub fn index_redis(&self) -> Option<RedisOptions> {
+        if self.index_redis.iter().all(String::is_empty) {
+            return None;
+        }
+        Some(self.redis.at(self.index_redis.clone(), self.index_sentinel.clone()))
+    }
+}
+
 /// Serves until a signal asks it to stop.
 pub fn serve(options: LimiterOptions) -> anyhow::Result<()> {
     raise_descriptor_limit();
     let storage = options.storage;
-    let has_index_redis = storage.index_redis.iter().any(|url| !url.is_empty());
-    let index_redis = storage.redis.at(storage.index_redis, storage.index_sentinel);
+    let index_redis = storage.index_redis();
     let token = |name| std::env::var(name).ok().filter(|token| !token.is_empty());
     let settings = Settings {
         listen: options.listen,
@@ -76,7 +85,7 @@ pub fn serve(options: LimiterOptions) -> anyhow::Result<()> {
         audit_log: storage.audit_log,
         max_in_flight: options.max_in_flight as usize,
         drain: Duration::from_millis(options.drain_ms),
-        index_redis: if has_index_redis { Some(index_redis.settings()?) } else { None },
+        index_redis: index_redis.map(RedisOptions::settings).transpose()?,
         redis: storage.redis.settings()?,
     };
     let runtime = match options.threads.get() {

@@ -57,6 +57,7 @@ const REPORTS: &[(&str, Report)] = &[
     (index::LOAD, |_| Box::pin(index::report_load())),
     (index::DRILL, |_| Box::pin(index::report_drill())),
     (index::LAYOUTS, |_| Box::pin(index::report_layouts())),
+    (index::DJANGO, |_| Box::pin(index::report_django())),
     (reloads::NAME, |origin| Box::pin(reloads::report(origin))),
     (bans::NAME, |_| Box::pin(bans::report())),
     (replay::NAME, |_| Box::pin(async { replay::report() })),

@@ -4,11 +4,15 @@
 
 mod drill;
 mod files;
+mod following;
+mod formats;
 mod guesses;
 mod losses;
 mod misses;
 mod publishing;
+mod shop;
 mod sql;
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;
 mod watermarks;

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::support::database::Database;
-use crate::support::index::{DAY_MS, Desk, Layout, publish, refused, start_small, tweet};
+use crate::support::index::{DAY_MS, Desk, Layout, policy_of, publish, refused, start_small, tweet};
 use crate::support::process::{Process, eventually};
 use crate::support::redis::Redis;
 use crate::support::shell::logged;
@@ -27,18 +27,11 @@ fn rows(ids: &[u64]) -> String {
     Vec::from_iter(ids.iter().map(|id| format!("({id})"))).join(",")
 }
 
-/// With no `max_age`, so that the ID check refuses nothing old.
-fn policy(format: &str) -> Value {
-    let mut policy = Layout::Snowflake.policy(json!({"capacity": 1000}));
-    policy["routes"][0]["id"] = json!({"from": "path:id", "format": format, "index": "content"});
-    policy
-}
-
 /// Leaves the manifest as the first release would have: with a watermark from the clock.
 async fn vouch_by_the_clock(redis: &Redis) {
     let key = "ng1:default:index:{content}:manifest";
     let mut manifest: Value = serde_json::from_str(&redis.run::<String>(&["GET", key]).await).unwrap();
-    for field in ["extent", "published", "lost_until_ms", "is_from_table"] {
+    for field in ["extent", "published", "lost_until_ms", "following", "mended"] {
         manifest.as_object_mut().unwrap().remove(field).unwrap();
     }
     manifest["watermark_ms"] = json!(unix_ms());
@@ -111,7 +104,7 @@ async fn ids_of_another_format_are_refused_and_so_ends_an_index_that_was_built_f
         ("twitter", Vec::from_iter(1..300), &*table, "plain integers", 0),
         ("sonyflake", sonyflakes, "ids load export", "As `sonyflake2`", 1),
     ] {
-        let (site, desk) = start_small(Backend::Redis, policy(format)).await;
+        let (site, desk) = start_small(Backend::Redis, policy_of(format, json!({}))).await;
         let new = ids[ids.len() - 1] + (1 << 24);
         desk.shell.write("export", lines(&ids));
         database
@@ -139,7 +132,7 @@ async fn sync_vouches_for_rows_that_it_has_seen_whatever_the_servers_settings() 
     let insert = async |ids: &[u64]| {
         database.run(&format!("INSERT INTO articles VALUES {}; COMMIT", rows(ids))).await;
     };
-    database.run("CREATE TABLE articles (id BIGINT PRIMARY KEY); SET GLOBAL autocommit = 0, GLOBAL sql_select_limit = 50").await;
+    database.run("CREATE TABLE articles (id BIGINT PRIMARY KEY); SET GLOBAL autocommit = 0, GLOBAL sql_select_limit = 50, GLOBAL read_only = 1").await;
     let (site, desk) = start_small(Backend::Redis, Layout::Snowflake.policy(json!({}))).await;
     let line = format!("ids sync --database {} --table articles --every 50ms", database.url());
     let mut sync = Process::spawn(&mut desk.command(&line));
@@ -152,7 +145,10 @@ async fn sync_vouches_for_rows_that_it_has_seen_whatever_the_servers_settings() 
     let [late, delayed, unseen] = [stalled_ms + 1, stalled_ms + HOUR_MS, stalled_ms + 2 * HOUR_MS].map(tweet);
     assert_eq!(refused(&site, &[late, delayed, unseen]).await, 0);
     insert(&[late, delayed]).await;
-    eventually("the watermark follows the rows", async || refused(&site, &[late + 1]).await == 1).await;
+    eventually("the watermark follows the rows", async || {
+        refused(&site, &[late + fastrand::u64(1..1 << 20)]).await == 1
+    })
+    .await;
     assert_eq!(refused(&site, &[late, delayed, delayed + 1, unseen]).await, 0);
 
     drop(sync);
@@ -171,7 +167,7 @@ async fn a_quiet_table_is_followed_until_it_grows_by_ids_of_long_ago() {
     database
         .run(&format!("CREATE TABLE articles (id BIGINT PRIMARY KEY); INSERT INTO articles VALUES {old}"))
         .await;
-    let desk = Desk::new(&policy("twitter"), &redis.url());
+    let desk = Desk::new(&policy_of("twitter", json!({})), &redis.url());
     let line = format!("ids sync --database {} --table articles --every 50ms", database.url());
     let mut sync = Process::spawn(&mut desk.command(&line));
     logged(&mut sync, "loaded 300 IDs").await;

@@ -26,6 +26,7 @@ mod policies;
 #[path = "../support/puzzle.rs"]
 mod puzzle;
 mod refusals;
+mod rounds;
 mod routes;
 mod sim;
 mod sources;
@@ -33,5 +34,6 @@ mod spellings;
 mod stored;
 mod tags;
 mod throttle;
+mod timeless;
 mod watermarks;
 mod work;

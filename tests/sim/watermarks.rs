@@ -1,7 +1,7 @@
 //! What an index vouches for, given the IDs that it has seen.
 
 use nilgate_engine::id::{Census, Preset};
-use nilgate_engine::index::{Edition, Export, ExportOrder, IndexPlan, Manifest, Newest};
+use nilgate_engine::index::{Absence, Edition, Export, ExportOrder, IndexPlan, Manifest, Newest};
 use serde_json::{Value, json};
 
 use crate::sim::{DAY_MS, parse};
@@ -50,7 +50,7 @@ impl Index {
         }
         let watermark_ms = newest.watermark_ms(MINUTE_MS);
         let extent = order.extent(&self.plan, watermark_ms, MINUTE_MS);
-        let export = Export { watermark_ms, as_of_ms: self.now_ms, extent, is_from_table: false };
+        let export = Export { watermark_ms, as_of_ms: self.now_ms, extent, following: None };
         let edition = Edition { plan: self.plan.clone(), first_period: 0, since_ms: 0 };
         self.manifest.begin(self.lineage, edition, 1, &export, true, self.now_ms);
         assert!(self.manifest.finish(self.lineage, 1, ids.len() as u64, &export, self.now_ms));
@@ -70,11 +70,15 @@ impl Index {
 
     /// Whether the ID gets 404 if its bits are not set.
     fn judges(&self, id: u64) -> bool {
-        self.manifest.find(self.lineage, &id.to_string(), false, self.now_ms).is_some_and(|found| found.1)
+        self.manifest
+            .find(self.lineage, &id.to_string(), false, self.now_ms)
+            .is_some_and(|found| found.1 == Absence::Proven)
     }
 
     fn judges_under_check(&self, id: u64) -> bool {
-        self.manifest.find(self.lineage, &id.to_string(), true, self.now_ms).is_some_and(|found| found.1)
+        self.manifest
+            .find(self.lineage, &id.to_string(), true, self.now_ms)
+            .is_some_and(|found| found.1 == Absence::Proven)
     }
 }
 

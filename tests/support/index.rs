@@ -58,6 +58,13 @@ impl Layout {
     }
 }
 
+/// A route and an index for a preset, with no `max_age`. `index` adds to the index's fields.
+pub fn policy_of(format: &str, index: Value) -> Value {
+    let mut policy = Layout::Snowflake.policy(merged(json!({"capacity": 1000}), index));
+    policy["routes"][0]["id"] = json!({"from": "path:id", "format": format, "index": "content"});
+    policy
+}
+
 /// The first Snowflake of a millisecond.
 pub fn tweet(at_ms: u64) -> u64 {
     (at_ms - 1_288_834_974_657) << 22

@@ -20,5 +20,6 @@ pub mod puzzle;
 pub mod redis;
 pub mod redis_proxy;
 pub mod shell;
+pub mod shop;
 pub mod site;
 pub mod traffic;

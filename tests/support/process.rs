@@ -63,6 +63,10 @@ impl Process {
 
     pub fn kill(&mut self) {
         let _ = self.child.kill();
+        self.wait();
+    }
+
+    pub fn wait(&mut self) {
         let _ = self.child.wait();
     }
 

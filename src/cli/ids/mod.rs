@@ -12,7 +12,7 @@ use super::terminal::{Terminal, log_to_stderr, print};
 pub enum Command {
     /// Build an index from every ID that exists, and swap it in
     Load(LoadOptions),
-    /// Keep an index up to date with a MySQL or MariaDB table
+    /// Keep an index up to date with a PostgreSQL, MySQL or MariaDB table
     Sync(SyncOptions),
     /// Show an index's parts, fill, watermark and false-positive rate
     Status(status::Arguments),

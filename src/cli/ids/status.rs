@@ -2,7 +2,7 @@
 
 use indicatif::HumanBytes;
 use nilgate_engine::base::timestamp;
-use nilgate_limiter::index::{State, Status};
+use nilgate_limiter::index::{Follower, State, Status};
 use nilgate_tools::ids::{self, IndexOptions};
 
 use crate::cli::beside_redis;
@@ -32,7 +32,12 @@ pub fn main(arguments: Arguments) -> anyhow::Result<()> {
     if let Some(gap) = &status.gap_ms {
         let from = timestamp(gap.start);
         let until = timestamp(gap.end);
-        lines.push(("gap", format!("IDs from {from} to {until} pass until a newer export is loaded")));
+        let passing = if status.holds_time {
+            format!("IDs from {from} to {until}")
+        } else {
+            "Redis has lost data, so IDs that might be new".into()
+        };
+        lines.push(("gap", format!("{passing} pass until a newer export is loaded")));
     }
     if let Some(at_ms) = status.loading_ms {
         lines.push(("loading", format!("since {}, unless it was killed", timestamp(at_ms))));
@@ -52,7 +57,17 @@ fn describe(state: State) -> &'static str {
     }
 }
 
-fn details(status: &Status) -> [(&'static str, String); 5] {
+fn follower(status: &Status) -> String {
+    let state = match status.follower {
+        Follower::None => return "none".into(),
+        Follower::Following => "following",
+        Follower::Away => "away, so IDs that might be new pass",
+        Follower::OnReplica => "it reads a replica, so no request waits for it",
+    };
+    format!("{state}; {} refused IDs were in the table after all", status.mended)
+}
+
+fn details(status: &Status) -> [(&'static str, String); 6] {
     let parts = status.parts;
     let size = HumanBytes(status.bytes);
     let false_positives = match status.kind {
@@ -70,13 +85,15 @@ fn details(status: &Status) -> [(&'static str, String); 5] {
         (
             "fill",
             format!(
-                "about {} IDs; the fullest day is at {:.1}% of capacity",
+                "about {} IDs; {} at {:.1}% of capacity",
                 status.ids,
+                if status.holds_time { "the fullest day is" } else { "it is" },
                 status.fill * 100.0
             ),
         ),
         ("false positives", false_positives),
         ("watermark", timestamp(status.watermark_ms)),
+        ("follower", follower(status)),
         ("loaded", timestamp(status.loaded_ms)),
     ]
 }

@@ -6,12 +6,14 @@ mod host;
 mod http;
 mod json;
 mod key;
+pub(crate) mod letters;
 mod outcome;
 pub mod path;
 mod pattern;
 mod proxies;
 mod reason;
 mod signer;
+mod suffix;
 mod time;
 
 pub(crate) use self::address::Networks;
@@ -35,4 +37,5 @@ pub use self::proxies::{PROXIES_VARIABLE, Proxies, forwarded_address, forwarded_
 pub(crate) use self::reason::Problem;
 pub use self::reason::Reason;
 pub(crate) use self::signer::Signer;
+pub(crate) use self::suffix::{before_format_suffix, is_format_suffix};
 pub use self::time::{Time, timestamp};

@@ -33,6 +33,7 @@ pub enum Outcome {
     Empty,
     CacheOnlyMiss,
     PassGranted,
+    AwaitedRound,
     Unknown,
     Overruled,
     FalsePositive,
@@ -55,7 +56,7 @@ pub fn latency_bound_ms(bin: usize) -> u64 {
 
 impl Outcome {
     /// All but the latencies.
-    const NAMED: [Self; 33] = [
+    const NAMED: [Self; 34] = [
         Self::Passed,
         Self::Delayed,
         Self::Waited,
@@ -84,6 +85,7 @@ impl Outcome {
         Self::Empty,
         Self::CacheOnlyMiss,
         Self::PassGranted,
+        Self::AwaitedRound,
         Self::Unknown,
         Self::Overruled,
         Self::FalsePositive,
@@ -121,6 +123,7 @@ impl Outcome {
             Self::Empty => "empty",
             Self::CacheOnlyMiss => "cache_only_miss",
             Self::PassGranted => "pass_granted",
+            Self::AwaitedRound => "awaited_round",
             Self::Unknown => "unknown",
             Self::Overruled => "overruled",
             Self::FalsePositive => "false_positive",

@@ -1,4 +1,4 @@
-//! The tables of `source/letters.rs`, as Rust source.
+//! The tables of `base/letters.rs`, as Rust source.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -42,6 +42,7 @@ pub fn tables() -> crate::Result<String> {
     writeln!(source, "static REPLACEMENTS: &str = \"{}\";", replacements.escape_default())?;
     writeln!(source, "static MARKS: &[(char, char)] = &{marks:?};")?;
     writeln!(source, "static PAIRS: &[((char, char), char)] = &{pairs:?};")?;
+    writeln!(source, "static ALIKE: &[(char, char)] = &{:?};", alike()?)?;
     Ok(source)
 }
 
@@ -73,9 +74,7 @@ fn own_parts(letter: char) -> Option<(char, char)> {
 
 fn equivalents() -> crate::Result<BTreeMap<char, String>> {
     let mut equivalents = BTreeMap::new();
-    let lines = include_str!("equivalents.txt").lines().filter(|line| !line.starts_with('#'));
-    for entry in lines.flat_map(str::split_whitespace) {
-        let (codes, text) = entry.split_once('=').ok_or("an equivalent has no `=`")?;
+    for (codes, text) in entries(include_str!("equivalents.txt"))? {
         let (first, last) = codes.split_once('-').unwrap_or((codes, codes));
         let codes = u32::from_str_radix(first, 16)?..=u32::from_str_radix(last, 16)?;
         for (offset, code) in (0u8..).zip(codes) {
@@ -84,4 +83,22 @@ fn equivalents() -> crate::Result<BTreeMap<char, String>> {
         }
     }
     Ok(equivalents)
+}
+
+fn alike() -> crate::Result<Vec<(char, char)>> {
+    let letter = |code: &str| -> crate::Result<char> { Ok(char::try_from(u32::from_str_radix(code, 16)?)?) };
+    let mut pairs = Vec::new();
+    for (one, other) in entries(include_str!("alike.txt"))? {
+        pairs.push((letter(one)?, letter(other)?));
+    }
+    Ok(pairs)
+}
+
+/// The two sides of each entry of a table.
+fn entries(table: &str) -> crate::Result<Vec<(&str, &str)>> {
+    let lines = table.lines().filter(|line| !line.starts_with('#'));
+    lines
+        .flat_map(str::split_whitespace)
+        .map(|entry| Ok(entry.split_once('=').ok_or("an entry has no `=`")?))
+        .collect()
 }

@@ -10,7 +10,7 @@ use crate::decision::{Decision, GateHit};
 use crate::limit::{Hold, LateCharge, LimitHits, PendingCharge};
 use crate::limiter_client::{KnownRefusal, NoVerdict};
 use crate::policy::{Count, OnFailure};
-use crate::protocol::Verdict;
+use crate::protocol::{RoundWait, Verdict};
 
 /// When to try again after a refusal for want of a verdict.
 const NO_VERDICT_RETRY_MS: u64 = 1000;
@@ -44,6 +44,9 @@ impl Edge {
     /// Ends the wait of a request that [`Self::awaits_verdict`].
     pub(super) fn on_verdict(&mut self, stream: StreamId, verdict: &Verdict, now: Time) {
         let Some((mut exchange, charges)) = self.stop_asking(stream) else { return };
+        if let Some(rounds) = verdict.rounds {
+            return self.await_round(exchange, charges, rounds, now);
+        }
         let charges = self.learn_existence(&mut exchange, charges, Some(verdict), now);
         if verdict.is_held && self.hold(&mut exchange, &charges, verdict, now) {
             return self.keep(exchange);
@@ -112,6 +115,9 @@ impl Edge {
                     charge.peek = true;
                 }
                 exchange.certain_refusal = Some(verdict);
+                if let Some(check) = &mut exchange.existence {
+                    check.wait = RoundWait::Impossible;
+                }
             }
             None => {}
         }
@@ -166,7 +172,7 @@ impl Edge {
         if exchange.is_guess() { PendingCharge::for_guess(&charges).into() } else { charges }
     }
 
-    fn do_without_verdict(
+    pub(super) fn do_without_verdict(
         &mut self,
         exchange: &mut Exchange,
         charges: Rc<[PendingCharge]>,

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::rounds::AwaitedRound;
 use crate::base::{Mode, StreamId, Time};
 use crate::decision::GateHit;
 use crate::features::challenge::{PassHolder, PassOffer, Prompt};
@@ -51,6 +52,7 @@ pub struct Exchange {
     pub pass_holders: Vec<PassHolder>,
 
     pub existence: Option<Box<ExistenceCheck>>,
+    pub awaited_round: Option<Box<AwaitedRound>>,
     /// Set if the request may make something, and the response name new IDs.
     pub write: Option<Box<WriteRequest>>,
 
@@ -63,6 +65,8 @@ pub enum Phase {
     Undecided,
     Asking(Rc<[PendingCharge]>),
     Held(Box<HeldQuestion>),
+    /// Its ID might be new.
+    AwaitingRound(Rc<[PendingCharge]>),
     /// Admitted by a leaky bucket, or waiting for its turn in the throttle.
     Delayed {
         until: Time,
@@ -163,6 +167,7 @@ impl Exchange {
         match &self.phase {
             Phase::Delayed { until } => Some(self.renew_at.map_or(*until, |renew_at| renew_at.min(*until))),
             Phase::Held(question) => Some(question.retry_at),
+            Phase::AwaitingRound(_) => self.awaited_round.as_ref().map(|awaited| awaited.gives_up_at),
             _ => self.renew_at,
         }
     }
@@ -172,6 +177,9 @@ impl Exchange {
         self.forwarded_at = self.forwarded_at.shifted(step_us);
         self.renew_at = self.renew_at.map(|at| at.shifted(step_us));
         self.hold_ends_at = self.hold_ends_at.map(|at| at.shifted(step_us));
+        if let Some(awaited) = &mut self.awaited_round {
+            awaited.gives_up_at = awaited.gives_up_at.shifted(step_us);
+        }
         match &mut self.phase {
             Phase::Delayed { until } => *until = until.shifted(step_us),
             Phase::Held(question) => question.retry_at = question.retry_at.shifted(step_us),

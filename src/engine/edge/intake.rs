@@ -188,6 +188,7 @@ impl Edge {
             certain_refusal: None,
             has_waited: false,
             hold_ends_at: None,
+            awaited_round: None,
             renew_at: None,
         });
         if let Some(ticket) = &exchange.ticket

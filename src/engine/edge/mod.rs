@@ -13,6 +13,7 @@ mod gate_run;
 mod holding;
 mod intake;
 mod response;
+mod rounds;
 mod settling;
 mod trace;
 
@@ -24,6 +25,7 @@ use rustc_hash::FxHashMap;
 
 use self::bodies::Bodies;
 use self::exchange::{Exchange, Phase};
+use self::rounds::RoundWaits;
 use self::trace::Recorder;
 pub use self::trace::{GateStep, RouteFit, Trace, ValueRead};
 use crate::base::{Host, IDLE_TICK_MS, Random, Signal, StreamId, Time};
@@ -76,6 +78,7 @@ pub struct Edge {
     alarms: BTreeSet<(Time, StreamId)>,
     /// The requests that wait for the other Envoys' reports.
     held: BTreeSet<StreamId>,
+    round_waits: RoundWaits,
     /// How far the time of day is ahead of the steady clock.
     clock_offset_us: i64,
     outputs: VecDeque<Output>,
@@ -115,6 +118,7 @@ impl Edge {
             exchanges: FxHashMap::default(),
             alarms: BTreeSet::new(),
             held: BTreeSet::new(),
+            round_waits: RoundWaits::default(),
             clock_offset_us: 0,
             outputs: VecDeque::new(),
             recorder: None,
@@ -151,6 +155,7 @@ impl Edge {
             self.report_held_bytes();
             self.adaptive.tick(&mut self.reporting, now);
             self.drive_allowances(now);
+            self.drive_rounds(now);
             self.drive_limiter(now);
         }
         self.outputs.pop_front()
@@ -167,6 +172,7 @@ impl Edge {
             || self.bodies.is_crowded()
             || self.limiter.as_ref().is_some_and(LimiterClient::is_awaited)
             || !self.held.is_empty()
+            || self.round_waits.count() > 0
             || self.allowances.as_ref().is_some_and(|allowances| allowances.is_awaited(self.steady(now)))
     }
 
@@ -190,6 +196,9 @@ impl Edge {
         if matches!(exchange.phase, Phase::Held(_)) {
             return self.ask_again(exchange, now);
         }
+        if matches!(exchange.phase, Phase::AwaitingRound(_)) {
+            return self.give_up_round(exchange, now);
+        }
         if matches!(exchange.phase, Phase::Delayed { until } if until <= now) {
             exchange.phase = Phase::Undecided;
             if let Some(decision) = self.try_to_decide(&mut exchange, now) {
@@ -206,6 +215,9 @@ impl Edge {
             self.alarms.remove(&(at, stream));
             self.held.remove(&stream);
         }
+        if let Some(awaited) = &exchange.awaited_round {
+            self.round_waits.remove(stream, awaited);
+        }
         Some(exchange)
     }
 
@@ -218,6 +230,9 @@ impl Edge {
         }
         if matches!(exchange.phase, Phase::Held(_)) {
             self.held.insert(exchange.stream);
+        }
+        if let (Phase::AwaitingRound(_), Some(awaited)) = (&exchange.phase, &exchange.awaited_round) {
+            self.round_waits.add(exchange.stream, awaited);
         }
         self.exchanges.insert(exchange.stream, exchange);
     }

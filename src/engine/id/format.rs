@@ -1,9 +1,11 @@
-//! Reading the time out of an ID. Every reader checks the length first, so long input costs nothing.
+//! The formats of IDs, and the time that most of them hold. Every reader checks the length first, so long input costs nothing.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+
+use super::text::{fold, is_plausible};
 
 const CROCKFORD: &[u8] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 const BASE62: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
@@ -23,6 +25,9 @@ pub enum Preset {
     Uuidv7,
     Objectid,
     Ksuid,
+    Integer,
+    Uuid,
+    Text,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +38,9 @@ pub enum Format {
     Uuidv7,
     ObjectId,
     Ksuid,
+    Integer,
+    Uuid,
+    Text,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +74,9 @@ impl Preset {
             Self::Uuidv7 => Format::Uuidv7,
             Self::Objectid => Format::ObjectId,
             Self::Ksuid => Format::Ksuid,
+            Self::Integer => Format::Integer,
+            Self::Uuid => Format::Uuid,
+            Self::Text => Format::Text,
         }
     }
 }
@@ -75,14 +86,45 @@ impl Format {
         if let Self::Decimal(layout) = self { Some(layout) } else { None }
     }
 
-    /// The Unix milliseconds in which `id` would have been issued; `None` if it is not in this format.
+    pub fn holds_time(&self) -> bool {
+        !matches!(self, Self::Integer | Self::Uuid | Self::Text)
+    }
+
+    pub fn fits(&self, id: &[u8]) -> bool {
+        match self {
+            Self::Integer => decimal(id).is_some(),
+            Self::Uuid => uuid(id).is_some(),
+            Self::Text => str::from_utf8(id).is_ok_and(is_plausible),
+            _ => self.period_ms(id).is_some(),
+        }
+    }
+
+    /// The one spelling of an ID that [fits](Self::fits).
+    pub fn canonical<'a>(&self, id: &'a str) -> Cow<'a, str> {
+        match self {
+            Self::Decimal(_) | Self::Integer if id.bytes().all(|byte| byte == b'0') => "0".into(),
+            Self::Decimal(_) | Self::Integer => id.trim_start_matches('0').into(),
+            Self::Uuid | Self::Uuidv7 if id.len() == 32 && id.is_ascii() => {
+                [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]]
+                    .join("-")
+                    .to_ascii_lowercase()
+                    .into()
+            }
+            Self::Uuid | Self::Uuidv7 | Self::ObjectId => id.to_ascii_lowercase().into(),
+            Self::Ulid => id.to_ascii_uppercase().into(),
+            Self::Ksuid => id.into(),
+            Self::Text => fold(id).into(),
+        }
+    }
+
+    /// The Unix milliseconds in which `id` would have been issued; `None` if it is not in this format, or holds no time.
     pub fn period_ms(&self, id: &[u8]) -> Option<Range<i128>> {
         let (ticks, unit_ms, epoch_ms) = match self {
             Self::Decimal(layout) => (layout.time.read(decimal(id)?), layout.unit_ms, layout.epoch_ms),
             Self::Ulid => (ulid_ms(id)?, 1, 0),
             Self::Uuidv7 => (uuidv7_ms(id)?, 1, 0),
             Self::ObjectId if id.len() == 24 => ((hex(id.iter())? >> 64) as u64, 1000, 0),
-            Self::ObjectId => return None,
+            Self::ObjectId | Self::Integer | Self::Uuid | Self::Text => return None,
             Self::Ksuid => (ksuid_seconds(id)? + KSUID_EPOCH_SECONDS, 1000, 0),
         };
         let start = i128::from(epoch_ms) + i128::from(ticks) * i128::from(unit_ms);
@@ -111,23 +153,10 @@ impl Bits {
     }
 }
 
-/// Whether `text` has the length and the letters of an ID in some format.
-pub fn is_plausible(text: &str) -> bool {
-    (1..=36).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-}
-
-/// The usual spelling of an ID. Its length tells its format.
+/// The one spelling of an ID whose format is not known.
 pub fn canonical(id: &str) -> Cow<'_, str> {
-    match id.len() {
-        1..=20 if id.bytes().all(|byte| byte == b'0') => "0".into(),
-        1..=20 => id.trim_start_matches('0').into(),
-        24 | 36 => id.to_ascii_lowercase().into(),
-        26 => id.to_ascii_uppercase().into(),
-        32 if id.is_ascii() => {
-            [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-").to_ascii_lowercase().into()
-        }
-        _ => id.into(),
-    }
+    let formats = [Format::Integer, Format::Uuid, Format::ObjectId, Format::Ulid, Format::Ksuid];
+    formats.iter().find(|format| format.fits(id.as_bytes())).unwrap_or(&Format::Text).canonical(id)
 }
 
 pub fn decimal(id: &[u8]) -> Option<u64> {
@@ -144,18 +173,25 @@ fn ulid_ms(id: &[u8]) -> Option<u64> {
     Some((value >> 80) as u64)
 }
 
-fn uuidv7_ms(id: &[u8]) -> Option<u64> {
+fn uuid(id: &[u8]) -> Option<u128> {
     const DASHES: [usize; 4] = [8, 13, 18, 23];
-    let value = match id.len() {
-        32 => hex(id.iter())?,
+    match id.len() {
+        32 => hex(id.iter()),
         36 if DASHES.iter().all(|at| id[*at] == b'-') => {
-            hex(id.iter().enumerate().filter(|(at, _)| !DASHES.contains(at)).map(|(_, letter)| letter))?
+            hex(id.iter().enumerate().filter(|(at, _)| !DASHES.contains(at)).map(|(_, letter)| letter))
         }
-        _ => return None,
-    };
-    let version = value >> 76 & 0xf;
-    let variant = value >> 62 & 0b11;
-    if version == 7 && variant == 0b10 { Some((value >> 80) as u64) } else { None }
+        _ => None,
+    }
+}
+
+/// The version of a UUID of the standard variant.
+pub fn uuid_version(id: &[u8]) -> Option<u8> {
+    let value = uuid(id)?;
+    if value >> 62 & 0b11 == 0b10 { Some((value >> 76 & 0xf) as u8) } else { None }
+}
+
+fn uuidv7_ms(id: &[u8]) -> Option<u64> {
+    if uuid_version(id)? == 7 { Some((uuid(id)? >> 80) as u64) } else { None }
 }
 
 /// A KSUID is 160 bits in base 62, of which the top 32 are the time.

@@ -1,14 +1,16 @@
-//! The ID check: whether an ID could have been issued, from the time inside it.
+//! The ID check: whether an ID could have been issued, from its form and the time inside it.
 
 mod census;
 mod format;
+mod text;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::census::Census;
 pub(crate) use self::format::{Bits, Layout};
-pub use self::format::{Format, Preset, canonical, decimal, is_plausible};
+pub use self::format::{Format, Preset, canonical, decimal, uuid_version};
+pub use self::text::{MAX_ID_CHARS, is_plausible};
 use crate::base::{Problem, Reason};
 
 #[derive(Clone)]
@@ -18,6 +20,8 @@ pub struct IdRange {
     pub max_future_ms: u64,
     pub legacy_below: u64,
     pub fields: Vec<Field>,
+    /// Values that are no IDs, and pass.
+    pub except: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -34,6 +38,14 @@ pub struct DecodedId {
 }
 
 impl IdRange {
+    pub fn holds_time(&self) -> bool {
+        self.formats.iter().all(Format::holds_time)
+    }
+
+    pub fn excepts(&self, id: &[u8]) -> bool {
+        self.except.iter().any(|value| value.as_bytes().eq_ignore_ascii_case(id))
+    }
+
     /// What each format that can read `id` finds in it.
     pub fn decode(&self, id: &[u8]) -> Vec<DecodedId> {
         let number = decimal(id);
@@ -58,11 +70,14 @@ impl IdRange {
     /// read the ID.
     pub fn check(&self, id: &[u8], now_ms: u64) -> Result<(), Problem> {
         let number = decimal(id);
-        if number.is_some_and(|number| number < self.legacy_below) {
+        if number.is_some_and(|number| number < self.legacy_below) || self.excepts(id) {
             return Ok(());
         }
         let mut first_problem = None;
         for format in &self.formats {
+            if !format.holds_time() && format.fits(id) {
+                return Ok(());
+            }
             let Some(period) = format.period_ms(id) else { continue };
             let number = if matches!(format, Format::Decimal(_)) { number } else { None };
             match self.check_time(period, now_ms.into()).and_then(|()| self.check_fields(number)) {

@@ -53,6 +53,15 @@ impl Extent {
         issued_ms >= self.until_ms || (issued_ms >= self.from_ms && is_among)
     }
 
+    /// The integers up to `highest`; with `None`, none.
+    pub fn up_to(highest: Option<u64>) -> Self {
+        Self { numbers: highest.map_or(RangeInclusive::new(1, 0), |highest| 0..=highest), ..Self::default() }
+    }
+
+    pub fn covers_integer(&self, id: &str) -> bool {
+        decimal(id.as_bytes()).is_some_and(|number| self.numbers.contains(&number))
+    }
+
     /// The extent that covers no more than either does.
     pub fn narrowed(&self, other: &Self) -> Self {
         let lowest = *self.numbers.start().max(other.numbers.start());
@@ -108,7 +117,7 @@ impl ExportOrder {
         let mut extent = Extent { until_ms: watermark_ms, ..Extent::default() };
         let [_, Some(last), Some(previous)] = &self.rows else { return extent };
         let oldest = self.oldest_ms.clone().into_sorted_vec();
-        let past_strays = oldest.get(MAX_STRAYS.min(self.count / 10));
+        let past_strays = oldest.get(MAX_STRAYS.min(self.count / 10)).filter(|_| plan.holds_time());
         if past_strays.is_some_and(|oldest_ms| last.issued.start <= oldest_ms.saturating_add(lag_ms)) {
             extent.from_ms = last.issued.start;
             // A date counts as complete if it is as full as the one before it, and its own rows ascend.

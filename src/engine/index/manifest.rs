@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::extent::Extent;
 use super::plan::{IndexPlan, Spot};
+use crate::id::Format;
 
 /// The time after which a load is taken to have been killed.
 const LONGEST_LOAD_MS: u64 = 86_400_000;
@@ -36,10 +37,35 @@ pub struct Manifest {
     pub published: Option<Range<u64>>,
     /// Redis has lost IDs that were published before this, and that the next export may have been too early for.
     pub lost_until_ms: u64,
-    /// Whether `ids sync` made the last load.
-    pub is_from_table: bool,
+    /// Set if `ids sync` made the last load.
+    pub following: Option<Following>,
+    /// How many refused IDs the follower has found in the table after all.
+    pub mended: u64,
     pub loaded_ms: u64,
     pub loaded_ids: u64,
+}
+
+/// How a table is followed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Following {
+    /// The table and its columns.
+    pub source: String,
+    /// The IDs themselves grow, so one from long ago cannot be new.
+    pub ids_grow: bool,
+    /// The follower reads a replica, so a round may miss a row that is committed.
+    pub is_replica: bool,
+    /// The value of the followed column above which a round reads; `None` for every row.
+    pub floor: Option<String>,
+}
+
+/// What it means that an ID's bits are not set.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Absence {
+    Proven,
+    /// It might be new, which the follower's next round will show.
+    AfterRound,
+    Unproven,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,7 +84,7 @@ pub struct Export {
     /// When it was made, by the clock or as the operator says. A copy looks newer than it is.
     pub as_of_ms: u64,
     pub extent: Extent,
-    pub is_from_table: bool,
+    pub following: Option<Following>,
 }
 
 impl Export {
@@ -82,22 +108,52 @@ impl Manifest {
         self.live.iter().chain(next)
     }
 
-    /// Where an ID's bits are, and whether it is absent if they are not set.
-    pub fn find(&self, lineage: &str, id: &str, checks_fresh: bool, now_ms: u64) -> Option<(Spot, bool)> {
+    /// Whether requests may wait for a follower's rounds.
+    pub fn has_rounds(&self) -> bool {
+        self.following.as_ref().is_some_and(|following| !following.is_replica)
+    }
+
+    /// Where an ID's bits are, and what it means if they are not set.
+    pub fn find(&self, lineage: &str, id: &str, checks_fresh: bool, now_ms: u64) -> Option<(Spot, Absence)> {
         let plan = &self.trusted(lineage)?.plan;
         let (spot, issued) = plan.find(id, now_ms)?;
-        if plan.may_be_serial(id) {
-            return Some((spot, false));
+        let may_be_lost = if plan.holds_time() {
+            issued.end > self.watermark_ms && issued.start < self.lost_until_ms
+        } else {
+            self.watermark_ms < self.lost_until_ms
+        };
+        let absence = if plan.may_be_serial(id) {
+            Absence::Unproven
+        } else if self.is_settled(plan, id, &issued) {
+            Absence::Proven
+        } else if self.has_rounds() {
+            Absence::AfterRound
+        } else if checks_fresh && !may_be_lost {
+            Absence::Proven
+        } else {
+            Absence::Unproven
+        };
+        Some((spot, absence))
+    }
+
+    /// Whether the index would have been given the ID by now, if it existed.
+    fn is_settled(&self, plan: &IndexPlan, id: &str, issued: &Range<u64>) -> bool {
+        if self.following.as_ref().is_some_and(|following| !following.ids_grow) {
+            return false;
+        }
+        if !plan.holds_time() {
+            return plan.formats == [Format::Integer] && self.extent.covers_integer(id);
         }
         let is_loaded = issued.end <= self.watermark_ms && self.extent.covers(id, issued.start);
-        let is_published =
-            self.published.as_ref().is_some_and(|it| it.start <= issued.start && issued.end <= it.end);
-        let may_be_lost = issued.end > self.watermark_ms && issued.start < self.lost_until_ms;
-        Some((spot, is_loaded || is_published || (checks_fresh && !may_be_lost)))
+        is_loaded
+            || self.published.as_ref().is_some_and(|it| it.start <= issued.start && issued.end <= it.end)
     }
 
     /// The time between the last load's IDs and the first that was published, for which nobody vouches.
     pub fn gap(&self) -> Option<Range<u64>> {
+        if self.live.as_ref().is_some_and(|live| !live.plan.holds_time()) {
+            return Some(self.watermark_ms..self.lost_until_ms).filter(|gap| !gap.is_empty());
+        }
         let published = self.published.as_ref()?;
         if self.watermark_ms < published.start { Some(self.watermark_ms..published.start) } else { None }
     }
@@ -115,7 +171,7 @@ impl Manifest {
         let kept = if is_whole { self.trusted(lineage) } else { None };
         let keeps_parts = kept.is_some_and(|live| live.plan.tag == edition.plan.tag);
         // A table is read after the loss. A file may have been exported before it, however new it looks.
-        let may_be_earlier = !export.is_from_table || export.is_stale(&edition.plan, now_ms);
+        let may_be_earlier = export.following.is_none() || export.is_stale(&edition.plan, now_ms);
         if self.live.is_some() && kept.is_none() && may_be_earlier {
             self.lost_until_ms = now_ms;
         }
@@ -136,6 +192,10 @@ impl Manifest {
         // A part that was lost comes back with no more than the load knows.
         self.watermark_ms = self.watermark_ms.min(export.watermark_ms);
         self.extent = self.extent.narrowed(&export.extent);
+        // Rounds say nothing of the parts that a file gives.
+        if export.following.is_none() {
+            self.following = None;
+        }
         self.next = Some(edition);
         self.loader = loader;
         self.loading_ms = now_ms;
@@ -151,7 +211,7 @@ impl Manifest {
         self.is_loaded = true;
         self.watermark_ms = export.watermark_ms;
         self.extent = export.extent.clone();
-        self.is_from_table = export.is_from_table;
+        self.following.clone_from(&export.following);
         self.loaded_ms = now_ms;
         self.loaded_ids = ids;
         self.join();
@@ -169,7 +229,7 @@ impl Manifest {
     ///
     /// `latest` are the IDs that were published last.
     pub fn vouch_for_published(&mut self, watermark_ms: u64, latest: &[String], now_ms: u64) {
-        let Some(live) = &self.live else { return };
+        let Some(live) = self.live.as_ref().filter(|live| live.plan.holds_time()) else { return };
         let issued = latest.iter().filter_map(|id| Some(live.plan.find(id, now_ms)?.1.start));
         let issued = Vec::from_iter(issued.filter(|at_ms| *at_ms <= now_ms + PROMPT_MS));
         let Some(newest_ms) = issued.iter().max() else { return };

@@ -8,8 +8,8 @@ mod newest;
 mod plan;
 mod shape;
 
-pub use self::extent::ExportOrder;
-pub use self::manifest::{Edition, Export, Manifest};
+pub use self::extent::{ExportOrder, Extent};
+pub use self::manifest::{Absence, Edition, Export, Following, Manifest};
 pub use self::newest::Newest;
 pub use self::plan::{HEADER_BYTES, IndexPlan, Part, Spot, Unplaced};
 pub use self::shape::Shape;

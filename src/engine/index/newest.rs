@@ -46,11 +46,27 @@ impl Newest {
         0
     }
 
+    /// For integers, added as if they were times: the highest, but for a few that may be strays or have overtaken others.
+    pub fn settled_integer(&self) -> Option<u64> {
+        let mut passed = 0;
+        for (number, count) in self.counts.iter().rev() {
+            passed += count;
+            if passed > self.most_strays().max(1) {
+                return Some(*number);
+            }
+        }
+        None
+    }
+
+    /// A tenth of a small table, and a fiftieth of a larger one.
+    fn most_strays(&self) -> u64 {
+        (self.total / 10).min(10).max(self.total / 50).min(MAX_STRAYS)
+    }
+
     /// How many of the newest IDs may have been dated ahead: the last one, and any few that follow a long silence.
     fn strays(&self) -> u64 {
         let times = Vec::from_iter(self.counts.iter());
-        // A tenth of a small table, and a fiftieth of a larger one.
-        let most = (self.total / 10).min(10).max(self.total / 50).min(MAX_STRAYS);
+        let most = self.most_strays();
         let mut later: u64 = self.counts.values().sum();
         let mut longest_gap_ms = None;
         for pair in times.windows(2) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shape::Shape;
 use crate::base::KeyHasher;
-use crate::id::{Format, IdRange, canonical, decimal};
+use crate::id::{Format, IdRange, decimal};
 
 /// What a part holds before its bits.
 pub const HEADER_BYTES: u32 = 48;
@@ -16,6 +16,10 @@ const DAY_MS: u64 = 86_400_000;
 const ROLLOVER_MS: u64 = DAY_MS / 4;
 /// The memory that a bitmap may take even where a Bloom filter would take less, since it is exact.
 const SMALL_BYTES: u64 = 64 << 20;
+/// The same, for integers. Most tables of them are small.
+const SMALL_DENSE_BYTES: u64 = 1 << 20;
+/// The length of the one period of IDs that hold no time.
+const FOR_EVER_MS: u64 = i64::MAX as u64;
 const MAX_BITMAPS: u64 = 100_000;
 /// Redis's own overhead for a key with an expiry.
 const KEY_BYTES: u64 = 160;
@@ -34,6 +38,9 @@ pub struct IndexPlan {
     pub origin_ms: i64,
     pub span_ms: u64,
     pub shape: Shape,
+    /// If a load [fitted](Self::fitted) this to its IDs, the tag of the policy's own plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fitted_from: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,12 +79,15 @@ impl fmt::Display for Unplaced {
 }
 
 impl IndexPlan {
-    /// Plans an index. `daily` is the most IDs in a day.
-    pub fn new(range: &IdRange, daily: u64, false_positive: f64) -> Self {
+    /// Plans an index. `capacity` is the most IDs in a day, or in all if they hold no time.
+    pub fn new(range: &IdRange, capacity: u64, false_positive: f64) -> Self {
         let layouts = range.formats.iter().filter_map(Format::layout);
         let coarse = layouts.filter(|layout| layout.unit_ms >= DAY_MS).max_by_key(|layout| layout.unit_ms);
-        let (origin_ms, span_ms) = coarse.map_or((0, DAY_MS), |layout| (layout.epoch_ms, layout.unit_ms));
-        let capacity = daily * span_ms.div_ceil(DAY_MS);
+        let (origin_ms, span_ms, capacity) = match coarse {
+            Some(layout) => (layout.epoch_ms, layout.unit_ms, capacity * layout.unit_ms.div_ceil(DAY_MS)),
+            None if range.holds_time() => (0, DAY_MS, capacity),
+            None => (0, FOR_EVER_MS, capacity),
+        };
         let bloom = Self {
             tag: String::new(),
             formats: range.formats.clone(),
@@ -88,6 +98,7 @@ impl IndexPlan {
             origin_ms,
             span_ms,
             shape: Shape::bloom(capacity, false_positive),
+            fitted_from: None,
         };
         let is_cheap = |it: &Self| {
             let periods = |plan: &Self| plan.periods_kept().unwrap_or(90 * DAY_MS / plan.span_ms + 1);
@@ -96,6 +107,44 @@ impl IndexPlan {
                 && bytes(it) <= bytes(&bloom).max(SMALL_BYTES)
         };
         bloom.as_bitmap(range).filter(is_cheap).unwrap_or(bloom).tagged()
+    }
+
+    /// The plan for `count` IDs that hold no time, with room for more. `integers` is the range that they lie in.
+    pub fn fitted(&self, count: u64, integers: Option<RangeInclusive<u64>>, false_positive: f64) -> Self {
+        let mut plan = Self { fitted_from: Some(self.tag.clone()), ..self.clone() };
+        // Sizes double, so that one load after another shares its parts.
+        while plan.capacity < count + count / 8 {
+            plan.capacity *= 2;
+        }
+        plan.shape = Shape::bloom(plan.capacity, false_positive);
+        if let Some(integers) = integers {
+            let most_bytes = plan.period_bytes().max(SMALL_DENSE_BYTES);
+            let dense = |first: u64| {
+                let span = (integers.end() - first).checked_mul(2)?.checked_next_power_of_two()?;
+                Shape::dense(first, span.max(self.capacity), most_bytes)
+            };
+            if let Some(shape) = dense(0).or_else(|| dense(*integers.start())) {
+                plan.capacity = u64::from(shape.part_bytes()) * 8 * (shape.slots().len() as u64 - 1);
+                plan.shape = shape;
+            }
+        }
+        plan.tagged()
+    }
+
+    /// The same plan with parts of its own, which keep none of the bits of deleted IDs.
+    #[must_use]
+    pub fn afresh(self, now_ms: u64) -> Self {
+        let hasher = KeyHasher::unkeyed().part(0, self.tag.as_bytes()).part(0, &now_ms.to_le_bytes());
+        Self { tag: format!("{:08x}", hasher.finish().short()), ..self }
+    }
+
+    /// Whether a load by the policy's plan `wanted` could have made this.
+    pub fn stems_from(&self, wanted: &Self) -> bool {
+        self == wanted || self.fitted_from.as_ref() == Some(&wanted.tag)
+    }
+
+    pub fn holds_time(&self) -> bool {
+        self.formats.iter().all(Format::holds_time)
     }
 
     /// Where a published ID goes: once for each format that makes it a live one, with when it was issued.
@@ -188,7 +237,11 @@ impl IndexPlan {
         if decimal(id.as_bytes()).is_some_and(|number| number < self.legacy_below) {
             return Err(Unplaced::Legacy);
         }
-        let issued = format.period_ms(id.as_bytes()).ok_or(Unplaced::Malformed)?;
+        let issued = match format.period_ms(id.as_bytes()) {
+            Some(issued) => issued,
+            None if format.fits(id.as_bytes()) => 0..0,
+            None => return Err(Unplaced::Malformed),
+        };
         let [start_ms, end_ms] = [issued.start, issued.end].map(|ms| ms.clamp(0, u64::MAX.into()) as u64);
         let period = self.period_at(start_ms);
         if self.first_period(now_ms).is_some_and(|first| period < first) {
@@ -197,7 +250,7 @@ impl IndexPlan {
         if period > *self.rollover(now_ms).end() {
             return Err(Unplaced::InTheFuture);
         }
-        let (slot, seed) = self.shape.place(&canonical(id)).ok_or(Unplaced::UnlistedField)?;
+        let (slot, seed) = self.shape.place(&format.canonical(id)).ok_or(Unplaced::UnlistedField)?;
         Ok((Spot { part: Part { period, slot }, seed }, start_ms..end_ms))
     }
 

@@ -15,6 +15,13 @@ const BLOCK_BITS: u32 = BLOCK_BYTES * 8;
 const MAX_BLOCKS: u32 = 4095;
 const MAX_FREE_BITS: u32 = 22;
 const MAX_LINES: usize = 4096;
+/// The sizes of a dense bitmap's parts. With its header each stays just under a size that Redis allocates.
+const SMALL_PART_BYTES: u32 = (128 << 10) - 64;
+const LARGE_PART_BYTES: u32 = (1 << 20) - 64;
+/// The most integers that a bitmap of small parts spans.
+const SMALL_SPAN: u64 = 1 << 26;
+/// The share of guesses that a dense bitmap's overflow lets through when it counts as full.
+const FULL_OVERFLOW: f64 = 0.001;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,6 +30,9 @@ pub enum Shape {
     Bitmap { line_mask: u64, free_mask: u64, lines: Vec<u32> },
     /// Parts are chosen by hash, not by line, as nobody knows how the lines will share the capacity.
     Bloom { parts: u32, blocks: u32, hashes: u32 },
+    /// One bit for each integer from `first` on, in `parts` parts. One more part, the overflow, takes all other
+    /// integers by hash.
+    Dense { first: u64, parts: u32, bytes: u32 },
 }
 
 impl Shape {
@@ -56,11 +66,30 @@ impl Shape {
         Self::Bloom { parts: parts as u32, blocks: blocks.div_ceil(parts) as u32, hashes }
     }
 
+    /// The bitmap for `span` integers from `first` on. `None` if it would take over `most_bytes`.
+    pub fn dense(first: u64, span: u64, most_bytes: u64) -> Option<Self> {
+        if span / 8 > most_bytes {
+            return None;
+        }
+        let bytes = if span <= SMALL_SPAN { SMALL_PART_BYTES } else { LARGE_PART_BYTES };
+        Some(Self::Dense { first, parts: span.div_ceil(u64::from(bytes) * 8) as u32, bytes })
+    }
+
+    pub fn is_overflow(&self, slot: u32) -> bool {
+        matches!(self, Self::Dense { parts, .. } if *parts == slot)
+    }
+
+    /// How many IDs the overflow takes before it counts as full.
+    pub fn overflow_capacity(&self) -> f64 {
+        f64::from(self.part_bytes()) * 8.0 * FULL_OVERFLOW
+    }
+
     /// The slots: one for each part of a period.
     pub fn slots(&self) -> Vec<u32> {
         match self {
             Self::Bitmap { lines, .. } => lines.clone(),
             Self::Bloom { parts, .. } => (0..*parts).collect(),
+            Self::Dense { parts, .. } => (0..=*parts).collect(),
         }
     }
 
@@ -68,6 +97,7 @@ impl Shape {
         match self {
             Self::Bitmap { free_mask, .. } => (1u32 << free_mask.count_ones()).div_ceil(8),
             Self::Bloom { blocks, .. } => blocks * BLOCK_BYTES,
+            Self::Dense { bytes, .. } => *bytes,
         }
     }
 
@@ -84,8 +114,17 @@ impl Shape {
                 }
             }
             Self::Bloom { parts, .. } => {
-                let hash = u128::from_le_bytes(KeyHasher::unkeyed().part(b'i', id.as_bytes()).finish().0);
+                let hash = hash(id);
                 Some((((hash >> 64) as u64 % u64::from(*parts)) as u32, hash as u64))
+            }
+            Self::Dense { first, parts, bytes } => {
+                let bits = u64::from(*bytes) * 8;
+                match id.parse::<u64>().ok()?.checked_sub(*first) {
+                    Some(offset) if offset / bits < u64::from(*parts) => {
+                        Some(((offset / bits) as u32, offset % bits))
+                    }
+                    _ => Some((*parts, hash(id) as u64 % bits)),
+                }
             }
         }
     }
@@ -93,7 +132,7 @@ impl Shape {
     /// The bytes of a part that hold all of a seed's bits.
     pub fn block(&self, seed: u64) -> Range<u32> {
         let (number, bytes) = match self {
-            Self::Bitmap { .. } => (seed / 8, 1),
+            Self::Bitmap { .. } | Self::Dense { .. } => (seed / 8, 1),
             Self::Bloom { blocks, .. } => (seed % u64::from(*blocks), BLOCK_BYTES),
         };
         number as u32 * bytes..(number as u32 + 1) * bytes
@@ -102,7 +141,7 @@ impl Shape {
     /// A seed's bits. They count from the start of the block, the highest bit of a byte first, as in Redis.
     pub fn bits(&self, seed: u64) -> impl Iterator<Item = u32> + use<> {
         let (count, exact) = match self {
-            Self::Bitmap { .. } => (1, Some(seed as u32 % 8)),
+            Self::Bitmap { .. } | Self::Dense { .. } => (1, Some(seed as u32 % 8)),
             Self::Bloom { hashes, .. } => (*hashes, None),
         };
         (1..=count).map(move |draw| exact.unwrap_or_else(|| mix(seed, draw) as u32 % BLOCK_BITS))
@@ -125,7 +164,7 @@ impl Shape {
     pub fn count(&self, density: f64) -> f64 {
         let bits = f64::from(self.part_bytes()) * 8.0;
         match self {
-            Self::Bitmap { .. } => density * bits,
+            Self::Bitmap { .. } | Self::Dense { .. } => density * bits,
             Self::Bloom { hashes, .. } => -bits / f64::from(*hashes) * (1.0 - density).max(1e-9).ln(),
         }
     }
@@ -135,12 +174,16 @@ impl Shape {
         let passes =
             |seed: &u64| self.holds(part.get(self.block(*seed).start as usize..).unwrap_or_default(), *seed);
         match self {
-            Self::Bitmap { .. } => 0.0,
+            Self::Bitmap { .. } | Self::Dense { .. } => 0.0,
             Self::Bloom { .. } => {
                 (0..tries).map(|draw| mix(0, draw)).filter(passes).count() as f64 / f64::from(tries)
             }
         }
     }
+}
+
+fn hash(id: &str) -> u128 {
+    u128::from_le_bytes(KeyHasher::unkeyed().part(b'i', id.as_bytes()).finish().0)
 }
 
 /// The false-positive rate with `load` IDs a block on average. Their number in one block is Poisson.

@@ -267,7 +267,7 @@ impl Batcher {
 impl QueuedQuestion {
     /// The room that it takes in a batch.
     fn size(&self) -> usize {
-        self.charges.len() + self.queries.len()
+        self.charges.len() + self.queries.iter().map(ExistenceQuery::size).sum::<usize>()
     }
 
     /// Its charges as a batch carries them. Their counters join `counters`.

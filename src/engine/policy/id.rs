@@ -13,7 +13,9 @@ use crate::base::{
 use crate::id::{Bits, Field, Format, IdRange, Layout, Preset};
 use crate::request::Source;
 
-/// Refuses IDs whose timestamps are impossible.
+const MAX_EXCEPTIONS: usize = 256;
+
+/// Refuses IDs that are malformed, or whose timestamps are impossible.
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Id"))]
 #[serde(deny_unknown_fields, expecting = "an object")]
@@ -27,6 +29,8 @@ pub struct IdDocument {
     max_future: Option<Span>,
     /// Decimal IDs below this pass unchecked.
     legacy_below: Option<Whole>,
+    /// Values that are in no table, such as "me" or "new". They pass, in any case of their letters.
+    except: Option<List<String>>,
     /// Other bit fields, each restricted to listed values.
     #[serde(default)]
     fields: Vec<FieldDocument>,
@@ -92,8 +96,25 @@ impl IdDocument {
             Ok([only]) => vec![format(only).within("format")?],
             Err(several) => each("format", several, format)?,
         };
+        if !formats.iter().all(Format::holds_time) {
+            let cause = "`integer`, `uuid` and `text` IDs hold no time";
+            require(self.max_age.is_none(), "max_age", cause)?;
+            require(self.max_future.is_none(), "max_future", cause)?;
+            let has_index = self.index.is_some() || self.shadow_index.is_some();
+            require(
+                formats.len() == 1 || !has_index,
+                "format",
+                "with an index, `integer`, `uuid` or `text` stands alone; `text` takes any ID",
+            )?;
+        }
+        let except = self.except.unwrap_or_default().0;
+        require(except.len() <= MAX_EXCEPTIONS, "except", format_args!("more than {MAX_EXCEPTIONS}"))?;
         let has_bits = formats.iter().any(|format| matches!(format, Format::Decimal(_)));
-        require(has_bits || self.fields.is_empty(), "fields", "only decimal IDs have bit fields")?;
+        require(
+            has_bits || self.fields.is_empty(),
+            "fields",
+            "only decimal IDs that hold a time have bit fields",
+        )?;
         let gate = context.gate(GateSlot::Id, "id", self.mode);
         let mut indexes = Vec::new();
         if let Some(name) = &self.index {
@@ -118,6 +139,7 @@ impl IdDocument {
                 max_future_ms: self.max_future.unwrap_or(Span::seconds(60)).ms,
                 legacy_below: self.legacy_below.map_or(0, |bound| bound.0),
                 fields: each("fields", self.fields, field)?,
+                except,
             },
         })
     }

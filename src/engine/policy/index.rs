@@ -11,21 +11,28 @@ use super::Policy;
 use super::context::CompileContext;
 use super::id::IdCheck;
 use crate::base::{Checked, Gate, GateSlot, Mode, Name, Status, Within, between, fault, require, suggestion};
+use crate::id::is_plausible;
 use crate::index::IndexPlan;
 
 const MAX_INDEXES: usize = 16;
 
-/// Knows which IDs exist. `nilgate ids load` fills it.
+/// Knows which IDs exist. `nilgate ids load` or `nilgate ids sync` fills it.
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Index"))]
 #[serde(deny_unknown_fields, expecting = "an object with `capacity`")]
 pub struct IndexDocument {
-    /// The most new IDs in a day; 1000000 by default.
+    /// The most new IDs in a day, or in all if they hold no time; 1000000 by default.
     capacity: Option<u64>,
-    /// The share of missing IDs that may pass on a day at capacity; 0.0001 by default.
+    /// The share of missing IDs that may pass at capacity; 0.0001 by default.
     false_positive: Option<f64>,
-    /// What an ID that is newer than the watermark, and not in the index, gets; `pass` by default.
+    /// With no follower, what an ID gets that is not in the index and might be new; `pass` by default.
     fresh: Option<Fresh>,
+    /// The table, or a view, that `nilgate ids sync` and `nilgate run --database` follow.
+    table: Option<String>,
+    /// Its column of IDs; "id" by default.
+    column: Option<String>,
+    /// A serial or a timestamp that shows its new rows, where the IDs do not grow.
+    follow: Option<String>,
     mode: Option<Mode>,
     /// The status of a refusal; 404 by default.
     status: Option<Status>,
@@ -59,6 +66,15 @@ pub struct Index {
     pub capacity: u64,
     pub false_positive: f64,
     pub checks_fresh: bool,
+    pub source: TableSource,
+}
+
+/// Where an index's IDs are, as far as the policy says.
+#[derive(Clone, Default, PartialEq)]
+pub struct TableSource {
+    pub table: Option<String>,
+    pub column: Option<String>,
+    pub follow: Option<String>,
 }
 
 impl IndexDocuments {
@@ -76,8 +92,12 @@ impl IndexDocuments {
 impl IndexDocument {
     fn compile(self, name: &Name, context: CompileContext<'_>) -> Checked<Index> {
         let gate = Gate::new(context.level, GateSlot::Index, "index", self.mode.unwrap_or_default());
+        for (field, text) in [("table", &self.table), ("column", &self.column), ("follow", &self.follow)] {
+            require(text.as_deref().is_none_or(is_plausible), field, "must be a name in the database")?;
+        }
         Ok(Index {
             name: name.0.clone(),
+            source: TableSource { table: self.table, column: self.column, follow: self.follow },
             gate: Gate { status: self.status, message: self.message, ..gate }.checked(context)?,
             capacity: between(self.capacity.unwrap_or(1_000_000), 1, 4_000_000_000, "capacity")?,
             false_positive: between(

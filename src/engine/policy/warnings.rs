@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Policy;
 use super::gates::Gates;
+use super::id::IdCheck;
 use super::limit::{Count, Limit, OnMissing};
 use super::route::Route;
 use crate::base::Mode;
@@ -32,12 +33,14 @@ impl Policy {
             warnings.extend(found.into_iter().flatten().map(|warning| format!("routes[{index}].{warning}")));
         }
         for name in self.indexes.keys() {
-            let cause = match self.users(name).map(|(_, check)| check.range.max_age_ms).min() {
+            let grows =
+                |(_, check): (usize, &IdCheck)| check.range.holds_time() && check.range.max_age_ms.is_none();
+            let cause = match self.users(name).map(grows).max() {
                 None => "no route in `routes` uses it, so it cannot be loaded",
-                Some(None) => {
+                Some(true) => {
                     "with no `max_age` it grows for ever, and passes guesses older than its oldest ID"
                 }
-                Some(Some(_)) => continue,
+                Some(false) => continue,
             };
             warnings.push(format!("indexes.{name}: {cause}"));
         }

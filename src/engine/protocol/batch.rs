@@ -44,6 +44,8 @@ pub enum QueryTarget {
         /// It may be absent though it is newer than the watermark.
         #[serde(default, skip_serializing_if = "is_default")]
         checks_fresh: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        wait: RoundWait,
     },
     /// Absent if a remembered [miss](super::MissReport) speaks for the request, present if the thing has only other
     /// misses, and otherwise unknown.
@@ -59,11 +61,38 @@ pub enum QueryTarget {
     },
 }
 
+/// How a request stands to the rounds in which `ids sync` reads new rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RoundWait {
+    /// It can wait for one.
+    Possible,
+    /// It is waiting.
+    Begun,
+    /// A round that began after it came has ended.
+    Over,
+    #[default]
+    #[serde(other)]
+    Impossible,
+}
+
+/// A follower's rounds, which are numbered in the order in which they begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rounds {
+    /// Any round from this number on has yet to begin.
+    pub next: u64,
+    pub ended: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Existence {
     Present,
     Absent,
+    /// Absent, but it might be new. If the query refuses, the question has spent nothing, and waits for a round.
+    Pending,
+    /// Absent, but one of the few that the origin gets all the same, as it may know better.
+    Doubted,
     #[serde(other)]
     Unknown,
 }
@@ -164,6 +193,9 @@ pub struct Verdict {
     /// How much longer the miss that a query found is remembered.
     #[serde(skip_serializing_if = "is_default")]
     pub remembered_ms: u64,
+    /// Set if the request should be asked about again after the follower's next round.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<Rounds>,
     /// An existence query refused the request, so only its [`Charge::personal`] charges can have been spent.
     #[serde(skip_serializing_if = "is_default")]
     pub is_guess: bool,
@@ -174,6 +206,16 @@ pub struct Verdict {
     /// Indexes of the charges with a reserve whose keys should close.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub high: Vec<u8>,
+}
+
+impl ExistenceQuery {
+    /// The room that it takes in a batch, where a charge takes 1. So a batch of long IDs fits a body too.
+    pub fn size(&self) -> usize {
+        match &self.about {
+            QueryTarget::Index { id, .. } => 1 + id.len() / 128,
+            QueryTarget::Miss { .. } => 1,
+        }
+    }
 }
 
 impl Verdict {

@@ -24,7 +24,8 @@ pub use self::audit::AuditEvent;
 pub use self::bans::{BRIEF_MS, BanEntry, MAX_SUBJECTS, OPERATORS_GATE, OperatorOrder, OperatorTables};
 pub(crate) use self::batch::GRACE_MS;
 pub use self::batch::{
-    Batch, Change, Charge, Existence, ExistenceQuery, QueryTarget, Question, Settlement, Verdict, Verdicts,
+    Batch, Change, Charge, Existence, ExistenceQuery, QueryTarget, Question, RoundWait, Rounds, Settlement,
+    Verdict, Verdicts,
 };
 pub use self::feed::{Feed, FeedEntry, FeedEvent, MAX_BANS, MAX_ORDERS, Tag};
 pub(crate) use self::feed::{StreakEnd, TagEntry};

@@ -13,7 +13,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::index::{Catalog, State};
+use crate::index::{Catalog, Follower, State};
 use crate::now_ms;
 use crate::redis::{Shards, Store};
 
@@ -42,6 +42,8 @@ struct Parts {
     index_whole: ByIndex,
     index_fill: ByIndex,
     index_lag: ByIndex,
+    index_following: ByIndex,
+    index_mended: Family<[(&'static str, String); 2], Counter>,
 }
 
 pub struct Metrics {
@@ -69,8 +71,14 @@ impl Metrics {
             "The share of an index's parts that can answer",
             parts.index_whole.clone(),
         );
-        index.register("fill_ratio", "The fullest day's IDs over the capacity", parts.index_fill.clone());
+        index.register(
+            "fill_ratio",
+            "The IDs, or the fullest day's, over the capacity",
+            parts.index_fill.clone(),
+        );
         index.register("watermark_age_seconds", "How far the watermark is behind", parts.index_lag.clone());
+        index.register("following", "1 while `ids sync` makes its rounds", parts.index_following.clone());
+        index.register("mended", "Refused IDs that were in the table after all", parts.index_mended.clone());
         let own = registry.sub_registry_with_prefix("limiter");
         own.register("callouts", "Callouts, by how they ended", parts.callouts.clone());
         own.register("questions", "Questions, by their answer", parts.questions.clone());
@@ -160,7 +168,16 @@ impl Metrics {
             let all = (parts.whole + parts.lost + parts.unreachable).max(1);
             self.parts.index_whole.get_or_create(&labels).set(whole as f64 / all as f64);
             self.parts.index_fill.get_or_create(&labels).set(status.fill);
-            if status.state == State::NotLoaded {
+            self.parts.index_mended.get_or_create(&labels).inner().store(status.mended, Ordering::Relaxed);
+            if matches!(status.follower, Follower::Following | Follower::Away) {
+                self.parts
+                    .index_following
+                    .get_or_create(&labels)
+                    .set(f64::from(status.follower == Follower::Following));
+            } else {
+                self.parts.index_following.remove(&labels);
+            }
+            if status.state == State::NotLoaded || (!status.holds_time && status.follower == Follower::None) {
                 // It has no watermark, which would read as one from 1970.
                 self.parts.index_lag.remove(&labels);
             } else {

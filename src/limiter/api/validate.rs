@@ -1,7 +1,7 @@
 //! Holds callouts to the protocol's limits, so that nothing after this needs to doubt them.
 
 use nilgate_engine::features::adaptive::Series;
-use nilgate_engine::id::is_plausible;
+use nilgate_engine::id::{MAX_ID_CHARS, is_plausible};
 use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
 use nilgate_engine::policy::{MAX_OUTLINE_BYTES, MAX_REMEMBER_MS, MAX_STREAK};
 use nilgate_engine::protocol::{
@@ -294,7 +294,9 @@ fn name(what: &str, text: &str) -> Checked {
 
 fn id(text: &str) -> Checked {
     if !is_plausible(text) {
-        return Err(Invalid::Malformed("an ID is 1 to 36 letters, digits or dashes".into()));
+        return Err(Invalid::Malformed(format!(
+            "an ID is 1 to {MAX_ID_CHARS} characters, with no control character"
+        )));
     }
     Ok(())
 }

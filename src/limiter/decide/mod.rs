@@ -55,9 +55,13 @@ pub async fn decide(
         let patience = patience(&batch, store.is_cluster());
         // IDs come first, as a guess spends nothing that clients share. They get half of the time.
         let answers = catalog.look(&batch.namespace, &queries, arrived + patience / 2).await;
-        for (query, (existence, _)) in queries.iter().zip(&answers) {
-            if query.refuses && *existence == Existence::Absent {
-                for charge in &mut batch.questions[usize::from(query.question)].charges {
+        for (query, found) in queries.iter().zip(&answers) {
+            let charges = &mut batch.questions[usize::from(query.question)].charges;
+            if found.rounds.is_some() {
+                // They are made when it is asked about again.
+                charges.clear();
+            } else if query.refuses && found.existence == Existence::Absent {
+                for charge in charges {
                     charge.peek |= !charge.personal;
                 }
             }
@@ -66,11 +70,12 @@ pub async fn decide(
         let calls = BatchCalls::new(&store, &batch, arrived);
         let (results, late) = calls.programs.run_with_late(&store, &batch.namespace, deadline).await;
         let (mut verdicts, refunds) = calls.judge(&results);
-        for (query, (existence, remembered_ms)) in queries.iter().zip(answers) {
+        for (query, found) in queries.iter().zip(answers) {
             let Some(verdict) = &mut verdicts.verdicts[usize::from(query.question)] else { continue };
-            verdict.found.push(existence);
-            verdict.is_guess |= query.refuses && existence == Existence::Absent;
-            verdict.remembered_ms += remembered_ms;
+            verdict.found.push(found.existence);
+            verdict.is_guess |= query.refuses && found.existence == Existence::Absent;
+            verdict.remembered_ms += found.remembered_ms;
+            verdict.rounds = verdict.rounds.or(found.rounds);
         }
         // Waiting for the refunds, while there is time, lets the client's next request see them.
         let mut refunded = std::pin::pin!(refunds.run(&store, &batch.namespace, Instant::now() + SETTLING));

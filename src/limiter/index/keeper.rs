@@ -1,4 +1,4 @@
-//! Every limiter looks after every index: its inbox, its rollover and its status. Doing so twice does no harm.
+//! Every limiter looks after every index: its inbox, its rollover, its suspects and its status. Doing so twice does no harm.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -65,7 +65,7 @@ impl Catalog {
                 let reading = self.manifest(&index).await?;
                 let manifest = &reading.manifest;
                 let due = manifest.editions(now_ms()).map(|it| *it.plan.rollover(now_ms()).end()).max();
-                let state = (due, manifest.loaded_ms, reading.lineage.clone());
+                let state = (due, manifest.loaded_ms, manifest.mended, reading.lineage.clone());
                 if reviewed.as_ref().is_none_or(|(at, known)| at.elapsed() >= REVIEW_EVERY || *known != state)
                 {
                     let rolled = self.roll_over(&index, &reading).await;
@@ -74,6 +74,7 @@ impl Catalog {
                     reviewed = Some((Instant::now(), state));
                     rolled?;
                 }
+                self.send_suspects(&index).await?;
                 self.empty_inbox(&index).await
             };
             match round.await {

@@ -8,7 +8,7 @@ use nilgate_engine::protocol::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::existence::{Answer, UNKNOWN};
+use super::existence::Answer;
 use super::{Catalog, IndexName, Stream};
 use crate::redis::keys;
 use crate::redis::lua::index::{Operation, Reply};
@@ -23,11 +23,11 @@ const MISSED_BY_OTHERS: i64 = -2;
 /// Reads the reply of `recall`. `is_known` says that the Envoy which asks has the miss.
 pub fn read_recall(reply: Reply, is_known: bool) -> Answer {
     match reply.read::<i64>() {
-        Ok(left_ms @ 1..) => (Existence::Absent, left_ms.unsigned_abs()),
-        Ok(BURIED) => UNKNOWN,
-        _ if is_known => (Existence::Absent, 0),
-        Ok(MISSED_BY_OTHERS) => (Existence::Present, 0),
-        _ => UNKNOWN,
+        Ok(left_ms @ 1..) => Answer { remembered_ms: left_ms.unsigned_abs(), ..Existence::Absent.into() },
+        Ok(BURIED) => Existence::Unknown.into(),
+        _ if is_known => Existence::Absent.into(),
+        Ok(MISSED_BY_OTHERS) => Existence::Present.into(),
+        _ => Existence::Unknown.into(),
     }
 }
 
@@ -44,7 +44,7 @@ impl Catalog {
         let mut misses = Vec::new();
         for (query, answer) in queries.iter().zip(answers) {
             if let (QueryTarget::Miss { address: Some(address), .. }, Existence::Absent) =
-                (&query.about, answer.0)
+                (&query.about, answer.existence)
             {
                 operations.push(Operation::bare("GET", keys::writer(namespace, *address)));
                 misses.push(answer);
@@ -55,7 +55,7 @@ impl Catalog {
         }
         for (answer, reply) in misses.into_iter().zip(self.store.perform(operations, deadline).await) {
             if matches!(reply.read::<Option<String>>(), Ok(Some(_))) {
-                *answer = (Existence::Present, 0);
+                *answer = Existence::Present.into();
             }
         }
     }

@@ -6,6 +6,8 @@ mod load;
 mod misses;
 mod moves;
 mod publish;
+mod refusals;
+mod rounds;
 mod status;
 mod stream;
 
@@ -21,7 +23,8 @@ use tokio::time::Instant;
 pub use self::load::Load;
 pub(crate) use self::publish::read_id;
 pub use self::publish::{MAX_PUBLISHED_IDS, Published, read_watermark};
-pub use self::status::{State, Status};
+use self::refusals::Refusals;
+pub use self::status::{Follower, State, Status};
 pub use self::stream::Stream;
 use crate::lock;
 use crate::redis::lua::index::Operation;
@@ -41,6 +44,7 @@ pub struct Catalog {
     /// Each manifest as it was last read, with its text. No answer rests on one that was not read again with it.
     manifests: Mutex<HashMap<IndexName, Known>>,
     statuses: Mutex<BTreeMap<IndexName, Status>>,
+    refusals: Mutex<HashMap<IndexName, Refusals>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,7 +62,12 @@ pub struct Reading {
 
 impl Catalog {
     pub fn new(store: Arc<Store>) -> Arc<Self> {
-        Arc::new(Self { store, manifests: Mutex::default(), statuses: Mutex::default() })
+        Arc::new(Self {
+            store,
+            manifests: Mutex::default(),
+            statuses: Mutex::default(),
+            refusals: Mutex::default(),
+        })
     }
 
     /// Each index's status, as [`Self::keep`] last found it.

@@ -47,9 +47,11 @@ impl Catalog {
     ) -> anyhow::Result<Published> {
         // In this order: a load names its edition in the manifest and then reads the journal, so it misses nothing.
         if !ids.is_empty() {
-            let arguments = (JOURNAL_IDS, JOURNAL_MS, ids.join(" "));
+            let arguments = (JOURNAL_IDS, JOURNAL_MS, ids.join("\n"));
             self.one::<()>(Operation::new("journal", self.journal(index).key, arguments)).await?;
         }
+        // Before the bits are set, so that no request finds the ID and a miss of it too.
+        self.end_misses(&index.namespace, ids).await?;
         let reading = self.manifest(index).await?;
         let now_ms = self.store.now_ms();
         let mut published = Published {
@@ -64,7 +66,6 @@ impl Catalog {
             let latest = self.manifest(index).await?.manifest;
             self.discard(index, reading.manifest.live.as_ref(), &latest).await?;
         }
-        self.end_misses(&index.namespace, ids).await?;
         match watermark_ms {
             // Its maker has a wrong clock, zone or unit, so no part of it can be believed.
             Some(watermark_ms) if watermark_ms > now_ms + SKEW_MS => {

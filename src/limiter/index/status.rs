@@ -37,6 +37,11 @@ pub struct Status {
     pub unit_ms: u64,
     pub loaded_ms: u64,
     pub loading_ms: Option<u64>,
+    /// Whether the IDs hold a time. If not, only a follower moves the watermark.
+    pub holds_time: bool,
+    pub follower: Follower,
+    /// How many refused IDs the follower has found in the table after all.
+    pub mended: u64,
     /// Entries in the inbox.
     pub waiting: u64,
     /// The rate in the fullest part, once it has been [measured](Catalog::measure).
@@ -57,6 +62,17 @@ pub enum State {
     Whole,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Follower {
+    #[default]
+    None,
+    Following,
+    Away,
+    /// It reads a replica, so no request waits for it.
+    OnReplica,
+}
+
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Parts {
     pub whole: u64,
@@ -68,7 +84,15 @@ pub struct Parts {
 impl Catalog {
     pub async fn status(&self, index: &IndexName) -> anyhow::Result<Status> {
         let Reading { manifest, lineage, .. } = self.manifest(index).await?;
+        let follower = match &manifest.following {
+            None => Follower::None,
+            Some(following) if following.is_replica => Follower::OnReplica,
+            Some(_) if self.is_attended(index).await? => Follower::Following,
+            Some(_) => Follower::Away,
+        };
         let mut status = Status {
+            follower,
+            mended: manifest.mended,
             fault: self.store.index_fault(),
             watermark_ms: manifest.watermark_ms.max(manifest.published.as_ref().map_or(0, |it| it.end)),
             gap_ms: manifest.gap(),
@@ -99,12 +123,13 @@ impl Catalog {
         let plan = &live.plan;
         let shape = &live.plan.shape;
         let (kind, sampled) = match shape {
-            Shape::Bitmap { .. } => ("bitmap", shape.part_bytes()),
+            Shape::Bitmap { .. } | Shape::Dense { .. } => ("bitmap", shape.part_bytes()),
             Shape::Bloom { .. } => ("bloom", shape.part_bytes().min(SAMPLE_BYTES)),
         };
         let parts: Vec<_> = plan.parts(live.periods(now_ms())).collect();
         let mut by_period = BTreeMap::<u32, f64>::new();
         let mut most_set = None;
+        let mut overflow_fill: f64 = 0.0;
         for parts in parts.chunks(PARTS_AT_ONCE) {
             let survey = |part: &Part| {
                 Operation::new("survey", index.part_key(plan, *part), (seal, HEADER_BYTES + sampled - 1))
@@ -125,12 +150,16 @@ impl Catalog {
                 *by_period.entry(part.period).or_default() +=
                     shape.count(f64::from(set) / f64::from(sampled * 8));
                 most_set = most_set.max(Some((set, *part)));
+                if shape.is_overflow(part.slot) {
+                    overflow_fill = f64::from(set) / shape.overflow_capacity();
+                }
             }
         }
         status.kind = kind;
         status.unit_ms = plan.unit_ms();
         status.ids = by_period.values().sum::<f64>().round() as u64;
-        status.fill = by_period.into_values().fold(0.0, f64::max) / plan.capacity as f64;
+        status.holds_time = plan.holds_time();
+        status.fill = overflow_fill.max(by_period.into_values().fold(0.0, f64::max) / plan.capacity as f64);
         status.fullest = most_set.map(|(_, part)| (shape.clone(), index.part_key(plan, part)));
     }
 }

@@ -105,7 +105,7 @@ pub fn indexes() -> String {
     format!("{FORMAT}:indexes")
 }
 
-/// An index's manifest or journal. The two share a slot, so they are lost in the same failover.
+/// An index's manifest, journal, rounds or suspects. They share a slot, so they are lost in the same failover.
 pub fn index(namespace: &str, name: &str, what: &str) -> String {
     format!("{FORMAT}:{namespace}:index:{{{name}}}:{what}")
 }

@@ -84,6 +84,7 @@ pub async fn serve(options: DemoOptions, module: &[u8], output: &dyn Output) -> 
             proxy,
             limiter_flags: LimiterFlags::for_redis(&redis),
             limiter_listen: None,
+            database: None,
             envoy,
             workers: Some(2),
             hides_access_log: attack,

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use anyhow::ensure;
-use nilgate_engine::id::{IdRange, canonical, decimal};
+use nilgate_engine::id::{Format, IdRange, canonical, decimal};
 
 const DAY_MS: u64 = 86_400_000;
 const SAMPLE: usize = 100_000;
@@ -22,12 +22,15 @@ pub struct Ids {
     sample: Vec<String>,
     seen: usize,
     oldest_ms: u64,
+    /// The highest real integer.
+    highest: u64,
 }
 
 #[derive(Clone, Copy)]
 pub enum Guess {
     OutOfRange,
     BeforeToday,
+    /// One that might be new: today's, or an integer above the highest.
     Today,
     Neighbour,
 }
@@ -42,6 +45,7 @@ impl Ids {
             sample: Vec::new(),
             seen: 0,
             oldest_ms: now_ms,
+            highest: 0,
         }
     }
 
@@ -51,6 +55,7 @@ impl Ids {
         }
         let Some((start_ms, _)) = self.issued(id) else { return };
         self.seen += 1;
+        self.highest = self.highest.max(decimal(id.as_bytes()).unwrap_or(0));
         self.oldest_ms = self.oldest_ms.min(start_ms);
         if self.sample.len() < SAMPLE {
             self.sample.push(id.to_owned());
@@ -76,6 +81,9 @@ impl Ids {
     }
 
     pub fn is_todays(&self, id: &str) -> bool {
+        if self.range.formats == [Format::Integer] {
+            return decimal(id.as_bytes()).is_some_and(|number| number > self.highest);
+        }
         self.issued(id).is_some_and(|(_, ends_ms)| ends_ms > self.midnight_ms())
     }
 
@@ -91,10 +99,20 @@ impl Ids {
                 _ => self.issued(id).is_some() && !self.is_todays(id) && !is_real,
             }
         };
-        (0..TRIES).map(|_| self.alter(self.real(), guess)).find(fits)
+        let found = (0..TRIES).map(|_| self.alter(self.real(), guess)).find(fits);
+        // Integers may have no gaps.
+        match guess {
+            Guess::BeforeToday | Guess::Neighbour if self.range.formats == [Format::Integer] => {
+                found.or_else(|| self.guess(Guess::Today))
+            }
+            _ => found,
+        }
     }
 
     fn alter(&self, real: &str, guess: Guess) -> String {
+        if !self.range.holds_time() {
+            return self.alter_timeless(real, guess);
+        }
         let layout = self.range.formats.iter().find_map(|format| format.layout());
         let Some((number, layout)) = decimal(real.as_bytes()).zip(layout) else {
             return scramble(real, guess);
@@ -114,12 +132,32 @@ impl Ids {
         (kept | (ticks << layout.time.shift & layout.time.mask()) | (fastrand::u64(..) & free)).to_string()
     }
 
+    fn alter_timeless(&self, real: &str, guess: Guess) -> String {
+        let is_text = self.range.formats.contains(&Format::Text);
+        match (decimal(real.as_bytes()).filter(|_| !is_text), guess) {
+            (_, Guess::OutOfRange) => format!("{real}'"),
+            (Some(number), Guess::Neighbour) => {
+                number.saturating_add_signed(fastrand::i64(-64..=64)).to_string()
+            }
+            (Some(_), Guess::BeforeToday) => fastrand::u64(..=self.highest).to_string(),
+            (Some(_), Guess::Today) => {
+                self.highest.saturating_add(fastrand::u64(1..=self.highest.max(1_000_000))).to_string()
+            }
+            (None, Guess::Neighbour) if is_text => format!("{real}-{}", fastrand::u8(2..100)),
+            (None, _) if is_text => format!("{real}-{}", fastrand::u32(..)),
+            (None, _) => scramble(real, guess),
+        }
+    }
+
     /// The start and the end of its period, if it passes the ID check throughout the drill.
     fn issued(&self, id: &str) -> Option<(u64, u64)> {
         [0, MARGIN_MS]
             .iter()
             .try_for_each(|later| self.range.check(id.as_bytes(), self.now_ms + later))
             .ok()?;
+        if !self.range.holds_time() {
+            return Some((0, 0));
+        }
         let periods = self.range.formats.iter().filter_map(|format| format.period_ms(id.as_bytes()));
         let nearest = periods.min_by_key(|period| period.start.abs_diff(self.now_ms.into()))?;
         Some((nearest.start.max(0) as u64, nearest.end.max(0) as u64))

@@ -25,6 +25,7 @@ use crate::demo;
 use crate::flags::{choose, parse_span};
 use crate::ids::IdFile;
 use crate::policy_file::PolicyFile;
+use crate::process::raise_descriptor_limit;
 
 const LONGEST: Span = Span::seconds(600);
 const DEMO: &str = "http://127.0.0.1:10000";
@@ -86,6 +87,7 @@ impl DrillOptions {
 
 pub async fn run(options: DrillOptions) -> anyhow::Result<Report> {
     ensure!(options.duration <= LONGEST, "--duration is at most 10m");
+    raise_descriptor_limit();
     let file = match &options.policy {
         Some(path) => PolicyFile::load(path)?,
         None => PolicyFile::parse(demo::EXAMPLE.into())?,
@@ -137,7 +139,8 @@ async fn demo_origin(target: &SiteClient) -> anyhow::Result<Site> {
 }
 
 fn read_ids(path: &Path, column: Option<&str>, check: &IdCheck, ids: &mut Ids) -> anyhow::Result<()> {
-    let mut file = IdFile::open(File::open(path)?, column, &check.range.formats)?;
+    let usual = check.indexes.first().and_then(|index| index.source.column.as_deref());
+    let mut file = IdFile::open(File::open(path)?, column, usual, &check.range.formats)?;
     while let Some(id) = file.next()? {
         ids.add(id);
     }

@@ -192,14 +192,14 @@ fn percentiles(times: &mut [Duration]) -> Option<[f64; 2]> {
 impl TrafficKind {
     fn title(self) -> &'static str {
         match self {
-            Self::OutOfRange => "out of range",
-            Self::InRange => "in range, before today",
+            Self::OutOfRange => "impossible",
+            Self::InRange => "possible, not new",
             Self::NearReal => "near real IDs",
-            Self::Today => "today's",
+            Self::Today => "today's, or above all",
             Self::Repeated => "the same few again",
             Self::OneAddress => "one address, no cookies",
             Self::KeepsCookies => "one cookie",
-            Self::Real | Self::Baseline => "before today",
+            Self::Real | Self::Baseline => "older",
             Self::RealToday => "today's",
         }
     }

@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, Response};
 use bytes::Bytes;
 use nilgate_engine::base::{Headers, Response as OriginResponse};
 use nilgate_engine::policy::Route;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -18,7 +19,10 @@ use super::client::SiteClient;
 use super::ids::{Guess, Ids};
 use super::report::{Answer, Outcome, Phase, Report, Tally, TrafficKind};
 
-const MAX_IN_FLIGHT: usize = 512;
+/// Enough for the guesses that wait for a round.
+const MAX_IN_FLIGHT: usize = 4096;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// The share of each kind. A quarter is real, and half of those go to the baseline if there is one.
 const MIX: [TrafficKind; 16] = {
     use TrafficKind::*;
@@ -61,7 +65,7 @@ struct Attackers {
 
 impl Drill {
     pub async fn run(self: Arc<Self>, ids: Ids) -> anyhow::Result<Report> {
-        let first = self.path.replace("{id}", ids.real());
+        let first = self.path_of(ids.real());
         for client in [Some(&self.target), self.baseline.as_ref()].into_iter().flatten() {
             client
                 .get(&first, forwarded_for(&customer()))
@@ -119,7 +123,7 @@ impl Drill {
             _ => &self.target,
         };
         let began = Instant::now();
-        let response = client.get(&self.path.replace("{id}", &id), headers).await.ok();
+        let response = client.get(&self.path_of(&id), headers).await.ok();
         let took = began.elapsed();
         let answer = response.as_ref().map_or(Answer::Failed, |it| self.judge(it));
         let cookie = match &response {
@@ -127,6 +131,10 @@ impl Drill {
             _ => None,
         };
         (Outcome { kind, phase, answer, took }, cookie)
+    }
+
+    fn path_of(&self, id: &str) -> String {
+        self.path.replace("{id}", &utf8_percent_encode(id, ESCAPED).to_string())
     }
 
     fn judge(&self, response: &Response<Bytes>) -> Answer {

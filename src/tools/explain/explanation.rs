@@ -209,6 +209,9 @@ impl ValueRow {
 }
 
 fn allowed(range: &IdRange, now_ms: u64) -> String {
+    if !range.holds_time() {
+        return "any ID in its format".into();
+    }
     let latest = time(i128::from(now_ms) + i128::from(range.max_future_ms));
     let times = match range.max_age_ms {
         Some(age_ms) => format!("{} to {latest}", time((i128::from(now_ms) - i128::from(age_ms)).max(0))),

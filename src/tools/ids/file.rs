@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use anyhow::{Context, bail, ensure};
 use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use nilgate_engine::id::{Format, is_plausible};
+use nilgate_engine::id::Format;
 
 const SEPARATORS: [char; 4] = [',', '|', ';', '\t'];
 const HEAD_BYTES: u64 = 64 << 10;
@@ -48,13 +48,21 @@ struct Lines<'a> {
 }
 
 impl<'a> IdFile<'a> {
-    /// `column` is a heading, or a number from 1.
-    pub fn open(input: impl Read + 'a, column: Option<&str>, formats: &'a [Format]) -> anyhow::Result<Self> {
+    /// `column` is a heading, or a number from 1. Without it, `usual` is the heading to look for.
+    pub fn open(
+        input: impl Read + 'a,
+        column: Option<&str>,
+        usual: Option<&str>,
+        formats: &'a [Format],
+    ) -> anyhow::Result<Self> {
         let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         let mut head = Vec::new();
         text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         ensure!(!head.contains(&0), "this is not a text file; unpack it, or save it as CSV");
-        let separator = separator(&String::from_utf8_lossy(&head)) as u8;
+        let head_text = String::from_utf8_lossy(&head);
+        let heading = if formats.contains(&Format::Text) { column.or(usual) } else { None };
+        let separator = separator(&head_text, heading) as u8;
+        let has_heading = heading_row(&lines_with_text(&head_text), heading).is_some();
         let text = Box::new(BufReader::new(Cursor::new(head).chain(text).chain(&b"\n"[..])));
         let mut builder = csv::ReaderBuilder::new();
         builder.has_headers(false).flexible(true).delimiter(separator);
@@ -72,7 +80,7 @@ impl<'a> IdFile<'a> {
             rounded: 0,
             first_rounded_line: 0,
         };
-        file.find_column(column)?;
+        file.find_column(column, usual, has_heading)?;
         Ok(file)
     }
 
@@ -81,9 +89,15 @@ impl<'a> IdFile<'a> {
         if !std::mem::take(&mut self.is_ahead) && !self.advance()? {
             return Ok(None);
         }
+        // A thing may have no slug.
+        while self.is_of_text() && self.row.get(self.column).is_some_and(|cell| unwrap(cell).is_empty()) {
+            if !self.advance()? {
+                return Ok(None);
+            }
+        }
         self.check().with_context(|| format!("line {}", self.line()))?;
         let id = unwrap(self.row.get(self.column).unwrap_or_default());
-        if id.len() > KEPT_DIGITS + 1 && id.len() <= 20 {
+        if id.len() > KEPT_DIGITS + 1 && id.len() <= 20 && !self.is_of_text() {
             self.long += 1;
             if looks_rounded(id) {
                 if self.rounded == 0 {
@@ -108,24 +122,36 @@ impl<'a> IdFile<'a> {
         Ok(())
     }
 
-    fn find_column(&mut self, wanted: Option<&str>) -> anyhow::Result<()> {
+    /// Any cell may be an ID that is text, so there only its name shows a heading. `has_heading` says that one comes.
+    fn find_column(
+        &mut self,
+        wanted: Option<&str>,
+        usual: Option<&str>,
+        has_heading: bool,
+    ) -> anyhow::Result<()> {
+        let named = |row: &ByteRecord, name: &str| {
+            row.iter().position(|it| unwrap(it).eq_ignore_ascii_case(name.trim().as_bytes()))
+        };
         let mut headings = ByteRecord::new();
         for count in 0.. {
             if !self.advance()? {
                 return Ok(());
             }
-            if self.row.iter().any(|cell| looks_like_id(unwrap(cell)) || self.is_id(cell)) {
+            let is_data = match wanted.or(usual) {
+                Some(name) if has_heading => named(&headings, name).is_some(),
+                _ => self.row.iter().any(|cell| looks_like_id(unwrap(cell)) || self.is_id(cell)),
+            };
+            if is_data {
                 break;
             }
             ensure!(count < MAX_HEADINGS, "line {}: no ID so far", self.line());
             headings = self.row.clone();
         }
-        let named =
-            |name: &str| headings.iter().position(|it| unwrap(it).eq_ignore_ascii_case(name.as_bytes()));
         let filled = Vec::from_iter((0..self.row.len()).filter(|at| !self.row[*at].trim_ascii().is_empty()));
+        let only = if let [only] = filled[..] { Some(only) } else { None };
         let column = match wanted {
-            Some(name) => named(name.trim()).or_else(|| name.parse::<usize>().ok()?.checked_sub(1)),
-            None => named("id").or_else(|| if let [only] = filled[..] { Some(only) } else { None }),
+            Some(name) => named(&headings, name).or_else(|| name.parse::<usize>().ok()?.checked_sub(1)),
+            None => named(&headings, usual.unwrap_or("id")).or(only),
         };
         let choices = if headings.is_empty() { &self.row } else { &headings };
         self.column = column.with_context(|| {
@@ -150,7 +176,10 @@ impl<'a> IdFile<'a> {
             }
             let text = self.row.as_slice().trim_ascii();
             let is_count = text.starts_with(b"(") && (text.ends_with(b" rows)") || text.ends_with(b" row)"));
-            if !is_count && !text.iter().all(|byte| b"-+= \t".contains(byte)) {
+            // Dashes alone can be a slug.
+            let may_be_id =
+                self.is_of_text() && self.width == 1 && text.contains(&b'-') && !text.contains(&b'+');
+            if may_be_id || (!is_count && !text.iter().all(|byte| b"-+= \t".contains(byte))) {
                 return Ok(true);
             }
         }
@@ -171,6 +200,11 @@ impl<'a> IdFile<'a> {
             if is_too_wide {
                 bail!("the row has {} columns, not {}", self.row.len(), self.width);
             }
+            ensure!(
+                str::from_utf8(cell).is_ok(),
+                "{} is not valid UTF-8; save the file as UTF-8",
+                quote(cell)
+            );
             bail!("{} is not an ID in the policy's format", quote(cell));
         }
         let inner_lines = self.row.as_slice().split(|byte| *byte == b'\n').skip(1);
@@ -186,7 +220,11 @@ impl<'a> IdFile<'a> {
     }
 
     fn is_id(&self, cell: &[u8]) -> bool {
-        self.formats.iter().any(|format| format.period_ms(unwrap(cell)).is_some())
+        self.formats.iter().any(|format| format.fits(unwrap(cell)))
+    }
+
+    fn is_of_text(&self) -> bool {
+        self.formats.contains(&Format::Text)
     }
 
     /// The line on which the present row begins.
@@ -222,12 +260,27 @@ impl Read for Lines<'_> {
     }
 }
 
+fn lines_with_text(head: &str) -> Vec<&str> {
+    head.split(['\r', '\n']).filter(|line| line.contains(char::is_alphanumeric)).collect()
+}
+
+/// Which of the first `lines` has `heading` as a cell.
+fn heading_row(lines: &[&str], heading: Option<&str>) -> Option<usize> {
+    let heading = heading.filter(|it| it.parse::<usize>().is_err())?.trim().as_bytes();
+    let has_heading = |line: &&str| {
+        line.split(SEPARATORS).any(|cell| unwrap(cell.as_bytes()).eq_ignore_ascii_case(heading))
+    };
+    // In one column, a later line of that text is an ID, and so are those above it.
+    let is_a_table = |at: &usize| *at == 0 || lines[*at].contains(SEPARATORS);
+    lines.iter().take(MAX_HEADINGS).position(has_heading).filter(is_a_table)
+}
+
 /// The commonest separator outside quotes in the first row of data, or in the line above it.
-fn separator(head: &str) -> char {
+fn separator(head: &str, heading: Option<&str>) -> char {
     let has_id = |line: &&str| line.split(SEPARATORS).any(|cell| looks_like_id(unwrap(cell.as_bytes())));
-    let lines: Vec<_> =
-        head.split(['\r', '\n']).filter(|line| line.contains(char::is_alphanumeric)).collect();
-    let first = lines.iter().position(has_id).unwrap_or(0);
+    let lines = lines_with_text(head);
+    let first =
+        heading_row(&lines, heading).map(|at| at + 1).or_else(|| lines.iter().position(has_id)).unwrap_or(0);
     let count = |at: usize, separator: char| {
         lines
             .get(at)
@@ -248,7 +301,8 @@ fn unwrap(cell: &[u8]) -> &[u8] {
 /// Whether a cell is meant as an ID, even a broken one, and so is no heading. A date may be a title.
 fn looks_like_id(cell: &[u8]) -> bool {
     let is_date = cell.len() == 10 && cell[4] == b'-' && cell[7] == b'-';
-    let is_long = cell.len() > KEPT_DIGITS && str::from_utf8(cell).is_ok_and(is_plausible);
+    let is_long =
+        cell.len() > KEPT_DIGITS && cell.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-');
     let has_digits = cell.iter().filter(|byte| byte.is_ascii_digit()).count() > KEPT_DIGITS / 2;
     !is_date
         && !cell.contains(&b' ')

@@ -8,18 +8,24 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, bail, ensure};
+use indicatif::HumanBytes;
 use nilgate_engine::base::{Span, timestamp};
-use nilgate_engine::id::Census;
-use nilgate_engine::index::{Edition, Export, ExportOrder, HEADER_BYTES, Newest, Unplaced};
+use nilgate_engine::id::{Census, Format, decimal};
+use nilgate_engine::index::{
+    Edition, Export, ExportOrder, Extent, HEADER_BYTES, IndexPlan, Newest, Unplaced,
+};
 use nilgate_limiter::index::{Load, read_watermark};
 use nilgate_limiter::now_ms;
+use tokio::task::coop::consume_budget;
 
 use super::file::IdFile;
 use super::sorter::Sorter;
+use super::spool::Spool;
 use super::{IndexOptions, OpenIndex};
 use crate::Output;
 use crate::flags::parse_span;
 
+const CANNOT_WRITE: &str = "cannot write a temporary file; see TMPDIR";
 const MAX_PARTS: u64 = 1_000_000;
 /// An index with fewer IDs than this may well halve from one load to the next.
 const SIZEABLE: u64 = 10_000;
@@ -31,7 +37,7 @@ pub struct LoadOptions {
     /// One ID a line, or a CSV file; - for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// The column that holds the IDs [default: `id`, or the only one]
+    /// The column that holds the IDs [default: the index's `column`, `id`, or the only one]
     #[arg(long, value_name = "NAME|NUMBER")]
     column: Option<String>,
     /// Refuse no ID from this time on, even if the file has later ones
@@ -50,6 +56,8 @@ pub struct GatheredIds<'a> {
     target: &'a OpenIndex,
     output: &'a dyn Output,
     sorter: Sorter,
+    /// Set for IDs that hold no time.
+    spool: Option<Spool>,
     started_ms: u64,
     count: u64,
     by_period: BTreeMap<u32, u64>,
@@ -87,6 +95,9 @@ pub async fn load(options: LoadOptions, output: &dyn Output) -> anyhow::Result<S
     let as_of_ms = as_of.unwrap_or(written_ms.min(gathered.started_ms).saturating_sub(lag.ms));
     let mut export = gathered.export(as_of_ms, lag.ms);
     export.extent = gathered.order.extent(&target.plan, export.watermark_ms, lag.ms);
+    if let Some(spool) = &gathered.spool {
+        export.extent = export.extent.narrowed(&Extent::up_to(spool.settled()));
+    }
     gathered.load(export, force).await
 }
 
@@ -96,7 +107,12 @@ impl<'a> GatheredIds<'a> {
         Ok(Self {
             target,
             output,
-            sorter: Sorter::new().context("cannot make a temporary file; see TMPDIR")?,
+            sorter: Sorter::new().context(CANNOT_WRITE)?,
+            spool: if target.plan.holds_time() {
+                None
+            } else {
+                Some(Spool::new(&target.plan.formats).context(CANNOT_WRITE)?)
+            },
             started_ms,
             count: 0,
             by_period: BTreeMap::new(),
@@ -108,6 +124,19 @@ impl<'a> GatheredIds<'a> {
     }
 
     pub fn add(&mut self, id: &str) -> anyhow::Result<()> {
+        if let Some(spool) = &mut self.spool {
+            let plan = &self.target.plan;
+            if !plan.formats.iter().any(|format| format.fits(id.as_bytes())) {
+                *self.skipped.entry(Unplaced::Malformed).or_default() += 1;
+            } else if decimal(id.as_bytes()).is_some_and(|number| number < plan.legacy_below) {
+                *self.skipped.entry(Unplaced::Legacy).or_default() += 1;
+            } else {
+                self.count += 1;
+                self.order.add(id, 0..0);
+                spool.add(id).context(CANNOT_WRITE)?;
+            }
+            return Ok(());
+        }
         // Of two formats that fit, the earlier reading promises less.
         let mut earliest: Option<Range<u64>> = None;
         let placed = self.target.plan.spots(id, self.started_ms, |spot, issued| {
@@ -128,7 +157,7 @@ impl<'a> GatheredIds<'a> {
             Ok(()) => self.count += 1,
             Err(cause) => *self.skipped.entry(cause).or_default() += 1,
         }
-        self.sorter.spill_if_full().context("cannot write a temporary file; see TMPDIR")
+        self.sorter.spill_if_full().context(CANNOT_WRITE)
     }
 
     /// Loads IDs that the program made up itself, of which none can be missing or late. Returns a report.
@@ -140,18 +169,21 @@ impl<'a> GatheredIds<'a> {
     /// How far the export reaches. The IDs set the watermark. A clock or a flag can only hold it back.
     pub(super) fn export(&self, as_of_ms: u64, lag_ms: u64) -> Export {
         let as_of_ms = as_of_ms.min(self.started_ms);
-        Export { watermark_ms: self.newest.watermark_ms(lag_ms).min(as_of_ms), as_of_ms, ..Export::default() }
+        let watermark_ms =
+            if self.spool.is_some() { as_of_ms } else { self.newest.watermark_ms(lag_ms).min(as_of_ms) };
+        Export { watermark_ms, as_of_ms, ..Export::default() }
     }
 
     /// Writes the index and swaps it in. Returns a report.
     pub(super) async fn load(mut self, export: Export, force: bool) -> anyhow::Result<String> {
-        let OpenIndex { catalog, index, plan, .. } = self.target;
-        let watermark_ms = export.watermark_ms;
+        let OpenIndex { catalog, index, .. } = self.target;
         if !force {
             self.ensure_fits().await?;
             self.ensure_not_cut_short().await?;
         }
         self.warn_of_a_gap(&export).await?;
+        let plan = &self.fit_plan(&export).await?;
+        let report = self.report(plan, &export);
         let oldest = self.by_period.keys().next().copied().unwrap_or(plan.last_period(self.started_ms));
         let first_period = plan.first_period(self.started_ms).unwrap_or(oldest);
         let edition = Edition { plan: plan.clone(), first_period, since_ms: 0 };
@@ -181,11 +213,30 @@ impl<'a> GatheredIds<'a> {
             load.put(part, &bytes).await?;
         }
         load.finish(self.count).await?;
-        Ok(self.report(watermark_ms))
+        Ok(report)
+    }
+
+    /// The plan to load by. IDs that hold no time are placed only now.
+    async fn fit_plan(&mut self, export: &Export) -> anyhow::Result<IndexPlan> {
+        let OpenIndex { plan, settings, .. } = self.target;
+        let Some(spool) = self.spool.take() else { return Ok(plan.clone()) };
+        let mut plan = plan.fitted(self.count, spool.integers(), settings.false_positive);
+        // A follower reads again whatever came during its load. A file may be older than what the old parts hold.
+        if export.following.is_some() {
+            plan = plan.afresh(self.started_ms);
+        }
+        for id in spool.into_ids()? {
+            let _ = plan.spots(&id?, self.started_ms, |spot, _| self.sorter.add(spot));
+            self.sorter.spill_if_full().context(CANNOT_WRITE)?;
+            // A follower's rounds go on beside this.
+            consume_budget().await;
+        }
+        Ok(plan)
     }
 
     fn read(&mut self, input: impl Read, column: Option<&str>, force: bool) -> anyhow::Result<()> {
-        let mut file = IdFile::open(input, column, &self.target.plan.formats)?;
+        let OpenIndex { plan, settings, .. } = self.target;
+        let mut file = IdFile::open(input, column, settings.source.column.as_deref(), &plan.formats)?;
         while let Some(id) = file.next()? {
             self.add(id)?;
         }
@@ -203,6 +254,8 @@ impl<'a> GatheredIds<'a> {
         let skipped = self.skipped();
         let advice = "nothing is changed. If that is right, add --force";
         ensure!(count > 0, "there is no ID to load{skipped}; {advice}");
+        let malformed = self.skipped.get(&Unplaced::Malformed).copied().unwrap_or(0);
+        ensure!(count > malformed, "only {count} IDs are in the policy's format{skipped}; {advice}");
         let before = self.target.catalog.manifest(&self.target.index).await?.manifest.loaded_ids;
         ensure!(
             before < SIZEABLE || count * 2 >= before,
@@ -213,9 +266,9 @@ impl<'a> GatheredIds<'a> {
 
     /// Warns of an old export into an empty Redis, which may have lost what was published since.
     async fn warn_of_a_gap(&self, export: &Export) -> anyhow::Result<()> {
-        let OpenIndex { catalog, index, plan, checks_fresh } = self.target;
+        let OpenIndex { catalog, index, plan, settings } = self.target;
         let is_empty = catalog.manifest(index).await?.manifest.live.is_none();
-        if *checks_fresh && is_empty && export.is_stale(plan, self.started_ms) {
+        if settings.checks_fresh && is_empty && export.is_stale(plan, self.started_ms) {
             self.output.note(&format!(
                 "warning: Redis may lack the IDs that were issued since {}, and `\"fresh\": \"check\"` refuses \
                  them: publish them again, or load a new export",
@@ -230,17 +283,35 @@ impl<'a> GatheredIds<'a> {
         if causes.is_empty() { String::new() } else { format!(" (left out: {})", causes.join(", ")) }
     }
 
-    fn report(&self, watermark_ms: u64) -> String {
-        let OpenIndex { index, plan, .. } = self.target;
+    fn report(&self, plan: &IndexPlan, export: &Export) -> String {
+        let OpenIndex { index, settings, .. } = self.target;
         let fullest = self.by_period.values().copied().max().unwrap_or(0);
         if fullest > plan.capacity {
             self.output.note(&format!(
                 "warning: one day has {fullest} IDs, which is over `capacity`, so more guesses will pass"
             ));
         }
-        let reach = match watermark_ms {
-            0 => "they are too few to show how far the export reaches, so there is no watermark yet".into(),
-            _ => format!("the watermark is {}, by the newest of them", timestamp(watermark_ms)),
+        if !plan.holds_time() && self.count > settings.capacity {
+            let bytes = HumanBytes(plan.period_bytes());
+            self.output.note(&format!(
+                "warning: there are more IDs than `capacity`, so the index is made larger: up to {bytes}"
+            ));
+        }
+        let reach = match (plan.formats.as_slice(), export.watermark_ms) {
+            _ if !plan.holds_time() && settings.checks_fresh => {
+                "every other ID is refused until it is published".into()
+            }
+            ([Format::Integer], _) => "any ID near or above the highest passes, as it might be new".into(),
+            _ if !plan.holds_time() => {
+                "any other ID might be new, so none is refused without `ids sync` or \"fresh\": \"check\""
+                    .into()
+            }
+            (_, 0) => {
+                "they are too few to show how far the export reaches, so there is no watermark yet".into()
+            }
+            (_, watermark_ms) => {
+                format!("the watermark is {}, by the newest of them", timestamp(watermark_ms))
+            }
         };
         format!("loaded {} IDs into `{}`{}\n{reach}\n", self.count, index.name, self.skipped())
     }

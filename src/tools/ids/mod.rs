@@ -3,6 +3,7 @@
 mod file;
 mod load;
 mod sorter;
+mod spool;
 mod sync;
 
 use std::path::PathBuf;
@@ -10,18 +11,17 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use nilgate_engine::index::IndexPlan;
-use nilgate_engine::policy::Policy;
-use nilgate_engine::protocol::{Existence, ExistenceQuery, QueryTarget};
+use nilgate_engine::policy::{Index, Policy};
 use nilgate_limiter::index::{Catalog, IndexName, Status};
 use nilgate_limiter::now_ms;
-use tokio::time::Instant;
 
 pub(crate) use self::file::IdFile;
 pub(crate) use self::load::GatheredIds;
 pub use self::load::{LoadOptions, load};
+pub(crate) use self::sync::{Pace, follow};
 pub use self::sync::{SyncOptions, sync};
 use crate::Output;
-use crate::database::{PATIENCE, Unfit};
+use crate::database::Unfit;
 use crate::flags::choose;
 use crate::policy_file::PolicyFile;
 use crate::redis_options::RedisOptions;
@@ -44,7 +44,7 @@ pub(crate) struct OpenIndex {
     pub catalog: Arc<Catalog>,
     pub index: IndexName,
     pub plan: IndexPlan,
-    checks_fresh: bool,
+    pub settings: Index,
 }
 
 /// Reads an index's state, and measures its fill.
@@ -52,7 +52,7 @@ pub async fn status(options: IndexOptions, output: &dyn Output) -> anyhow::Resul
     let OpenIndex { catalog, index, plan, .. } = options.open().await?;
     let mut status = catalog.status(&index).await?;
     catalog.measure(&mut status).await?;
-    if catalog.manifest(&index).await?.manifest.live.is_some_and(|live| live.plan != plan) {
+    if catalog.manifest(&index).await?.manifest.live.is_some_and(|live| !live.plan.stems_from(&plan)) {
         output.note(
             "warning: the policy has changed since the last load, and the index keeps its old shape until the next"
         );
@@ -68,29 +68,13 @@ impl IndexOptions {
 
 impl OpenIndex {
     pub async fn open(policy: &Policy, name: Option<&str>, redis: RedisOptions) -> anyhow::Result<Self> {
-        let name = choose("--index", "index", policy.indexes.keys(), |name| name, name)?.clone();
+        let settings = choose("--index", "index", policy.indexes.values(), |index| &index.name, name)?;
+        let name = settings.name.clone();
         let plan = (policy.index_plan(&name)).with_context(|| {
             format!("no route has \"index\": \"{name}\" in its `id`, so the IDs' format is not known")
         })?;
-        let checks_fresh = policy.indexes.get(&name).is_some_and(|index| index.checks_fresh);
         let index = IndexName { namespace: policy.namespace.clone(), name };
-        Ok(Self { catalog: redis.catalog().await?, index, plan, checks_fresh })
-    }
-
-    /// What the index holds of each ID, however new it is.
-    async fn look(&self, ids: &[impl AsRef<str>]) -> Vec<Existence> {
-        let about = |id: &str| QueryTarget::Index {
-            name: self.index.name.clone(),
-            id: id.into(),
-            checks_fresh: true,
-        };
-        let queries = Vec::from_iter(ids.iter().map(|id| ExistenceQuery {
-            question: 0,
-            refuses: false,
-            about: about(id.as_ref()),
-        }));
-        let answers = self.catalog.look(&self.index.namespace, &queries, Instant::now() + PATIENCE).await;
-        answers.into_iter().map(|(existence, _)| existence).collect()
+        Ok(Self { catalog: redis.catalog().await?, index, plan, settings: settings.clone() })
     }
 
     /// The error for IDs that do not fit the format. An index that judges `newest` of them would refuse real ones, so it goes.

@@ -8,6 +8,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use tokio::process::Command;
 
 use crate::limiter::Storage;
+use crate::redis_options::RedisOptions;
 
 const REDIS_VARIABLE: &str = "NILGATE_REDIS";
 
@@ -18,16 +19,27 @@ pub struct LimiterFlags {
     /// The flags that have a variable, as that variable. They can hold passwords, and anybody can read flags.
     variables: Vec<(OsString, OsString)>,
     has_redis: bool,
+    index_redis: Option<RedisOptions>,
 }
 
 impl LimiterFlags {
     pub fn for_redis(url: &str) -> Self {
-        Self { flags: Vec::new(), variables: vec![(REDIS_VARIABLE.into(), url.into())], has_redis: true }
+        Self {
+            flags: Vec::new(),
+            variables: vec![(REDIS_VARIABLE.into(), url.into())],
+            has_redis: true,
+            index_redis: None,
+        }
     }
 
     /// Whether a Redis is named, by a flag or by the variable that the limiter inherits.
     pub fn has_redis(&self) -> bool {
         self.has_redis
+    }
+
+    /// Where the limiter that `run` starts keeps indexes.
+    pub fn index_redis(&self) -> Option<RedisOptions> {
+        self.index_redis.clone()
     }
 
     pub fn add_to(&self, command: &mut Command) {
@@ -50,6 +62,10 @@ impl FromArgMatches for LimiterFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let has_redis = matches.get_raw("redis").is_some_and(|mut urls| urls.any(|url| !url.is_empty()));
         let mut given = Self { has_redis, ..Self::default() };
+        if has_redis && !matches.contains_id("limiters") {
+            let storage = Storage::from_arg_matches(matches)?;
+            given.index_redis = storage.index_redis().or(Some(storage.redis));
+        }
         for argument in Storage::augment_args(clap::Command::new("limiter")).get_arguments() {
             let id = argument.get_id().as_str();
             // The limiter inherits what came from the environment.

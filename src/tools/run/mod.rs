@@ -3,6 +3,7 @@
 mod admin;
 mod changes;
 mod counting;
+mod followers;
 mod limiter_flags;
 
 use std::collections::BTreeMap;
@@ -21,7 +22,9 @@ use tokio::process::Command;
 
 use self::changes::Changes;
 use self::counting::Counting;
+use self::followers::{Followers, names_tables};
 pub(crate) use self::limiter_flags::LimiterFlags;
+use crate::database::Database;
 use crate::envoy_config::{Module, Proxy, bootstrap, limits, watched};
 use crate::operate::ADMIN_TOKEN_VARIABLE;
 use crate::policy_file::{self, PolicyFile, TOKEN_VARIABLE};
@@ -46,6 +49,9 @@ pub struct RunOptions {
     /// Where the limiter that --redis starts listens, for the console, `inspect`, `ban` and its metrics [default: a free port on loopback]
     #[arg(long, value_name = "IP:PORT", requires = "redis", conflicts_with = "limiters")]
     pub(crate) limiter_listen: Option<SocketAddr>,
+    /// Follow the tables that the policy's indexes name, at postgres:// or mysql://USER:PASSWORD@HOST:PORT/DATABASE
+    #[arg(long, value_name = "URL", env = "NILGATE_DATABASE", hide_env_values = true)]
+    pub(crate) database: Option<String>,
     /// The Envoy program
     #[arg(long, value_name = "PATH", env = "NILGATE_ENVOY", default_value = "envoy")]
     pub(crate) envoy: PathBuf,
@@ -67,6 +73,7 @@ pub(crate) struct Gateway {
     folder: TempDir,
     /// The size of the listener's buffers, once Envoy runs. No reload changes it.
     buffer_bytes: Option<usize>,
+    followers: Option<Followers>,
 }
 
 /// Serves with this Wasm module until a signal asks it to stop, or Envoy exits.
@@ -108,11 +115,21 @@ impl Gateway {
         let text = policy_file::read(&options.policy).context(path.clone())?;
         let changes = Changes::since(options.policy.clone(), text.clone());
         let folder = TempDir::with_prefix("nilgate-")?;
-        let mut gateway = Self { options, counting, secrets, changes, rotations, folder, buffer_bytes: None };
+        let mut gateway = Self {
+            options,
+            counting,
+            secrets,
+            changes,
+            rotations,
+            folder,
+            buffer_bytes: None,
+            followers: None,
+        };
 
         let (file, filters) = gateway.publish(text).context(path)?;
         wasm::write(module, &gateway.module_path())?;
         gateway.check_ports()?;
+        gateway.followers = gateway.start_followers(&file)?;
         raise_descriptor_limit();
         if counting == Counting::OwnLimiter {
             gateway.start_limiter(&file, children).await?;
@@ -153,7 +170,12 @@ impl Gateway {
             };
             let path = self.options.policy.display();
             match text.and_then(|text| self.publish(text)) {
-                Ok(_) => say!("reloaded {path}"),
+                Ok((file, _)) => {
+                    if let Some(followers) = &mut self.followers {
+                        followers.reload(&file);
+                    }
+                    say!("reloaded {path}");
+                }
                 Err(error) => say!("error: {path}: {error:#}; the previous policy stays in force"),
             }
         }
@@ -219,6 +241,29 @@ impl Gateway {
             );
         }
         Ok(())
+    }
+
+    fn start_followers(&self, file: &PolicyFile) -> anyhow::Result<Option<Followers>> {
+        let url = self.options.database.as_deref().filter(|url| !url.is_empty());
+        let has_tables = names_tables(&file.policy);
+        match (url, self.options.limiter_flags.index_redis()) {
+            (Some(url), Some(redis)) => {
+                if !has_tables {
+                    say!("note: no index of the policy names a `table`, so --database is not used");
+                }
+                Followers::start(file, Database::parse(url)?, redis).map(Some)
+            }
+            (Some(_), None) if has_tables => {
+                bail!("--database needs --redis; beside --limiter, run `nilgate ids sync`")
+            }
+            (None, _) if has_tables => {
+                say!(
+                    "note: with no --database, the indexes' tables are followed only if `nilgate ids sync` runs"
+                );
+                Ok(None)
+            }
+            _ => Ok(None),
+        }
     }
 
     async fn start_limiter(&mut self, file: &PolicyFile, children: &mut Children) -> anyhow::Result<()> {

@@ -229,6 +229,30 @@ tests:
               summary: Index bad holds 125% of its capacity.
               runbook: docs/metrics.md#nilgateindexoverfull
 
+  - name: a follower that stays away alerts, and so does an ID that it had missed
+    interval: 1m
+    input_series:
+      - {series: 'nilgate_index_following{job="l", instance="l1", namespace="shop", index="bad"}', values: 1 0 1 0x20}
+      - {series: 'nilgate_index_mended_total{job="l", instance="l1", namespace="shop", index="bad"}', values: 3x4 4x30}
+    alert_rule_test:
+      - {alertname: NilgateFollowerAway, eval_time: 7m}
+      - alertname: NilgateFollowerAway
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: l, namespace: shop, index: bad}
+            exp_annotations:
+              summary: Nothing follows the table of index bad.
+              runbook: docs/metrics.md#nilgatefolloweraway
+      - {alertname: NilgateIndexMended, eval_time: 4m}
+      - alertname: NilgateIndexMended
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: l, namespace: shop, index: bad}
+            exp_annotations:
+              summary: Index bad lacked IDs that its table has.
+              runbook: docs/metrics.md#nilgateindexmended
+      - {alertname: NilgateIndexMended, eval_time: 25m}
+
   - name: a counter's first count alerts, as does a later one, and a gap in the scrapes does not
     interval: 1m
     input_series:

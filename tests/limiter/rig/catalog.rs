@@ -2,7 +2,8 @@
 
 use nilgate_engine::features::existence::id_key;
 use nilgate_engine::protocol::{
-    BATCH_PATH, Batch, Existence, ExistenceQuery, MissReport, Publication, QueryTarget, SyncRequest, Verdicts,
+    BATCH_PATH, Batch, Existence, ExistenceQuery, MissReport, Publication, QueryTarget, RoundWait,
+    SyncRequest, Verdicts,
 };
 use serde_json::json;
 
@@ -22,6 +23,7 @@ pub async fn absent(caller: &Caller, ids: &[u64]) -> usize {
         name: "content".into(),
         id: id.to_string().into(),
         checks_fresh: true,
+        wait: RoundWait::Impossible,
     };
     count_absent(caller, ids.iter().map(about).collect()).await
 }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use percent_encoding::percent_decode;
+
 use super::memory::{LocalRecord, MissMemory};
 use super::variants::{MissVariants, id_key, tidy_target, url_key};
 use crate::base::{Gate, Key, KeyHasher, Mode, Problem, Reason, Response, Time};
 use crate::decision::GateHit;
 use crate::policy::{Index, Remember, RoutedRequest};
-use crate::protocol::{Existence, ExistenceQuery, QueryTarget, Verdict};
+use crate::protocol::{Existence, ExistenceQuery, QueryTarget, RoundWait, Verdict};
 
 pub struct ExistenceCheck {
     /// The ID as it was sent, if it passed the ID check.
@@ -25,6 +27,9 @@ pub struct ExistenceCheck {
     address: Key,
     /// The client has sent a write of late, which may have made the thing.
     pub(super) is_writer: bool,
+    pub wait: RoundWait,
+    /// The origin's answer is a redirect that any ID would get, so it does not show that this one exists.
+    pub(super) is_passed_on: bool,
     local: LocalRecord,
     unasked: Vec<LookupSource>,
     pub(super) answers: Vec<(LookupSource, Existence)>,
@@ -82,6 +87,8 @@ impl ExistenceCheck {
             is_get: request.method() == b"GET",
             address: Key::default(),
             is_writer: false,
+            wait: RoundWait::Possible,
+            is_passed_on: false,
             local: LocalRecord::Nothing,
             unasked,
             answers: Vec::new(),
@@ -121,6 +128,14 @@ impl ExistenceCheck {
         self.unasked.iter().map(LookupSource::gate)
     }
 
+    /// The index that may have the request wait for a round.
+    pub fn enforced_index(&self) -> Option<&Arc<Index>> {
+        self.unasked.iter().find_map(|source| match source {
+            LookupSource::Index(index) if index.gate.mode == Mode::Enforce => Some(index),
+            _ => None,
+        })
+    }
+
     /// What to ask the limiter.
     pub fn queries(&self) -> Vec<ExistenceQuery> {
         self.unasked.iter().filter_map(|source| self.query(source)).collect()
@@ -145,6 +160,11 @@ impl ExistenceCheck {
             && let Some(remember) = &self.remember
         {
             self.variant = variants.variant_for(remember, response);
+        }
+        if let Some(id) = &self.id
+            && let Some(location) = response.headers.get("location")
+        {
+            self.is_passed_on = repeats(location, id);
         }
     }
 
@@ -200,6 +220,7 @@ impl ExistenceCheck {
                 name: index.name.clone(),
                 id: self.id.clone()?,
                 checks_fresh: index.checks_fresh,
+                wait: self.wait,
             },
             LookupSource::Memory(_) => QueryTarget::Miss {
                 key: self.key,
@@ -250,4 +271,16 @@ fn digest<'a>(sources: impl Iterator<Item = &'a LookupSource>) -> u32 {
         }
     }
     hasher.finish().short()
+}
+
+/// Whether a redirect's `location` has the whole ID in it, as one to HTTPS, to a final slash or to a login has.
+fn repeats(location: &[u8], id: &str) -> bool {
+    // A login's `next` is encoded twice.
+    let once = Vec::from_iter(percent_decode(location));
+    let location = percent_decode(&once).decode_utf8_lossy().to_lowercase();
+    let id = id.to_lowercase();
+    let is_part_of_name = |letter: char| letter.is_alphanumeric() || letter == '-' || letter == '_';
+    location.match_indices(&id).any(|(at, _)| {
+        !location[..at].ends_with(is_part_of_name) && !location[at + id.len()..].starts_with(is_part_of_name)
+    })
 }

@@ -7,9 +7,9 @@ use super::check::{ExistenceCheck, LookupSource, StaleMisses};
 use super::memory::MissMemory;
 use crate::base::{Key, NO_NAME, Outcome, Time};
 use crate::decision::GateHit;
-use crate::id::canonical;
+
 use crate::policy::Route;
-use crate::protocol::{Existence, MissReport, Verdict};
+use crate::protocol::{Existence, MissReport, Publication, Verdict};
 use crate::state::{Outbox, Reporting, Telemetry};
 
 /// The slowest answer whose miss is remembered. An older miss might outlast the tombstone of an ID that was published
@@ -79,6 +79,9 @@ impl MissMemory {
         };
         let Some(check) = check else { return };
         count_mistakes(check, label, result, &mut reporting.telemetry, now);
+        if shows_thing(check, result) {
+            self.publish_doubted(check, &mut reporting.outbox, now);
+        }
         if !result.is_empty {
             if result.succeeded {
                 match check.stale_misses() {
@@ -100,7 +103,7 @@ impl MissMemory {
             && now < stale_at
         {
             self.miss(check.key, variant, remember.local_ms.min(lasts_ms), now);
-            let id = check.id.as_deref().map(|id| canonical(id).into());
+            let id = check.id.clone();
             reporting.outbox.add_miss(
                 MissReport { key: check.key, variant, ttl_ms: lasts_ms, route: label.clone(), id },
                 stale_at,
@@ -108,10 +111,26 @@ impl MissMemory {
         }
     }
 
+    /// Publishes an ID that an index lacks, and let through to learn whether the origin has it.
+    fn publish_doubted(&self, check: &ExistenceCheck, outbox: &mut Outbox, now: Time) {
+        for answer in &check.answers {
+            if let (LookupSource::Index(index), Existence::Doubted) = answer
+                && let Some(id) = &check.id
+            {
+                self.published(id, now);
+                outbox.add_id(Publication { index: Some(index.name.clone()), id: id.clone() }, now);
+            }
+        }
+    }
+
     pub(super) fn end_misses(&self, key: Key, outbox: &mut Outbox, now: Time) {
         self.found(key, now);
         outbox.add_found(key, true);
     }
+}
+
+fn shows_thing(check: &ExistenceCheck, result: OriginResult) -> bool {
+    !result.is_empty && result.succeeded && !check.is_passed_on
 }
 
 /// Counts the gates' answers that the origin has proved wrong.
@@ -128,9 +147,13 @@ fn count_mistakes(
             (LookupSource::Index(_), Existence::Present) if result.is_empty => {
                 telemetry.decision(route, gate, Outcome::FalsePositive);
             }
-            (_, Existence::Absent) if !result.is_empty && result.succeeded => {
+            // A shadow index holds no request, so only the origin can say that the ID was not a new one.
+            (_, Existence::Pending) if result.is_empty => {
+                telemetry.decision(route, gate, Outcome::ShadowRefused)
+            }
+            (_, Existence::Absent | Existence::Doubted) if shows_thing(check, result) => {
                 telemetry.decision(route, gate, Outcome::WronglyAbsent);
-                let id = check.id.as_deref().unwrap_or(NO_NAME);
+                let id = check.id.as_deref().unwrap_or(NO_NAME).escape_debug();
                 let line =
                     format_args!("route={route} gate={gate} would refuse id={id}, which the origin has");
                 telemetry.log("wrongly_absent", line, now);

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
+
 use super::memory::MissMemory;
 use super::write::WriteRequest;
 use crate::base::{Response, Time};
@@ -50,14 +52,19 @@ impl MissMemory {
                 && response.status() == 201
                 && !own_indexes.is_empty()
             {
-                self.publish(id, &policy.indexes, own_indexes, &mut reporting.outbox, now);
+                self.publish(None, id, &policy.indexes, own_indexes, &mut reporting.outbox, now);
             }
         }
         let items = response.headers.all(PUBLISH_HEADER).flat_map(|line| line.split(|byte| *byte == b','));
         for (position, item) in items.enumerate() {
             let item = String::from_utf8_lossy(item);
+            let (name, id) = match item.split_once('=') {
+                Some((name, id)) => (Some(name.trim()), id),
+                None => (None, &*item),
+            };
+            let id = percent_decode_str(id.trim()).decode_utf8_lossy();
             if position >= MAX_PUBLISHED
-                || !self.publish(&item, &policy.indexes, own_indexes, &mut reporting.outbox, now)
+                || !self.publish(name, &id, &policy.indexes, own_indexes, &mut reporting.outbox, now)
             {
                 let line = "an ID in the origin's `x-nilgate-publish` is not published: \
                             give up to 256, each as ID or INDEX=ID, with an index of the policy";
@@ -69,13 +76,17 @@ impl MissMemory {
         present.map(Edit::Remove).collect()
     }
 
-    /// Publishes `ID` or `INDEX=ID`, and returns whether it could. A bare ID goes to the route's `own` indexes, or if
-    /// it has none, to `all`.
-    fn publish(&self, item: &str, all: &Indexes, own: &[Arc<Index>], outbox: &mut Outbox, now: Time) -> bool {
-        let (name, id) = match item.split_once('=') {
-            Some((name, id)) => (Some(name.trim()), id.trim()),
-            None => (None, item.trim()),
-        };
+    /// Publishes an ID, and returns whether it could. With no `name` it goes to the route's `own` indexes, or if it has
+    /// none, to `all`.
+    fn publish(
+        &self,
+        name: Option<&str>,
+        id: &str,
+        all: &Indexes,
+        own: &[Arc<Index>],
+        outbox: &mut Outbox,
+        now: Time,
+    ) -> bool {
         if !is_plausible(id) || name.is_some_and(|name| !all.contains_key(name)) {
             return false;
         }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
+
 use super::variants::{id_key, tidy_target, url_key};
 use crate::base::{Key, KeyHasher, Response, path};
 use crate::id::is_plausible;
@@ -44,8 +46,9 @@ impl WriteRequest {
         let mut keys = vec![url_key(hasher, &self.authority, &tidy_target(target, &[]))];
         let path = String::from_utf8_lossy(path::without_query(target));
         let last = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-        if is_plausible(last) {
-            keys.push(id_key(last));
+        let last = percent_decode_str(last).decode_utf8_lossy();
+        if is_plausible(&last) {
+            keys.push(id_key(&last));
         }
         keys
     }

@@ -1,31 +1,7 @@
 //! Format suffixes: Rails, Grape and others serve `/login.json` as `/login`.
 
+use crate::base::is_format_suffix;
 use crate::base::path::folds_to;
-
-/// What a read may end in. Any other suffix is an asset's, as in `/search.js`.
-const DATA_AND_PAGES: [&str; 21] = [
-    "api",
-    "atom",
-    "csv",
-    "htm",
-    "html",
-    "ics",
-    "json",
-    "jsonp",
-    "md",
-    "pdf",
-    "rss",
-    "text",
-    "tsv",
-    "turbo_stream",
-    "txt",
-    "xhtml",
-    "xls",
-    "xlsx",
-    "xml",
-    "yaml",
-    "yml",
-];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Suffixes {
@@ -50,7 +26,7 @@ impl Suffixes {
         let suffix = &text[at + 1..];
         let is_format = match self {
             Self::None => false,
-            Self::DataAndPages => DATA_AND_PAGES.iter().any(|known| known.eq_ignore_ascii_case(suffix)),
+            Self::DataAndPages => is_format_suffix(suffix),
             Self::Any => true,
         };
         is_format && folds_to(&text[..at], name)

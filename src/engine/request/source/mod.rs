@@ -5,7 +5,6 @@ mod document;
 mod form;
 mod header;
 mod json;
-mod letters;
 mod method;
 mod multipart;
 mod named;

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use super::phone;
 use super::phone::Country;
-use super::{letters, phone};
+use crate::base::letters;
 use crate::base::path::fold_case;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

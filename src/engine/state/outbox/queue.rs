@@ -6,6 +6,9 @@ use crate::base::Time;
 
 pub const MAX_QUEUED: usize = 8192;
 
+/// The IDs in one list of a sync. Clients choose their length, and the limiter refuses a body that is too long.
+const MAX_ID_BYTES: usize = 32 << 10;
+
 pub struct ReportQueue<T>(VecDeque<T>);
 
 impl<T> Default for ReportQueue<T> {
@@ -34,6 +37,16 @@ impl<T> ReportQueue<T> {
     /// Removes the oldest, up to `most`.
     pub fn take(&mut self, most: usize) -> Vec<T> {
         self.0.drain(..self.0.len().min(most)).collect()
+    }
+
+    /// As [`Self::take`], with no more than [`MAX_ID_BYTES`] of IDs.
+    pub fn take_with_ids(&mut self, most: usize, id_bytes: impl Fn(&T) -> usize) -> Vec<T> {
+        let mut bytes = 0;
+        let fitting = self.0.iter().take(most).take_while(|report| {
+            bytes += id_bytes(report);
+            bytes <= MAX_ID_BYTES
+        });
+        self.take(fitting.count())
     }
 
     pub fn clear(&mut self) {

@@ -49,7 +49,7 @@ impl Outbox {
             strikes: candidates,
             audit_events: self.audit_events.take(MAX_SYNC_ITEMS),
             feed_events: self.feed_events.take(most_feed_events),
-            ids: self.ids.take(MAX_SYNC_ITEMS),
+            ids: self.ids.take_with_ids(MAX_SYNC_ITEMS, |(publication, _)| publication.id.len()),
             series: series.iter().map(|report| report.name.clone()).collect(),
             has_stats: tallies.is_some(),
         };
@@ -57,6 +57,8 @@ impl Outbox {
         let entry = |(event, until): &(FeedEvent, Time)| {
             FeedEntry::new(event, (until.ms() - now.ms()).min(MAX_WINDOW_MS))
         };
+        let misses =
+            self.misses.take_with_ids(MAX_SYNC_ITEMS, |(miss, _)| miss.id.as_deref().map_or(0, str::len));
         let request = SyncRequest {
             streaks: sent.streaks.iter().map(|streak| streak.report.clone()).collect(),
             strikes,
@@ -64,7 +66,7 @@ impl Outbox {
             tallies: tallies.unwrap_or_default(),
             reports: series,
             events: sent.audit_events.clone(),
-            missing: self.misses.take(MAX_SYNC_ITEMS).into_iter().map(|(miss, _)| miss).collect(),
+            missing: misses.into_iter().map(|(miss, _)| miss).collect(),
             ids: sent.ids.iter().map(|(publication, _)| publication.clone()).collect(),
             found: std::iter::from_fn(|| self.found.pop_first()).take(MAX_SYNC_ITEMS).collect(),
             writers: self.writers.take(MAX_SYNC_ITEMS),

@@ -26,7 +26,7 @@
 /** @typedef {{id: string, name: string, address: string, policy: string, version: string, seen_ms: number}} Envoy */
 /** @typedef {{up: number, full: number, down: number}} Shards */
 /** @typedef {{name: string, version: string, draining: boolean, shards: Shards, seen_ms: number}} Limiter */
-/** @typedef {{state: string, ids: number, bytes: number, fill: number, watermark_ms: number, loading_ms: number | null}} Index */
+/** @typedef {{state: string, ids: number, bytes: number, fill: number, watermark_ms: number, follower: string, loading_ms: number | null}} Index */
 /**
  * @typedef {object} Gate Each `kind` has its own few of the optional fields.
  * @property {string} name

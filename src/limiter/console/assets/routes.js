@@ -104,7 +104,7 @@ function indexes(view) {
       `About ${count(index.ids)} IDs`,
       `${percent(index.fill)} of its capacity`,
       `${(index.bytes / 2 ** 20).toFixed(1)} MiB`,
-      `complete up to ${roughly(view.now_ms - index.watermark_ms)} ago`,
+      index.follower === "following" ? "following its table" : `complete up to ${roughly(view.now_ms - index.watermark_ms)} ago`,
     ].join(" · ");
     const caveat = index?.loading_ms ? "Loading" : level === "good" && Number(index?.fill) > 1 && "Overfull";
     const now = caveat ? state("watch", caveat) : state(level, text);

@@ -94,7 +94,7 @@ function operations.survey(key, seal, last)
 end
 
 function operations.journal(key, cap, life, ids)
-  for id in string.gmatch(ids, '%S+') do
+  for id in string.gmatch(ids, '[^\n]+') do
     call('XADD', key, 'MAXLEN', '~', cap, '*', 'id', id)
   end
   return call('PEXPIRE', key, life)
@@ -107,6 +107,44 @@ end
 
 function operations.bury(key, life)
   return call('SET', key, TOMBSTONE, 'PX', life)
+end
+
+-- The key of an index's rounds lives while a follower attends. It holds the numbers of the last round to begin and of
+-- the last to end, and how many requests wait for the next. `index/rounds.rs` reads it too.
+local ROUNDS = '>I6I6I4'
+
+local function change_rounds(key, change)
+  local rounds = call('GET', key)
+  if rounds then call('SETRANGE', key, 0, pack(ROUNDS, change(read(ROUNDS, rounds)))) end
+  return 1
+end
+
+-- Numbers start from the time, so that they still rise after the key has expired.
+function operations.attend(key, life)
+  local rounds = call('GET', key)
+  if not rounds then
+    call('SET', key, pack(ROUNDS, now, 0, 1), 'PX', life)
+    return 1
+  end
+  if call('PTTL', key) < life - 250 then call('PEXPIRE', key, life) end
+  return (select(3, read(ROUNDS, rounds)))
+end
+
+function operations.want_round(key, count)
+  return change_rounds(key, function(begun, ended, waiting) return begun, ended, min(waiting + count, 1e9) end)
+end
+
+function operations.begin_round(key)
+  local number = 0
+  change_rounds(key, function(begun, ended)
+    number = max(begun + 1, now)
+    return number, ended, 0
+  end)
+  return number
+end
+
+function operations.end_round(key, number)
+  return change_rounds(key, function(begun, ended, waiting) return begun, max(ended, tonumber(number)), waiting end)
 end
 
 local BURIED, MISSED_BY_OTHERS = -1, -2

@@ -57,7 +57,11 @@ impl Suggester {
             router: Router::default(),
             indexes: policy.routes.iter().map(|route| route.name.0.clone()).zip(0..).collect(),
             peaks: WINDOWS_MS.map(Peaks::new),
-            ages: policy.routes.iter().map(|route| Some(Ages::new(&route.id.as_ref()?.range))).collect(),
+            ages: policy
+                .routes
+                .iter()
+                .map(|route| Some(Ages::new(&route.id.as_ref().filter(|id| id.range.holds_time())?.range)))
+                .collect(),
         }
     }
 

@@ -22,6 +22,24 @@ pub fn plain(text: &str) -> String {
     plain
 }
 
+/// As [`plain`], with no mark of any script: `が` is `か`.
+pub fn unmarked(text: &str) -> String {
+    let mut unmarked = String::with_capacity(text.len());
+    for letter in text.chars() {
+        let mut own = [0; 4];
+        let parts = replacement(letter).unwrap_or_else(|| letter.encode_utf8(&mut own));
+        for part in parts.chars().filter(|part| !is_mark(*part)) {
+            append(&mut unmarked, part);
+        }
+    }
+    unmarked
+}
+
+/// The letter that databases take a lower-case, unmarked one for: `ґ` is `г`.
+pub fn alike(letter: char) -> char {
+    ALIKE.binary_search_by_key(&letter, |(one, _)| *one).map_or(letter, |index| ALIKE[index].1)
+}
+
 /// Drops what cannot be seen, and narrows full-width forms. It keeps accents.
 pub fn visible(text: &str) -> String {
     text.chars().filter_map(shown).collect()
