@@ -42,7 +42,8 @@ pub async fn report_load() -> bool {
         "\n| Format | IDs | Seconds | Loader, MiB | Redis, bytes an ID | False positives | Times as long as a tenth | |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|---|");
-    let formats: [(&str, &str, fn(u64) -> String); 5] = [
+    type Nth = fn(u64) -> String;
+    let formats: [(&str, &str, Nth); 5] = [
         ("Snowflakes of one day", "twitter", |n| Layout::Snowflake.id(3, n).to_string()),
         ("Dense integers", "integer", |n| (n + 1).to_string()),
         ("Sparse integers", "integer", |n| (n * 1_000_003).to_string()),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::client;
 use crate::support::database::{Database, Kind};
-use crate::support::index::{Desk, Layout, policy_of, refused, start_small, tweet};
+use crate::support::index::{Desk, Layout, policy_of, publish, refused, start_small, tweet};
 use crate::support::origin::Origin;
 use crate::support::process::{Process, eventually, free_address};
 use crate::support::redis::Redis;
@@ -60,7 +60,8 @@ async fn in_every_kind_of_column_a_row_is_found_once_it_is_committed() {
     let site = Site::start_small_with(Backend::Cluster, json!({}), |envoy| envoy.reloadable()).await;
     let uuid = |n: u32| format!("0b9f2c1e7d434a8e9c55{n:012x}");
     let flake = |_| tweet(unix_ms()).to_string();
-    let cases: [(&Database, &str, &str, &str, &dyn Fn(u32) -> String); 14] = [
+    type Nth<'a> = &'a dyn Fn(u32) -> String;
+    let cases: [(&Database, &str, &str, &str, Nth); 14] = [
         (mariadb, "integer", "INT", "", &|n| n.to_string()),
         (postgres, "integer", "integer", "", &|n| n.to_string()),
         (mariadb, "uuid", "BINARY(16)", "--follow made", &uuid),
@@ -205,6 +206,28 @@ async fn an_index_that_is_outgrown_is_rebuilt_and_loses_no_row() {
         })
         .await;
     }
+}
+
+#[tokio::test]
+async fn rows_that_come_and_go_cause_one_load_and_a_row_with_no_time_is_found() {
+    let database = Database::of(Kind::Postgres).await;
+    database.run("CREATE TABLE things (id text, changed timestamptz); INSERT INTO things SELECT CASE WHEN n > 500 THEN '' ELSE n || 'a' END, now() - n * interval '1h' FROM generate_series(1, 11000) n").await;
+    let (site, desk) =
+        start_small(Backend::Redis, policy_of("text", json!({"capacity": 1000, "table": "things"}))).await;
+    let flags = "--every 100ms --follow changed";
+    let sync = follow(&desk, &database, flags).await;
+    database.run("INSERT INTO things VALUES ('timeless', NULL)").await;
+    assert!(!is_refused(site.address(), "timeless").await);
+    drop(sync);
+
+    let gone = Vec::from_iter((0..5000).map(|n| format!("{n}gone")));
+    for ids in gone.chunks(1000) {
+        assert_eq!(publish(site.limiters[0].address, json!({"ids": ids})).await.status, 200);
+    }
+    let mut sync =
+        Process::spawn(&mut desk.command(&format!("ids sync --database {} {flags}", database.url())));
+    logged(&mut sync, "loaded 501 IDs").await;
+    assert!(desk.status()["fill"].as_f64().unwrap() < 1.0);
 }
 
 #[tokio::test]

@@ -73,6 +73,9 @@ fn text_keeps_apart_what_every_database_does() {
         ("한", "\u{1112}\u{1161}\u{11ab}"),
         ("🍣x", "🍺x"),
         ("a.md", "a.md.json"),
+        ("hello", "hello.rss"),
+        ("hello", "hello .json"),
+        ("a;b", "a"),
     ] {
         assert_eq!(fold(one), fold(other));
     }

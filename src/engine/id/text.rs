@@ -5,6 +5,8 @@ use crate::base::{before_format_suffix, letters};
 
 /// The longest ID, in characters. It is what a `VARCHAR(255)` holds.
 pub const MAX_ID_CHARS: usize = 255;
+/// What columns and spreadsheets put round a text.
+const WRAPPING: [char; 3] = [' ', '\'', '='];
 
 /// Whether `text` can be an ID in any format at all.
 pub fn is_plausible(text: &str) -> bool {
@@ -16,22 +18,24 @@ pub fn is_plausible(text: &str) -> bool {
 /// Folding too far only lets a few more guesses through. Folding too little refuses what the origin would find.
 pub fn fold(id: &str) -> String {
     let bare = if id.is_ascii() { id.into() } else { letters::unmarked(id) };
-    let mut folded = String::with_capacity(bare.len());
-    for letter in fold_case(&bare).chars().filter_map(base_letter) {
-        // `ß` is `s` in one collation, and `ss` in another.
-        if letter != 's' || !folded.ends_with('s') {
-            folded.push(letter);
-        }
-    }
-    let mut name = folded.trim_matches([' ', '\'', '=']);
+    let whole = String::from_iter(fold_case(&bare).chars().filter_map(base_letter));
+    // A path's `;parameters` are no part of its ID.
+    let mut name = whole.split(';').next().unwrap_or_default().trim_matches(WRAPPING);
     while let Some(before) = before_format_suffix(name) {
-        name = before;
+        name = before.trim_matches(WRAPPING);
     }
     // A spreadsheet drops the zeros before a number, and so does a numeric column.
     if name.bytes().all(|byte| byte.is_ascii_digit()) {
         name = name.trim_start_matches('0');
     }
-    name.to_owned()
+    let mut folded = String::with_capacity(name.len());
+    for letter in name.chars() {
+        // `ß` is `s` in one collation, and `ss` in another.
+        if letter != 's' || !folded.ends_with('s') {
+            folded.push(letter);
+        }
+    }
+    folded
 }
 
 /// The letter that stands for a lower-case `letter` with no marks; `None` if it is left out.

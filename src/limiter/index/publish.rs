@@ -111,7 +111,7 @@ impl Catalog {
         Stream { catalog: self, key: index.inbox() }
     }
 
-    pub(super) fn journal(&self, index: &IndexName) -> Stream<'_> {
+    pub fn journal(&self, index: &IndexName) -> Stream<'_> {
         Stream { catalog: self, key: index.own_key("journal") }
     }
 

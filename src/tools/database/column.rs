@@ -105,6 +105,10 @@ impl Column {
                 vec![usual.replace('-', ""), usual.to_uppercase(), usual]
             }
             (Kind::Text { .. }, Format::Ulid) => vec![usual.to_lowercase(), usual],
+            (Kind::Text { .. }, Format::Text) => {
+                let stem = usual.rsplit_once('.').map_or(&*usual, |(stem, _)| stem);
+                vec![stem.to_owned(), stem.to_lowercase(), usual]
+            }
             (Kind::Text { .. }, _) => vec![usual],
             _ => Vec::new(),
         }

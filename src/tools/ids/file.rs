@@ -175,7 +175,9 @@ impl<'a> IdFile<'a> {
                 return Ok(false);
             }
             let text = self.row.as_slice().trim_ascii();
-            let is_count = text.starts_with(b"(") && (text.ends_with(b" rows)") || text.ends_with(b" row)"));
+            let is_count = (text.starts_with(b"(")
+                && (text.ends_with(b" rows)") || text.ends_with(b" row)")))
+                || (text.ends_with(b" sec)") && memchr::memmem::find(text, b" in set").is_some());
             // Dashes alone can be a slug.
             let may_be_id =
                 self.is_of_text() && self.width == 1 && text.contains(&b'-') && !text.contains(&b'+');
@@ -188,7 +190,12 @@ impl<'a> IdFile<'a> {
     fn check(&self) -> anyhow::Result<()> {
         let cell = self.row.get(self.column).unwrap_or_default();
         let is_too_wide = self.row.iter().skip(self.width).any(|extra| !extra.trim_ascii().is_empty());
-        if is_too_wide || !self.is_id(cell) {
+        let start = self.row.as_slice();
+        ensure!(!start.starts_with(b"{\""), "this is JSON; give one ID a line, or a CSV file");
+        // As a spreadsheet shows a long number, such as 1.23457E+11. It would pass for text.
+        let is_scientific =
+            matches!(unwrap(cell), [b'1'..=b'9', b'.', .., b'E', b'+', b'0'..=b'9', b'0'..=b'9']);
+        if is_too_wide || is_scientific || !self.is_id(cell) {
             // A decimal comma cuts a rounded number in two.
             let rest = if is_too_wide { self.row.get(self.column + 1).unwrap_or_default() } else { &[] };
             let has_exponent = |text: &[u8]| text.windows(2).any(|pair| pair.eq_ignore_ascii_case(b"e+"));

@@ -179,7 +179,7 @@ impl<'a> GatheredIds<'a> {
         let OpenIndex { catalog, index, .. } = self.target;
         if !force {
             self.ensure_fits().await?;
-            self.ensure_not_cut_short().await?;
+            self.ensure_not_cut_short(&export).await?;
         }
         self.warn_of_a_gap(&export).await?;
         let plan = &self.fit_plan(&export).await?;
@@ -218,9 +218,21 @@ impl<'a> GatheredIds<'a> {
 
     /// The plan to load by. IDs that hold no time are placed only now.
     async fn fit_plan(&mut self, export: &Export) -> anyhow::Result<IndexPlan> {
-        let OpenIndex { plan, settings, .. } = self.target;
-        let Some(spool) = self.spool.take() else { return Ok(plan.clone()) };
-        let mut plan = plan.fitted(self.count, spool.integers(), settings.false_positive);
+        let OpenIndex { catalog, index, plan, settings } = self.target;
+        let Some(mut spool) = self.spool.take() else { return Ok(plan.clone()) };
+        // The load takes in the journal too. With no room for that, a follower would find it overfull at once.
+        let mut count = self.count;
+        let mut start = "-".to_owned();
+        while export.following.is_some() {
+            let entries = catalog.journal(index).page(&start).await?;
+            let Some(last) = entries.last() else { break };
+            start = format!("({}", last.id);
+            for id in entries.iter().flat_map(|entry| entry.values("id")) {
+                spool.add(&id).context(CANNOT_WRITE)?;
+                count += 1;
+            }
+        }
+        let mut plan = plan.fitted(count, spool.integers(), settings.false_positive);
         // A follower reads again whatever came during its load. A file may be older than what the old parts hold.
         if export.following.is_some() {
             plan = plan.afresh(self.started_ms);
@@ -249,13 +261,17 @@ impl<'a> GatheredIds<'a> {
     }
 
     /// Fails if there are too few IDs. Half an export looks whole, and the rest of the site would get 404.
-    async fn ensure_not_cut_short(&self) -> anyhow::Result<()> {
+    async fn ensure_not_cut_short(&self, export: &Export) -> anyhow::Result<()> {
         let count = self.count;
         let skipped = self.skipped();
         let advice = "nothing is changed. If that is right, add --force";
         ensure!(count > 0, "there is no ID to load{skipped}; {advice}");
         let malformed = self.skipped.get(&Unplaced::Malformed).copied().unwrap_or(0);
         ensure!(count > malformed, "only {count} IDs are in the policy's format{skipped}; {advice}");
+        // A query that has ended is whole. Only IDs that hold a time can be lost to a wrong format.
+        if export.following.is_some() && self.spool.is_some() {
+            return Ok(());
+        }
         let before = self.target.catalog.manifest(&self.target.index).await?.manifest.loaded_ids;
         ensure!(
             before < SIZEABLE || count * 2 >= before,

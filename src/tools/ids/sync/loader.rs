@@ -7,7 +7,7 @@ use nilgate_engine::id::{decimal, uuid_version};
 use nilgate_engine::index::{Export, Extent, Following};
 use nilgate_limiter::index::{Reading, State};
 use nilgate_limiter::now_ms;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
 use super::serial_window::value_below_top;
@@ -19,6 +19,7 @@ use crate::ids::load::GatheredIds;
 /// How many of `--every` lie between two looks at every part.
 const ROUNDS_TO_A_REVIEW: u32 = 12;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(60);
 /// With no history, so many of the newest rows are taken to cover every transaction that is open during a load.
 const FIRST_WINDOW_ROWS: u32 = 10_000;
 /// A floor that is older than this would have the first rounds read too much.
@@ -28,15 +29,20 @@ pub struct Loader<'a> {
     job: &'a Job<'a>,
     output: &'a dyn Output,
     reviewed_at: Option<Instant>,
+    /// After a load has failed: when to try again, and how long that pause was.
+    retry: Option<(Instant, Duration)>,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(job: &'a Job<'a>, output: &'a dyn Output) -> Self {
-        Self { job, output, reviewed_at: None }
+        Self { job, output, reviewed_at: None, retry: None }
     }
 
     /// Loads the table if that is needed. Returns how long to rest.
     pub async fn tend(&mut self, connection: &mut Connection) -> anyhow::Result<Duration> {
+        if let Some((at, _)) = self.retry {
+            sleep_until(at).await;
+        }
         let target = self.job.target;
         let began = Instant::now();
         let reading = target.catalog.manifest(&target.index).await?;
@@ -54,7 +60,13 @@ impl<'a> Loader<'a> {
             self.reviewed_at = if needs_load { None } else { Some(Instant::now()) };
         }
         if needs_load {
-            self.load(connection, &reading).await?;
+            let began = Instant::now();
+            let outcome = self.load(connection, &reading).await;
+            // A load that fails has read the whole table too.
+            let pause = self.retry.map_or(Duration::ZERO, |(_, pause)| pause * 2);
+            let pause = pause.clamp(LONGEST_PAUSE, LONGEST_RETRY_PAUSE).max(began.elapsed() * REST);
+            self.retry = outcome.is_err().then(|| (Instant::now() + pause, pause));
+            outcome?;
         }
         Ok(self.job.every().min(LONGEST_PAUSE).max(began.elapsed() * REST))
     }
@@ -79,6 +91,10 @@ impl<'a> Loader<'a> {
         let mut uuids = 0u64;
         let mut unversioned = 0u64;
         while let Some(id) = rows.next().await? {
+            // A thing may have no slug.
+            if id.is_empty() {
+                continue;
+            }
             job.ensure_fits(&id)?;
             gathered.add(&id)?;
             if described.table.id.kind == Kind::Bytes && id.len() == 32 {

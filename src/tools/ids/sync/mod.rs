@@ -191,6 +191,12 @@ impl<'a> Job<'a> {
                     "`{name}` cannot be followed: it is neither an integer nor a timestamp"
                 )));
             }
+            if !self.ids_grow() && serial_window::is_often_null(connection, &table, &column).await? {
+                bail!(Unfit(format!(
+                    "`{name}` cannot be followed: it is NULL in over {} rows, any of which may be new",
+                    serial_window::MAX_NULL_ROWS
+                )));
+            }
             serial = Some(column);
         }
         Ok(Described { table, serial, is_replica: self.pace.replica || connection.is_replica().await? })

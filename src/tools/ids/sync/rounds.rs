@@ -173,7 +173,7 @@ impl Progress {
     ) -> anyhow::Result<u64> {
         let mut query = described.table.select(connection);
         match (&mut self.window, &described.serial) {
-            (Window::Serial(window), Some(serial)) => window.narrow(&mut query, serial),
+            (Window::Serial(window), Some(serial)) => window.narrow(&mut query, &described.table, serial),
             (Window::Time(window), _) => {
                 window.narrow(&mut query, &described.table, manifest.watermark_ms, is_periodic)
             }

@@ -9,6 +9,7 @@ use crate::database::{Column, Connection, Dialect, Kind, Query, Table};
 
 /// Every round reads so many rows below the window, as the highest may be strays that were put in by hand.
 const STRAY_ROWS: u32 = 256;
+pub const MAX_NULL_ROWS: u32 = 1000;
 /// How far ahead of UTC a time with no zone can be.
 const FURTHEST_ZONE_HOURS: u32 = 14;
 
@@ -23,11 +24,16 @@ impl SerialWindow {
         Self { floor, marks: Marks::default() }
     }
 
-    pub fn narrow(&self, query: &mut Query, serial: &Column) {
-        if let Some(floor) = &self.floor {
-            query.push(format_args!(" AND {} > ", serial.name));
-            serial.bind(query, floor);
+    pub fn narrow(&self, query: &mut Query, table: &Table, serial: &Column) {
+        let Some(floor) = &self.floor else { return };
+        let name = &serial.name;
+        query.push(format_args!(" AND ({name} > "));
+        serial.bind(query, floor);
+        // Any row without a value may be new.
+        if *name != table.id.name {
+            query.push(format_args!(" OR {name} IS NULL"));
         }
+        query.push(")");
     }
 
     /// Raises the floor after a round that `began` then, and notes where it can be `lag` from now.
@@ -71,4 +77,15 @@ pub async fn value_below_top(
         table.name
     ));
     connection.first(query).await
+}
+
+/// Whether so many rows have no value in `serial` that a round could not read them all.
+pub async fn is_often_null(
+    connection: &mut Connection,
+    table: &Table,
+    serial: &Column,
+) -> anyhow::Result<bool> {
+    let mut query = table.select(connection);
+    query.push(format_args!(" AND {} IS NULL LIMIT 1 OFFSET {MAX_NULL_ROWS}", serial.name));
+    Ok(connection.first(query).await?.is_some())
 }
