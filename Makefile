@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 # Each test starts servers of its own, so more at once only makes each slower.
 export RUST_TEST_THREADS ?= $(shell getconf _NPROCESSORS_ONLN)
 
-SCRIPTS = .ci/run .ci/release $(wildcard .ci/*.sh envoy/container/*)
+SCRIPTS = .ci/run .ci/release envoy/systemd/start $(wildcard .ci/*.sh envoy/container/*)
 MODULE_TARGET = wasm32-unknown-unknown
 
 .PHONY: run setup build test lint e2e release-check bench dist examples clean

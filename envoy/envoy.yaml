@@ -14,7 +14,7 @@ static_resources:
       socket_address:
         address: 127.0.0.1
         port_value: 10000
-    per_connection_buffer_limit_bytes: 32768
+    traffic_direction: INBOUND
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -52,20 +52,29 @@ static_resources:
                   cluster: origin_grpc
                   timeout: 0s
                   retry_policy:
-                    retry_on: refused-stream
+                    retry_on: connect-failure,refused-stream,reset-before-request
+                    num_retries: 2
               - match:
                   prefix: /
+                  headers:
+                  - name: :method
+                    string_match:
+                      safe_regex:
+                        regex: GET|HEAD|OPTIONS|TRACE|PUT|DELETE
                 route:
                   cluster: origin
                   timeout: 0s
                   retry_policy:
                     retry_on: reset
                     num_retries: 2
-                    retriable_request_headers:
-                    - name: :method
-                      string_match:
-                        safe_regex:
-                          regex: GET|HEAD|OPTIONS|TRACE|PUT|DELETE
+              - match:
+                  prefix: /
+                route:
+                  cluster: origin
+                  timeout: 0s
+                  retry_policy:
+                    retry_on: connect-failure,refused-stream,reset-before-request
+                    num_retries: 2
           use_remote_address: true
           xff_num_trusted_hops: 0
           skip_xff_append: false
@@ -155,6 +164,7 @@ static_resources:
           - name: envoy.filters.http.router
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+    per_connection_buffer_limit_bytes: 32768
   clusters:
   - name: origin
     connect_timeout: 5s

@@ -12,7 +12,7 @@ use super::terminal::{note, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The policy, a JSON file
+    /// The policy, in JSON or YAML
     file: PathBuf,
 }
 

@@ -16,6 +16,7 @@ pub mod operator;
 mod redis;
 pub mod simulation;
 mod sync;
+pub mod tls;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -24,7 +25,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, bail};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
@@ -40,7 +41,9 @@ pub use self::console::KEY_SECRET_VARIABLE;
 use self::console::{Fleet, Policies};
 use self::index::Catalog;
 pub use self::redis::{RedisSettings, Store};
+use self::tls::CertificateFiles;
 
+const BACKLOG: u32 = 1024;
 const STRONG_TOKEN_BYTES: usize = 32;
 /// How long the first callouts are held back for Redis, so that a start does not look like an outage.
 const FIRST_CONTACT: Duration = Duration::from_millis(250);
@@ -51,10 +54,16 @@ const LAST_LINES: Duration = Duration::from_secs(2);
 
 pub struct Settings {
     pub listen: SocketAddr,
+    /// Another limiter of this user may listen there too, while one replaces the other.
+    pub shares_port: bool,
+    /// `None` serves plain HTTP.
+    pub certificate: Option<CertificateFiles>,
     /// What filters must present; `None` switches their routes off.
     pub token: Option<String>,
     /// What operators must present; `None` switches their routes and the console off.
     pub admin_token: Option<String>,
+    /// What lets support staff look, and change nothing.
+    pub read_token: Option<String>,
     /// What applications must present to publish IDs; `None` switches that off.
     pub publish_token: Option<String>,
     /// The `key_secret` of each policy whose clients the console may look up.
@@ -76,7 +85,7 @@ struct Service {
     fleet: Fleet,
     policies: Policies,
     token: Option<String>,
-    /// The check of operators; `None` with no admin token.
+    /// The check of operators; `None` with no token for them.
     access: Option<Access>,
     publish_token: Option<String>,
     audit: AuditLog,
@@ -103,12 +112,12 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         warn!("NILGATE_TOKEN is not set, so /v1/batch and /v1/sync are off: no filter gets a verdict");
     }
     check_tokens(&settings)?;
+    let tls = settings.certificate.map(tls::acceptor).transpose()?;
     let (audit, flushes_on_drop) = AuditLog::open(settings.audit_log.as_deref())?;
     let store = Store::open_with_advice(settings.redis)?;
     let index_store =
         settings.index_redis.map(Store::open_with_advice).transpose().context("--index-redis")?;
-    let listener = TcpListener::bind(settings.listen)
-        .await
+    let listener = listen(settings.listen, settings.shares_port)
         .with_context(|| format!("listening on {}", settings.listen))?;
     let service = Arc::new(Service {
         catalog: Catalog::new(index_store.unwrap_or_else(|| store.clone())),
@@ -116,7 +125,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         publish_token: settings.publish_token,
         metrics: Metrics::new(),
         token: settings.token,
-        access: settings.admin_token.map(Access::new),
+        access: Access::new(settings.admin_token, settings.read_token),
         fleet: Fleet::new(listener.local_addr()?),
         policies: Policies::new(settings.key_secrets),
         audit,
@@ -124,14 +133,16 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         draining: AtomicBool::new(false),
     });
     info!("listening on {}", listener.local_addr()?);
-    exposure::check_listener(listener.local_addr()?);
+    if tls.is_none() {
+        exposure::check_listener(listener.local_addr()?);
+    }
     let _ = timeout(FIRST_CONTACT, service.store.settled()).await;
     tokio::spawn(service.catalog.clone().keep());
     tokio::spawn(service.catalog.clone().doubt_after_moves());
     tokio::spawn(service.clone().announce());
 
     let (stop, stopped) = watch::channel(false);
-    let server = tokio::spawn(server::serve(listener, service.clone(), stopped));
+    let server = tokio::spawn(server::serve(listener, tls, service.clone(), stopped));
 
     let grace = tokio::select! {
         _ = terminate.recv() => settings.drain,
@@ -157,10 +168,19 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn listen(address: SocketAddr, shares_port: bool) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.set_reuseport(shares_port)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
 fn check_tokens(settings: &Settings) -> anyhow::Result<()> {
     let tokens = [
         ("NILGATE_TOKEN", &settings.token),
         ("NILGATE_ADMIN_TOKEN", &settings.admin_token),
+        ("NILGATE_READ_TOKEN", &settings.read_token),
         ("NILGATE_PUBLISH_TOKEN", &settings.publish_token),
     ];
     for (at, (name, token)) in tokens.iter().enumerate() {

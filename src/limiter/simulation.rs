@@ -51,7 +51,7 @@ impl SimulatedLimiter {
             fleet: Fleet::new(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), 0)),
             policies: Policies::new(Vec::new()),
             token: Some(token.into()),
-            access: Some(Access::new(token.into())),
+            access: Access::new(Some(token.into()), None),
             publish_token: None,
             audit: AuditLog::open(Some(Path::new("/dev/null")))?.0,
             room: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),

@@ -29,6 +29,7 @@ mod redis_options;
 pub mod replay;
 pub mod run;
 pub mod wasm;
+mod yaml;
 
 use indicatif::ProgressBar;
 

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nilgate_limiter::log_file::Rotations;
+use nilgate_limiter::tls::CertificateFiles;
 use nilgate_limiter::{self, KEY_SECRET_VARIABLE, Settings};
 use tokio::runtime::Builder;
 
-use crate::operate::ADMIN_TOKEN_VARIABLE;
+use crate::operate::{ADMIN_TOKEN_VARIABLE, READ_TOKEN_VARIABLE};
 use crate::policy_file::TOKEN_VARIABLE;
 use crate::process::raise_descriptor_limit;
 use crate::redis_options::RedisOptions;
@@ -18,13 +19,22 @@ use crate::redis_options::RedisOptions;
 #[command(
     after_help = "Filters must present NILGATE_TOKEN, operators NILGATE_ADMIN_TOKEN, and applications that publish IDs \
                   NILGATE_PUBLISH_TOKEN. An unset one turns its routes off.\n\n\
-                  The console is at /, and takes the admin token. If the policy has a `key_secret`, it looks \
+                  The console is at /, and takes the admin token, or NILGATE_READ_TOKEN only to look. If the policy has a `key_secret`, it looks \
                   clients up only with that in NILGATE_KEY_SECRET."
 )]
 pub struct LimiterOptions {
     /// Where to serve HTTP/1.1 and HTTP/2
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8470")]
     listen: SocketAddr,
+    /// Serve HTTPS with this PEM certificate and its chain; a renewal applies by itself
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// For `run`, whose successor's limiter listens beside this one
+    #[arg(long, hide = true)]
+    share_port: bool,
     #[command(flatten)]
     storage: Storage,
     /// Answer 503 while this many callouts are in progress
@@ -78,6 +88,12 @@ pub fn serve(options: LimiterOptions) -> anyhow::Result<()> {
     let token = |name| std::env::var(name).ok().filter(|token| !token.is_empty());
     let settings = Settings {
         listen: options.listen,
+        shares_port: options.share_port,
+        certificate: options
+            .tls_cert
+            .zip(options.tls_key)
+            .map(|(chain, key)| CertificateFiles { chain, key }),
+        read_token: token(READ_TOKEN_VARIABLE),
         token: token(TOKEN_VARIABLE),
         admin_token: token(ADMIN_TOKEN_VARIABLE),
         publish_token: token("NILGATE_PUBLISH_TOKEN"),

@@ -12,6 +12,8 @@ use nilgate_engine::policy::Policy;
 use nilgate_limiter::now_ms;
 use serde_json::{Map, Value, json};
 
+use crate::yaml::{self, Document};
+
 pub const TOKEN_VARIABLE: &str = "NILGATE_TOKEN";
 pub const LIMITER_CLUSTER: &str = "nilgate_limiter";
 
@@ -24,7 +26,37 @@ pub struct PolicyFile {
 
 impl PolicyFile {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        read(path).and_then(Self::parse).with_context(|| path.display().to_string())
+        read(path).and_then(|text| Self::parse_file(path, text)).with_context(|| path.display().to_string())
+    }
+
+    /// Parses the text of the file at `path`, as JSON or as YAML. A name that says neither leaves it to the text.
+    pub fn parse_file(path: &Path, text: String) -> anyhow::Result<Self> {
+        let is_json = match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
+            Some("json") => true,
+            Some("yaml" | "yml") => false,
+            _ => text.trim_start_matches('\u{feff}').trim_start().starts_with('{'),
+        };
+        if is_json {
+            return Self::parse(text);
+        }
+        match yaml::documents(&text)?.as_slice() {
+            [only] if only.value.is_object() => Self::from_yaml(only, "", &only.value),
+            [_, second, ..] => bail!("line {}: a second document; a policy is one", second.line("")),
+            _ => bail!("line 1: expected the policy's fields, such as `version: 1`"),
+        }
+    }
+
+    /// Parses the `policy` that stands at `path` in a document.
+    pub fn from_yaml(document: &Document, path: &str, policy: &Value) -> anyhow::Result<Self> {
+        Self::of_value(policy).map_err(|error| match error.downcast_ref() {
+            Some(error) => document.locate(path, error),
+            None => error,
+        })
+    }
+
+    fn of_value(policy: &Value) -> anyhow::Result<Self> {
+        let indented = format!("{policy:#}\n");
+        Self::parse(if indented.len() <= MAX_POLICY_BYTES { indented } else { policy.to_string() })
     }
 
     /// Parses a policy. An unset variable is no error here: it may well be set where Envoy runs.
@@ -87,9 +119,7 @@ impl PolicyFile {
     pub fn edit(self, change: impl FnOnce(&mut Map<String, Value>)) -> anyhow::Result<Self> {
         let mut fields = self.fields()?;
         change(&mut fields);
-        let edited = Value::Object(fields);
-        let indented = format!("{edited:#}\n");
-        Self::parse(if indented.len() <= MAX_POLICY_BYTES { indented } else { edited.to_string() })
+        Self::of_value(&Value::Object(fields))
     }
 
     /// The policy's JSON, as it was written.

@@ -159,7 +159,7 @@ fn a_policy_that_reads_bodies_gets_a_second_entry() {
 #[test]
 fn bad_flags_say_what_was_expected() {
     let shell = Shell::with(limited(5).to_string());
-    for upstream in ["http://app:80", "app", "app:0", "app:65536", ":80", "::1:80", "a\"b:80"] {
+    for upstream in ["ftp://app:80", "app", "app:0", "app:65536", ":80", "::1:80", "a\"b:80"] {
         shell.nilgate(&format!("envoy --policy policy.json --upstream {upstream}")).fails(2, "HOST:PORT");
     }
     shell.nilgate("envoy --policy policy.json").fails(2, "--upstream");

@@ -6,6 +6,7 @@ mod check;
 mod closing_origin;
 mod config;
 mod demo;
+mod edge;
 mod examples;
 mod explain;
 mod guide;
@@ -15,3 +16,4 @@ mod replay;
 mod run;
 #[path = "../support/mod.rs"]
 mod support;
+mod yaml;

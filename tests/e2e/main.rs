@@ -43,6 +43,7 @@ mod operators;
 mod outages;
 mod outcomes;
 mod recipes;
+mod refusals;
 mod reloads;
 mod routes;
 mod spellings;

@@ -1,42 +1,27 @@
 //! TLS to Redis, with certificates on both sides.
 
-use std::process::Command;
-
 use rustix::process::Signal;
-use tempfile::TempDir;
 
 use crate::behaviour;
 use crate::rig::{Caller, hourly};
 use crate::support::limiter::Limiter;
 use crate::support::process::eventually;
 use crate::support::redis::{PRIMARY_NAME, Redis, SLOTS, node_address};
+use crate::support::tls;
 
-/// An authority, a certificate that it signed for each of 127.0.0.1 and localhost, and an authority that signed nothing.
-struct Certificates(TempDir);
+/// With a certificate for each of 127.0.0.1 and localhost.
+struct Certificates(tls::Certificates);
 
 impl Certificates {
     fn new() -> Self {
-        let folder = TempDir::new().unwrap();
-        let signed = |name| {
-            format!(
-                "-CA authority.pem -CAkey authority.key -addext subjectAltName={name} -addext basicConstraints=CA:FALSE"
-            )
-        };
-        let [node, named] = ["IP:127.0.0.1", "DNS:localhost"].map(signed);
-        for (name, options) in [("authority", ""), ("stranger", ""), ("node", &node), ("named", &named)] {
-            let arguments = format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
-                 -subj /CN={name} -keyout {name}.key -out {name}.pem {options}"
-            );
-            let made =
-                Command::new("openssl").args(arguments.split_whitespace()).current_dir(&folder).output();
-            assert!(made.as_ref().unwrap().status.success(), "{made:?}");
-        }
-        Self(folder)
+        let certificates = tls::Certificates::new();
+        certificates.issue("node", "IP:127.0.0.1");
+        certificates.issue("named", "DNS:localhost");
+        Self(certificates)
     }
 
     fn path(&self, name: &str) -> String {
-        self.0.path().join(name).display().to_string()
+        self.0.path(name)
     }
 
     /// Also returns its TLS port. The plain one stays open for the test's own commands.

@@ -8,7 +8,7 @@ use crate::import::Import;
 use crate::support::envoy::SECRET;
 use crate::support::process::repository;
 
-fn examples(language: &str) -> Vec<String> {
+pub fn examples(language: &str) -> Vec<String> {
     let guide = fs::read_to_string(repository().join("docs/migrating.md")).unwrap();
     guide
         .split("```")

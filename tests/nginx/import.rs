@@ -62,9 +62,16 @@ impl Import {
     #[track_caller]
     pub fn advised_flag(&self) -> &str {
         let pattern = regex_lite::Regex::new(r"--trusted-\w+ \S+").unwrap();
-        let flags = Vec::from_iter(pattern.find_iter(&self.report).map(|flag| flag.as_str()));
+        let mut flags = Vec::from_iter(pattern.find_iter(&self.report).map(|flag| flag.as_str()));
+        flags.dedup();
         assert_eq!(flags.len(), 1, "{}", self.report);
         flags[0]
+    }
+
+    /// The command that the report prints, on one line.
+    pub fn command(&self) -> String {
+        let words = self.section("To serve the site in nginx's place:").split_whitespace();
+        Vec::from_iter(words.filter(|word| *word != "\\")).join(" ")
     }
 
     /// The text under one of the report's headings.

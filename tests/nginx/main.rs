@@ -14,6 +14,7 @@ mod keys;
 mod pair;
 mod rates;
 mod report;
+mod retiring;
 mod routing;
 #[path = "../support/mod.rs"]
 mod support;

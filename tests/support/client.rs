@@ -11,11 +11,12 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::process::PATIENCE;
+use super::tls::{self, Certificates};
 
 pub type Failure = Box<dyn Error + Send + Sync>;
 
@@ -29,6 +30,8 @@ pub struct Request {
     body: Bytes,
     trailers: HeaderMap,
     http2: bool,
+    /// The name to ask for, and the authority to trust.
+    tls: Option<(String, String)>,
 }
 
 pub fn get(address: SocketAddr, path: &str) -> Request {
@@ -38,7 +41,7 @@ pub fn get(address: SocketAddr, path: &str) -> Request {
 pub fn request(address: SocketAddr, method: &str, path: &str) -> Request {
     let (method, path) = (method.parse().unwrap(), path.to_owned());
     let (headers, trailers) = Default::default();
-    Request { address, method, path, headers, body: Bytes::new(), trailers, http2: false }
+    Request { address, method, path, headers, body: Bytes::new(), trailers, http2: false, tls: None }
 }
 
 impl Request {
@@ -73,6 +76,12 @@ impl Request {
         self
     }
 
+    /// Over TLS, to the host `name`.
+    pub fn https(mut self, name: &str, certificates: &Certificates) -> Self {
+        self.tls = Some((name.into(), certificates.path("authority.pem")));
+        self.header("host", name)
+    }
+
     pub async fn send(self) -> Reply {
         let what = format!("{} {}", self.method, self.path);
         self.try_send().await.unwrap_or_else(|error| panic!("{what}: {error:?}"))
@@ -94,8 +103,19 @@ impl Request {
 
     /// Returns at the headers, for streams and upgrades.
     pub async fn open(self) -> Result<http::Response<Incoming>, Failure> {
+        if let Some((name, authority)) = &self.tls {
+            let stream = tls::connect(self.address, name, authority.as_ref(), self.http2).await?;
+            return self.open_over(stream).await;
+        }
         let stream = TcpStream::connect(self.address).await?;
         stream.set_nodelay(true)?;
+        self.open_over(stream).await
+    }
+
+    async fn open_over(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<http::Response<Incoming>, Failure> {
         let stream = TokioIo::new(stream);
         if self.http2 {
             let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
@@ -112,7 +132,9 @@ impl Request {
         let mut uri = http::Uri::builder().path_and_query(self.path);
         let address = HeaderValue::try_from(self.address.to_string())?;
         if self.http2 {
-            uri = uri.scheme("http").authority(self.headers.remove("host").unwrap_or(address).as_bytes());
+            uri = uri
+                .scheme(if self.tls.is_some() { "https" } else { "http" })
+                .authority(self.headers.remove("host").unwrap_or(address).as_bytes());
         } else {
             self.headers.entry("host").or_insert(address);
         }

@@ -22,4 +22,5 @@ pub mod redis_proxy;
 pub mod shell;
 pub mod shop;
 pub mod site;
+pub mod tls;
 pub mod traffic;

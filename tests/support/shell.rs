@@ -47,6 +47,13 @@ impl Shell {
         command
     }
 
+    /// Starts `nilgate run` on the policy, and returns once it serves.
+    pub async fn run(&self, flags: &str) -> Process {
+        let mut process = Process::spawn(&mut self.command(&format!("run --policy policy.json {flags}")));
+        logged(&mut process, "metrics at").await;
+        process
+    }
+
     pub fn nilgate(&self, line: &str) -> Outcome {
         Outcome::of(&mut self.command(line))
     }

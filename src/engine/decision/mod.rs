@@ -1,10 +1,15 @@
 //! What the gates found, and what that means for a request or its response.
 
 mod hit;
+mod notice;
+mod page;
 mod reply;
 mod status;
+mod wording;
 
 pub use self::hit::GateHit;
+pub(crate) use self::notice::{Audience, Notice};
+pub(crate) use self::page::{Language, Page, wants_page};
 pub use self::reply::Reply;
 use self::reply::quota_headers;
 use crate::base::Action;

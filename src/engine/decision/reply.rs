@@ -46,6 +46,17 @@ impl Reply {
         body.push(b'\n');
         Self { status, grpc_status, reason, headers, body }
     }
+
+    pub(super) fn set_body(&mut self, content_type: &'static str, body: String) {
+        self.body = body.into_bytes();
+        self.headers.retain(|(name, _)| *name != "content-type");
+        self.headers.push(("content-type", content_type.into()));
+    }
+
+    /// The seconds in its Retry-After.
+    pub(super) fn retry_after(&self) -> Option<u64> {
+        self.headers.iter().find(|(name, _)| *name == "retry-after")?.1.parse().ok()
+    }
 }
 
 /// The body of a refusal, as RFC 9457 lays it out.

@@ -3,7 +3,7 @@
 use super::exchange::{Exchange, Phase};
 use super::{Edge, Output};
 use crate::base::{Action, Mode, Outcome, Time};
-use crate::decision::Decision;
+use crate::decision::{Decision, GateHit, Notice};
 use crate::features::adaptive::RouteMetric;
 use crate::features::tag::Admission;
 use crate::limit::ExceededCharge;
@@ -71,13 +71,12 @@ impl Edge {
             if let Some(cookie) = exchange.set_cookie.take() {
                 reply.headers.push(("set-cookie", cookie.into()));
             }
-            // Envoy makes the body the call's message. That of a challenge must hold its task.
-            if exchange.is_grpc && refusal.gate.action != Action::Challenge {
-                reply.body = refusal.detail().into();
-            }
             if let Some(prompt) = &exchange.prompt {
                 prompt.complete(refusal, reply, &self.policy.signer, &mut self.random, now);
             }
+        }
+        if let Some(refusal) = refusal {
+            self.put_into_words(exchange, refusal, &mut decision, now);
         }
         if let Some(note) = &decision.note {
             let kind = if refusal.is_some() { "refused" } else { "noted" };
@@ -95,6 +94,18 @@ impl Edge {
             }
         }
         decision
+    }
+
+    pub(super) fn put_into_words(
+        &mut self,
+        exchange: &Exchange,
+        hit: &GateHit,
+        decision: &mut Decision,
+        now: Time,
+    ) {
+        let route = exchange.route.as_deref();
+        Notice { policy: &self.policy, route, hit, audience: exchange.audience, now }
+            .write(decision, &mut self.random);
     }
 
     /// Counts a strike for each limit that the request exceeded, and applies any penalty that follows.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::rounds::AwaitedRound;
 use crate::base::{Mode, StreamId, Time};
-use crate::decision::GateHit;
+use crate::decision::{Audience, GateHit};
 use crate::features::challenge::{PassHolder, PassOffer, Prompt};
 use crate::features::existence::{ExistenceCheck, WriteRequest};
 use crate::features::tag::{Ticket, Visit};
@@ -22,7 +22,7 @@ pub struct Exchange {
     /// The route's name in metrics and logs.
     pub label: Arc<str>,
     pub address: IpAddr,
-    pub is_grpc: bool,
+    pub audience: Audience,
     /// The path and query, where the answer may reset a count.
     pub target: Vec<u8>,
     pub phase: Phase,

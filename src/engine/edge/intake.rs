@@ -8,7 +8,7 @@ use super::trace::{Recorder, Trace};
 use super::{Edge, Step};
 use crate::base::path::PathReading;
 use crate::base::{Body, GateSlot, Mode, NO_NAME, Request, RouteHint, Signal, StreamId, Time, path};
-use crate::decision::{Decision, GateHit};
+use crate::decision::{Audience, Decision, GateHit};
 use crate::features::challenge::{PassHolder, PassOffer, way_back};
 use crate::features::existence::{ExistenceCheck, WriteRequest};
 use crate::features::tag::KnownClient;
@@ -167,7 +167,7 @@ impl Edge {
             stream,
             route: choice.route,
             address: request.peer.address,
-            is_grpc: request.is_grpc(),
+            audience: Audience::of(request),
             target: if may_reset { request.target().to_vec() } else { Vec::new() },
             phase: Phase::Undecided,
             ticket: self.throttle.ticket(&results.hits, &client, &label, now),

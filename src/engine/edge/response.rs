@@ -115,7 +115,9 @@ impl Edge {
         if let Some(cause) = exchange.cache_only() {
             if is_empty || is_not_found {
                 self.reporting.telemetry.decision(&exchange.label, &cause.gate.name, Outcome::CacheOnlyMiss);
-                let refusal = Decision::from_hits(&exchange.label, &[cause.cache_miss()]);
+                let hits = [cause.cache_miss()];
+                let mut refusal = Decision::from_hits(&exchange.label, &hits);
+                self.put_into_words(exchange, &hits[0], &mut refusal, now);
                 self.end_turn(exchange, true, now);
                 return refusal;
             }

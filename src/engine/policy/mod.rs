@@ -12,6 +12,7 @@ mod index;
 mod limit;
 mod outline;
 mod plan;
+mod refusal;
 mod remember;
 mod route;
 mod routing;
@@ -43,12 +44,14 @@ pub use self::limit::{Count, LONGEST_DELAY, Limit, OnMissing};
 pub use self::outline::{MAX_OUTLINE_BYTES, Outline, OutlineError};
 pub use self::plan::PlannedGate;
 pub(crate) use self::plan::RoutePlan;
+use self::refusal::RefusalDocument;
+pub(crate) use self::refusal::{RefusalBodies, Template, Variable};
 pub use self::remember::MAX_REMEMBER_MS;
 pub(crate) use self::remember::{Remember, TtlControl};
 pub use self::route::Route;
 use self::route::RouteDocument;
-use self::routing::Shortlist;
 pub(crate) use self::routing::{MAX_PATH_BYTES, RoutingProblem, by_own_match};
+use self::routing::{Pool, PoolDocument, Shortlist};
 pub use self::routing::{RouteChoice, RoutedRequest, Router};
 pub(crate) use self::rule::Rule;
 use self::rule::RuleDocument;
@@ -95,6 +98,11 @@ struct PolicyDocument {
     limits: Vec<LimitDocument>,
     /// What the action `challenge` asks, on routes with none of their own.
     challenge: Option<ChallengeDocument>,
+    /// The site's own page or JSON body for refusals.
+    refusal: Option<RefusalDocument>,
+    /// Where Envoy parts the site between upstreams. A request that could be taken for either side gets 400.
+    #[serde(default)]
+    pools: Vec<PoolDocument>,
     #[serde(default)]
     indexes: IndexDocuments,
     /// The first whose `match` fits is used.
@@ -159,6 +167,8 @@ pub struct Policy {
     pub refuses_bad_routes: bool,
     pub max_body: usize,
     pub jwt_payloads: Vec<String>,
+    pub(crate) refusal: RefusalBodies,
+    pub(crate) pools: Vec<Pool>,
     pub(crate) shortlist: Shortlist,
     pub(crate) routes_by_method: bool,
     pub(crate) routes_by_regex: bool,
@@ -237,6 +247,8 @@ impl Policy {
         let matchers = || routes.iter().filter_map(|route| route.matcher.as_ref());
         let mut policy = Self {
             text: text.into(),
+            refusal: document.refusal.unwrap_or_default().compile().within("refusal")?,
+            pools: each("pools", document.pools, PoolDocument::compile)?,
             shortlist: Shortlist::new(&routes),
             routes_by_method: matchers().any(Match::names_methods),
             routes_by_regex: matchers().any(Match::has_regex),

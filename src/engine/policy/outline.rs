@@ -46,6 +46,7 @@ impl Policy {
         let secrets = if self.signer.can_sign() { json!([{"env": SIGNING_SECRET}]) } else { json!([]) };
         replace(&mut fields, "secrets", secrets);
         each_level(&mut fields, hide_conditions);
+        each_level(&mut fields, |level| drop(level.remove("refusal")));
         let fitting = |fields: &Map<_, _>| {
             serde_json::to_string(fields).ok().filter(|text| text.len() <= MAX_OUTLINE_BYTES)
         };

@@ -12,6 +12,7 @@ use super::id::{IdCheck, IdDocument};
 use super::index::Index;
 use super::limit::LimitDocument;
 use super::plan::{PlannedGate, RoutePlan};
+use super::refusal::{RefusalBodies, RefusalDocument};
 use super::remember::Remember;
 use super::rule::RuleDocument;
 use crate::base::{Checked, Mode, Name, Networks, PolicyLevel, Within, require};
@@ -36,6 +37,8 @@ pub struct RouteDocument {
     empty: Option<EmptyDocument>,
     /// In place of the top-level one. Its passes are good on this route alone, and no others are.
     challenge: Option<ChallengeDocument>,
+    /// In place of the top-level page or JSON body.
+    refusal: Option<RefusalDocument>,
     #[serde(default)]
     limits: Vec<LimitDocument>,
 }
@@ -49,6 +52,7 @@ pub struct Route {
     pub id: Option<Arc<IdCheck>>,
     pub empty: Option<Arc<Empty>>,
     pub challenge: Option<Arc<Challenge>>,
+    pub(crate) refusal: RefusalBodies,
     /// The gates that it declares itself. [`Policy::plan`](super::Policy::plan) has all that its requests meet.
     pub gates: Gates,
     /// Its plan. That is made at first use, as most routes of a large policy are idle in any one worker.
@@ -62,6 +66,7 @@ impl RouteDocument {
         let challenge = self.challenge.map(|challenge| challenge.compile(context, Some(&self.name.0)));
         let mut route = Route {
             challenge: challenge.transpose().within("challenge")?.map(Arc::new),
+            refusal: self.refusal.unwrap_or_default().compile().within("refusal")?,
             matcher: self.matcher.map(MatchDocument::compile).transpose().within("match")?,
             level,
             mode: context.mode,

@@ -82,6 +82,14 @@ pub enum FeedEvent {
 }
 
 impl FeedEntry {
+    /// Whether it only asks the Envoys what they hold.
+    pub fn is_recall(&self) -> bool {
+        matches!(
+            self.event(),
+            Some(FeedEvent::Order(OperatorOrder::Recall(_) | OperatorOrder::RecallTags(_)))
+        )
+    }
+
     pub fn new(event: &FeedEvent, ttl_ms: u64) -> Self {
         let feed = match event {
             FeedEvent::Tag(_) => Feed::Tags,

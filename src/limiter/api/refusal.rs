@@ -12,6 +12,7 @@ pub enum Refusal {
     Off,
     NoConsole,
     Unauthorized,
+    ReadOnly,
     /// After too many wrong admin tokens, for this many more seconds.
     Locked(u64),
     /// Too many callouts are in progress.
@@ -42,6 +43,9 @@ impl Refusal {
                 ("off", StatusCode::NOT_FOUND, "the console is off, as NILGATE_ADMIN_TOKEN is not set")
             }
             Self::Unauthorized => ("unauthorized", StatusCode::UNAUTHORIZED, "the token is missing or wrong"),
+            Self::ReadOnly => {
+                ("unauthorized", StatusCode::FORBIDDEN, "this token can look clients up, and change nothing")
+            }
             Self::Locked(_) => (
                 "unauthorized",
                 StatusCode::TOO_MANY_REQUESTS,

@@ -23,7 +23,7 @@ use subtle::ConstantTimeEq;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
-use super::access::{Access, Denial, Takes};
+use super::access::{Denial, Role, Takes};
 use super::admin;
 use super::publishing::PublishRequest;
 use super::refusal::Refusal;
@@ -62,12 +62,14 @@ pub fn router(service: Arc<Service>) -> Router {
         .route(
             LOOKUP_PATH,
             post(async |State(it): Shared, request| {
-                respond(&it, operate(&it, request, admin::look_up).await)
+                respond(&it, operate(&it, request, Role::Reader, admin::look_up).await)
             }),
         )
         .route(
             ACT_PATH,
-            post(async |State(it): Shared, request| respond(&it, operate(&it, request, admin::act).await)),
+            post(async |State(it): Shared, request| {
+                respond(&it, operate(&it, request, Role::Admin, admin::act).await)
+            }),
         )
         .route("/healthz", get("alive\n"))
         .route("/readyz", get(ready))
@@ -136,9 +138,10 @@ async fn publish(service: &Service, names: Vec<String>, request: Request) -> Res
 async fn operate<T: DeserializeOwned, R>(
     service: &Service,
     request: Request,
+    least: Role,
     work: impl AsyncFnOnce(&Service, T) -> Result<R, Refusal>,
 ) -> Result<R, Refusal> {
-    authorize(service, &request, Takes::Token)?;
+    require(authorize(service, &request, Takes::Token)?, least)?;
     let (message, _) = read(service, request).await?;
     work(service, message).await
 }
@@ -186,14 +189,18 @@ pub fn has_service_token(service: &Service, headers: &HeaderMap) -> bool {
 }
 
 /// Lets an operator in. A call that offers nothing is no guess, so another site's page cannot use up the guesses.
-pub fn authorize<'a>(service: &'a Service, request: &Request, takes: Takes) -> Result<&'a Access, Refusal> {
+pub fn authorize(service: &Service, request: &Request, takes: Takes) -> Result<Role, Refusal> {
     let access = service.access.as_ref().ok_or(Refusal::Off)?;
     let offered = bearer(request.headers()).ok_or(Refusal::Unauthorized)?;
     match access.check(offered, takes, peer(request), now_ms()) {
-        Ok(()) => Ok(access),
+        Ok(role) => Ok(role),
         Err(Denial::Wrong) => Err(Refusal::Unauthorized),
         Err(Denial::Locked(seconds)) => Err(Refusal::Locked(seconds)),
     }
+}
+
+pub fn require(role: Role, least: Role) -> Result<(), Refusal> {
+    if role == Role::Reader && least == Role::Admin { Err(Refusal::ReadOnly) } else { Ok(()) }
 }
 
 /// Takes a place, and then reads the body.

@@ -16,10 +16,12 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, Id, JoinSet};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio_rustls::TlsAcceptor;
 
 use super::routes;
 use crate::{Service, exposure, lock};
@@ -48,7 +50,12 @@ struct Connection {
 }
 
 /// Serves until `stop` is true, and then until the requests in progress have their answers.
-pub async fn serve(mut listener: TcpListener, service: Arc<Service>, mut stop: watch::Receiver<bool>) {
+pub async fn serve(
+    mut listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    service: Arc<Service>,
+    mut stop: watch::Receiver<bool>,
+) {
     let routes = routes::router(service.clone());
     let max_connections = max_connections();
     let mut tasks = JoinSet::new();
@@ -60,7 +67,9 @@ pub async fn serve(mut listener: TcpListener, service: Arc<Service>, mut stop: w
                 open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
             }
             (stream, peer) = Listener::accept(&mut listener), if tasks.len() <= max_connections => {
-                exposure::check_peer(peer);
+                if tls.is_none() {
+                    exposure::check_peer(peer);
+                }
                 if open.len() >= max_connections {
                     evict(&mut open);
                 }
@@ -72,7 +81,7 @@ pub async fn serve(mut listener: TcpListener, service: Arc<Service>, mut stop: w
                     deadline: deadline.clone(),
                     stop: stop.clone(),
                 };
-                let task = tasks.spawn(connection.serve(stream));
+                let task = tasks.spawn(connection.accept(stream, tls.clone()));
                 open.insert(task.id(), (task, deadline));
             }
         }
@@ -99,9 +108,16 @@ fn evict(open: &mut HashMap<Id, (AbortHandle, Arc<Deadline>)>) {
 }
 
 impl Connection {
-    async fn serve(self, stream: TcpStream) {
-        let Self { service, routes, peer, deadline, mut stop } = self;
+    async fn accept(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
         let _ = stream.set_nodelay(true);
+        let Some(tls) = tls else { return self.serve(stream).await };
+        if let Ok(Ok(stream)) = timeout_at(self.deadline.get(), tls.accept(stream)).await {
+            self.serve(stream).await;
+        }
+    }
+
+    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+        let Self { service, routes, peer, deadline, mut stop } = self;
         let routes = TowerToHyperService::new(routes);
         // Each request in progress holds a receiver.
         let in_progress = watch::Sender::new(());

@@ -191,7 +191,8 @@ pub fn lookup(lookup: &LookupRequest) -> Checked {
     let mut charges = lookup.batch.questions.iter().flat_map(|question| &question.charges);
     let changes = !lookup.batch.settlements.is_empty()
         || charges.any(|charge| !charge.peek)
-        || lookup.reports.iter().any(|report| report.sample.is_some());
+        || lookup.reports.iter().any(|report| report.sample.is_some())
+        || !lookup.recalls.iter().all(FeedEntry::is_recall);
     if changes {
         return Err(Invalid::Malformed("a lookup may change nothing".into()));
     }

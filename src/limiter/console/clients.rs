@@ -22,7 +22,7 @@ pub struct ClientRequest {
     names: Vec<String>,
     /// What to do; with none, the client is only looked up.
     #[serde(rename = "deed")]
-    action: Option<OperatorAction>,
+    pub action: Option<OperatorAction>,
     #[serde(default)]
     reason: String,
     /// The name that the operator gave, which is not checked.

@@ -23,9 +23,9 @@ use serde_json::json;
 
 pub use self::fleet::{Fleet, Series, Span, Table};
 pub use self::policies::{KEY_SECRET_VARIABLE, Policies};
-use crate::api::access::Takes;
+use crate::api::access::{Role, Takes};
 use crate::api::refusal::Refusal;
-use crate::api::routes::{Shared, authorize, read};
+use crate::api::routes::{Shared, authorize, read, require};
 use crate::{Service, now_ms};
 
 const HEADERS: [(&str, &str); 6] = [
@@ -80,7 +80,9 @@ pub fn router() -> Router<Arc<Service>> {
 
 /// Trades the token for a session, which the page keeps in its place.
 fn sign_in(service: &Service, request: &Request) -> Result<impl Serialize + use<>, Refusal> {
-    Ok(json!({"session": authorize(service, request, Takes::Token)?.session(now_ms())}))
+    let role = authorize(service, request, Takes::Token)?;
+    let session = service.access.as_ref().and_then(|access| access.session(role, now_ms()));
+    Ok(json!({"session": session, "read_only": role == Role::Reader}))
 }
 
 async fn show(service: Arc<Service>, request: Request) -> Result<impl Serialize, Refusal> {
@@ -90,8 +92,11 @@ async fn show(service: Arc<Service>, request: Request) -> Result<impl Serialize,
 }
 
 async fn handle_client(service: Arc<Service>, request: Request) -> Result<impl Serialize, Refusal> {
-    authorize(&service, &request, Takes::TokenOrSession)?;
-    let (asked, _permit) = read(&service, request).await?;
+    let role = authorize(&service, &request, Takes::TokenOrSession)?;
+    let (asked, _permit): (clients::ClientRequest, _) = read(&service, request).await?;
+    if asked.action.is_some() {
+        require(role, Role::Admin)?;
+    }
     clients::handle(service, asked).await
 }
 

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::Context;
+use nilgate_engine::base::Span;
 use nilgate_limiter::now_ms;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
@@ -19,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::origin::{OriginOptions, serve_origin};
 use crate::Output;
-use crate::envoy_config::{Proxy, Trust, limits};
+use crate::envoy_config::{Proxy, Trust};
 use crate::ids::{GatheredIds, OpenIndex};
 use crate::operate::ADMIN_TOKEN_VARIABLE;
 use crate::policy_file::PolicyFile;
@@ -60,16 +61,9 @@ pub async fn serve(options: DemoOptions, module: &[u8], output: &dyn Output) -> 
     fs::write(&example, EXAMPLE)?;
 
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let proxy = Proxy {
-        upstream: Some(listener.local_addr()?.into()),
-        cache_upstream: None,
-        listen,
-        admin,
-        limiters: Vec::new(),
-        // The drill makes up its clients' addresses.
-        trust: Trust::of_range(IpAddr::from(Ipv4Addr::LOCALHOST).into()),
-        max_heap: limits::DEFAULT_MAX_HEAP_MIB,
-    };
+    // The drill makes up its clients' addresses.
+    let trust = Trust::of_range(IpAddr::from(Ipv4Addr::LOCALHOST).into());
+    let proxy = Proxy::plain(listener.local_addr()?, listen, admin, trust);
     tokio::spawn(origin::serve(listener));
 
     // Unlike `run`, a demo ends with its terminal.
@@ -88,6 +82,8 @@ pub async fn serve(options: DemoOptions, module: &[u8], output: &dyn Output) -> 
             envoy,
             workers: Some(2),
             hides_access_log: attack,
+            replace: false,
+            drain: Span { ms: 0 },
         };
         let gateway =
             Gateway::start(options, module, &["NILGATE_SECRET", ADMIN_TOKEN_VARIABLE], children).await?;

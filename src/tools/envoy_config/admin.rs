@@ -24,9 +24,14 @@ pub fn admin(address: SocketAddr) -> Admin {
     if is_loopback(address) {
         return Admin { address: Endpoint::from(address).address(), listener: None, cluster: None };
     }
-    let socket = json!({"pipe": {"path": format!("@nilgate-admin-{address}")}});
+    let socket = json!({"pipe": {"path": format!("@{}", socket_name(address))}});
     let cluster = cluster::at(CLUSTER, [socket.clone()], "1s");
     Admin { address: socket, listener: Some(listener(address)), cluster: Some(cluster) }
+}
+
+/// The abstract socket of an interface that is beyond loopback.
+pub fn socket_name(address: SocketAddr) -> String {
+    format!("nilgate-admin-{address}")
 }
 
 fn listener(address: SocketAddr) -> Value {

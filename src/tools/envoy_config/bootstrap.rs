@@ -1,27 +1,35 @@
 //! A whole configuration.
 
-use anyhow::{Context, ensure};
+use std::path::Path;
+use std::slice;
+
+use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::admin::admin;
 use super::listener::listener;
-use super::routes::{CACHE_CLUSTER, GRPC_CLUSTER, ORIGIN_CLUSTER};
-use super::{Proxy, cluster, limits};
+use super::routes::CACHE_CLUSTER;
+use super::{Proxy, cluster, limits, redirect};
 use crate::policy_file::PolicyFile;
 
+/// `watched` is the folder that holds the policy and the certificates, if they can change while Envoy runs.
 pub fn bootstrap(
     proxy: &Proxy,
     file: &PolicyFile,
     filters: Vec<Value>,
-    buffer_bytes: usize,
+    watched: Option<&Path>,
 ) -> anyhow::Result<Value> {
-    let upstream = proxy.upstream.as_ref().context("--upstream is required")?;
-    let mut clusters =
-        vec![cluster::origin(ORIGIN_CLUSTER, upstream), cluster::grpc_origin(GRPC_CLUSTER, upstream)];
-    if let Some(cache) = &proxy.cache_upstream {
-        clusters.push(cluster::origin(CACHE_CLUSTER, cache));
+    let mut clusters = Vec::new();
+    for pool in proxy.pools() {
+        clusters.push(cluster::origin(&pool.name(), &pool.members, proxy)?);
+        clusters.push(cluster::grpc_origin(&pool.grpc_name(), &pool.members, proxy)?);
     }
-    let mut listeners = vec![listener(proxy, upstream, filters, buffer_bytes)];
+    if let Some(cache) = &proxy.cache_upstream {
+        clusters.push(cluster::origin(CACHE_CLUSTER, slice::from_ref(cache), proxy)?);
+    }
+    let buffer_bytes = limits::buffer_bytes(&file.policy, watched.is_some());
+    let mut listeners = vec![listener(proxy, filters, buffer_bytes, watched)?];
+    listeners.extend(redirect::listener(proxy)?);
     let admin = admin(proxy.admin);
     if let Some(listener) = admin.listener {
         listeners.push(listener);
@@ -29,7 +37,7 @@ pub fn bootstrap(
     if let Some(cluster) = admin.cluster {
         clusters.push(cluster);
     }
-    if let Some(limiter) = cluster::limiter(proxy, file) {
+    if let Some(limiter) = cluster::limiter(proxy, file)? {
         let name = &limiter["name"];
         ensure!(
             clusters.iter().all(|other| other["name"] != *name),

@@ -1,10 +1,11 @@
-//! Envoy's clusters: the origin and the limiters.
+//! Envoy's clusters: the pools and the limiters.
 
-use std::slice;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Endpoint, Proxy, limits, type_url, typed};
+use super::upstream::Target;
+use super::{Endpoint, Proxy, limits, tls, type_url, typed};
 use crate::policy_file::PolicyFile;
 
 /// The bound on requests and connections. Envoy's default, 1,024, is within a flood's reach, and past it
@@ -15,23 +16,24 @@ const HEALTH_INTERVAL: &str = "0.25s";
 /// A POST that crossed the origin's close could not be sent again.
 const ORIGIN_IDLE_TIMEOUT: &str = "0.5s";
 
-pub fn origin(name: &str, endpoint: &Endpoint) -> Value {
+pub fn origin(name: &str, members: &[Target], proxy: &Proxy) -> anyhow::Result<Value> {
     let common = json!({"idle_timeout": ORIGIN_IDLE_TIMEOUT, "max_headers_count": limits::MAX_HEADERS});
     let options = json!({"common_http_protocol_options": common, "explicit_http_config": {"http_protocol_options": {}}});
-    with_protocol(buffered(name, endpoint), options)
+    Ok(with_protocol(pool(name, members, proxy)?, options))
 }
 
-pub fn grpc_origin(name: &str, endpoint: &Endpoint) -> Value {
-    over_http2(buffered(name, endpoint), limits::http2_options(limits::BUFFER_BYTES))
+pub fn grpc_origin(name: &str, members: &[Target], proxy: &Proxy) -> anyhow::Result<Value> {
+    Ok(over_http2(pool(name, members, proxy)?, limits::http2_options(limits::BUFFER_BYTES)))
 }
 
 /// The limiters' cluster. `None` when the filter counts by itself, or their addresses are not known.
-pub fn limiter(proxy: &Proxy, file: &PolicyFile) -> Option<Value> {
-    if proxy.limiters.is_empty() {
-        return None;
-    }
-    let name = &file.policy.limiter.as_ref()?.cluster;
-    let mut cluster = over_http2(cluster(name, &proxy.limiters, "0.5s"), json!({}));
+pub fn limiter(proxy: &Proxy, file: &PolicyFile) -> anyhow::Result<Option<Value>> {
+    let Some(settings) = file.policy.limiter.as_ref().filter(|_| !proxy.limiters.is_empty()) else {
+        return Ok(None);
+    };
+    let members = Vec::from_iter(proxy.limiters.iter().cloned().map(Target::Server));
+    let cluster = cluster(&settings.cluster, &members, proxy.limiter_ca.as_deref(), "0.5s")?;
+    let mut cluster = over_http2(cluster, json!({}));
     cluster["health_checks"] = json!([{
         "http_health_check": {"path": "/readyz"},
         "timeout": "0.5s",
@@ -58,17 +60,35 @@ pub fn limiter(proxy: &Proxy, file: &PolicyFile) -> Option<Value> {
         "max_ejection_percent": 100,
         "enforcing_success_rate": 0,
     });
-    // Ask unhealthy nodes only when there is no other. The default does so once half are down.
-    cluster["common_lb_config"] = json!({"healthy_panic_threshold": {"value": 1}});
-    // Otherwise workers hear of an ejection up to a second late.
-    cluster["common_lb_config"]["update_merge_window"] = json!("0s");
-    Some(cluster)
+    cluster["common_lb_config"] = heeding_health();
+    Ok(Some(cluster))
 }
 
-fn buffered(name: &str, origin: &Endpoint) -> Value {
-    let mut cluster = cluster(name, slice::from_ref(origin), "5s");
+fn pool(name: &str, members: &[Target], proxy: &Proxy) -> anyhow::Result<Value> {
+    let mut cluster = cluster(name, members, proxy.upstream_ca.as_deref(), "5s")?;
     cluster["per_connection_buffer_limit_bytes"] = json!(limits::BUFFER_BYTES);
-    cluster
+    if members.len() > 1 {
+        // Only a connection is tried. Were members judged by their answers, a client could have them thrown out.
+        cluster["health_checks"] = json!([{
+            "tcp_health_check": {},
+            "timeout": "2s",
+            "interval": "1s",
+            "no_traffic_interval": "5s",
+            "unhealthy_threshold": 2,
+            "healthy_threshold": 1,
+        }]);
+        cluster["common_lb_config"] = heeding_health();
+    }
+    Ok(cluster)
+}
+
+fn heeding_health() -> Value {
+    json!({
+        // Ask unhealthy members only when there is no other. The default does so once half are down.
+        "healthy_panic_threshold": {"value": 1},
+        // Otherwise workers hear of an ejection up to a second late.
+        "update_merge_window": "0s",
+    })
 }
 
 fn over_http2(cluster: Value, options: Value) -> Value {
@@ -91,15 +111,34 @@ pub fn at(name: &str, addresses: impl IntoIterator<Item = Value>, connect_timeou
     })
 }
 
-fn cluster(name: &str, endpoints: &[Endpoint], connect_timeout: &str) -> Value {
-    let mut cluster = at(name, endpoints.iter().map(Endpoint::address), connect_timeout);
+fn cluster(
+    name: &str,
+    members: &[Target],
+    authorities: Option<&Path>,
+    connect_timeout: &str,
+) -> anyhow::Result<Value> {
+    let mut cluster = at(name, members.iter().map(Target::address), connect_timeout);
+    // Each member is verified against its own name.
+    let mut sockets = Vec::new();
+    for (position, member) in members.iter().enumerate() {
+        let Some(server) = member.endpoint().filter(|it| it.has_tls) else { continue };
+        let mark = json!({"member": position.to_string()});
+        cluster["load_assignment"]["endpoints"][0]["lb_endpoints"][position]["metadata"] =
+            json!({"filter_metadata": {"envoy.transport_socket_match": mark}});
+        let socket = tls::verifying(server, authorities)?;
+        sockets
+            .push(json!({"name": format!("member-{position}"), "match": mark, "transport_socket": socket}));
+    }
+    if !sockets.is_empty() {
+        cluster["transport_socket_matches"] = sockets.into();
+    }
     cluster["circuit_breakers"] = json!({"thresholds": [{
         "max_connections": MAX_IN_FLIGHT,
         "max_pending_requests": MAX_IN_FLIGHT,
         "max_requests": MAX_IN_FLIGHT,
         "max_retries": MAX_IN_FLIGHT,
     }]});
-    if endpoints.iter().any(Endpoint::needs_dns) {
+    if members.iter().filter_map(Target::endpoint).any(Endpoint::needs_dns) {
         cluster["cluster_type"] = json!({
             "name": "envoy.cluster.dns",
             "typed_config": {
@@ -109,5 +148,5 @@ fn cluster(name: &str, endpoints: &[Endpoint], connect_timeout: &str) -> Value {
             },
         });
     }
-    cluster
+    Ok(cluster)
 }

@@ -1,4 +1,4 @@
-//! A host and a port.
+//! A server: its host and port, and whether it speaks TLS.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -9,13 +9,19 @@ use serde_json::{Value, json};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
-    host: String,
+    pub host: String,
     port: u16,
+    pub has_tls: bool,
 }
 
 impl Endpoint {
     pub fn needs_dns(&self) -> bool {
         self.host.parse::<IpAddr>().is_err()
+    }
+
+    /// With no final slash.
+    pub fn url(&self) -> String {
+        format!("{}://{self}", if self.has_tls { "https" } else { "http" })
     }
 
     /// As Envoy's `Address` message.
@@ -26,7 +32,7 @@ impl Endpoint {
 
 impl From<SocketAddr> for Endpoint {
     fn from(address: SocketAddr) -> Self {
-        Self { host: address.ip().to_string(), port: address.port() }
+        Self { host: address.ip().to_string(), port: address.port(), has_tls: false }
     }
 }
 
@@ -34,16 +40,34 @@ impl FromStr for Endpoint {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str =
-            "expected HOST:PORT with no scheme, such as app:8080, 10.0.0.5:8080 or [::1]:8080";
-        let (host, port) = text.rsplit_once(':').ok_or(EXPECTED)?;
-        let port = port.parse::<NonZeroU16>().map_err(|_| EXPECTED)?.get();
-        let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        if !host.is_empty() && host.bytes().all(in_name) {
-            return Ok(Self { host: host.into(), port });
+        const EXPECTED: &str = "expected HOST:PORT or https://HOST[:PORT], such as app:8080 or [::1]:8080";
+        let Some((scheme, rest)) = text.split_once("://") else { return host_and_port(text).ok_or(EXPECTED) };
+        let (has_tls, usual_port) = match scheme.to_ascii_lowercase().as_str() {
+            "http" => (false, 80),
+            "https" => (true, 443),
+            _ => return Err(EXPECTED),
+        };
+        let authority = rest.strip_suffix('/').unwrap_or(rest);
+        if authority.contains(['/', '?']) {
+            return Err("the URL may have no path, as a request goes on with its own");
         }
-        text.parse::<SocketAddr>().map(Self::from).map_err(|_| EXPECTED)
+        let endpoint =
+            host_and_port(authority).or_else(|| host_and_port(&format!("{authority}:{usual_port}")));
+        Ok(Self { has_tls, ..endpoint.ok_or(EXPECTED)? })
     }
+}
+
+fn host_and_port(text: &str) -> Option<Endpoint> {
+    let (host, port) = text.rsplit_once(':')?;
+    let port = port.parse::<NonZeroU16>().ok()?.get();
+    if is_host_name(host) {
+        return Some(Endpoint { host: host.into(), port, has_tls: false });
+    }
+    text.parse::<SocketAddr>().ok().map(Endpoint::from)
+}
+
+pub fn is_host_name(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
 impl fmt::Display for Endpoint {

@@ -1,16 +1,21 @@
 //! Envoy's configuration for a policy.
 
 mod access_log;
-mod admin;
+pub(crate) mod admin;
 mod bootstrap;
 mod cluster;
+mod cors;
 mod endpoint;
-mod filter;
+pub(crate) mod filter;
 pub(crate) mod limits;
 mod listener;
+mod proxy;
+mod redirect;
 mod routes;
 mod snippet;
+pub(crate) mod tls;
 mod trust;
+mod upstream;
 pub(crate) mod watched;
 
 use std::net::SocketAddr;
@@ -22,14 +27,16 @@ use serde_json::{Value, json};
 pub(crate) use self::bootstrap::bootstrap;
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::filter::Module;
+pub(crate) use self::proxy::Proxy;
 pub(crate) use self::trust::Trust;
+pub(crate) use self::upstream::{Share, Target};
 use crate::Output;
 use crate::policy_file::PolicyFile;
 
 #[derive(clap::Args)]
 #[command(mut_arg("upstream", |upstream| upstream.required_unless_present("snippet")))]
 pub struct ConfigOptions {
-    /// The policy, a JSON file
+    /// The policy, in JSON or YAML
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
     #[command(flatten)]
@@ -40,43 +47,18 @@ pub struct ConfigOptions {
     /// Print only the parts to paste into an existing configuration
     #[arg(long)]
     snippet: bool,
-    /// Put the policy in files in this folder, which Envoy watches; run again to reload it
+    /// Keep files in this folder, which Envoy watches; run again to reload the policy and the certificates
     #[arg(long, value_name = "DIR")]
     watch_dir: Option<PathBuf>,
-}
-
-/// What surrounds the filter.
-#[derive(clap::Args)]
-pub(crate) struct Proxy {
-    /// The origin
-    #[arg(long, value_name = "HOST:PORT")]
-    pub upstream: Option<Endpoint>,
-    /// Where tagged clients' reads go in place of the origin
-    #[arg(long, value_name = "HOST:PORT")]
-    pub cache_upstream: Option<Endpoint>,
-    /// Where clients connect; beyond loopback, it needs --trusted-proxies or --trusted-hops
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:10000")]
-    pub listen: SocketAddr,
-    /// Envoy's admin interface; beyond loopback it serves only metrics and /ready
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9901")]
-    pub admin: SocketAddr,
-    /// A running `nilgate limiter` (repeats)
-    #[arg(long = "limiter", value_name = "HOST:PORT")]
-    pub limiters: Vec<Endpoint>,
-    #[command(flatten)]
-    pub trust: Trust,
-    /// Near this much heap, Envoy answers new requests with 503; set it below the memory that Envoy may have
-    #[arg(long, value_name = "MIB", default_value_t = limits::DEFAULT_MAX_HEAP_MIB, value_parser = clap::value_parser!(u32).range(64..))]
-    pub max_heap: u32,
 }
 
 /// Returns the configuration, or with `--snippet` its parts, as YAML.
 pub fn generate(options: ConfigOptions, output: &dyn Output) -> anyhow::Result<String> {
     let ConfigOptions { policy, proxy, wasm, snippet, watch_dir } = options;
-    if let Some(warning) = proxy.trust.check(proxy.listen)? {
+    for warning in proxy.check()? {
         output.note(&warning);
     }
-    let mut file = PolicyFile::load(&policy)?;
+    let mut file = proxy.with_pools(PolicyFile::load(&policy)?)?;
     if !proxy.limiters.is_empty() {
         file = file.with_limiter()?;
     }
@@ -97,20 +79,21 @@ pub fn generate(options: ConfigOptions, output: &dyn Output) -> anyhow::Result<S
         ));
     }
 
-    let module = Module { path: &wasm, trust: &proxy.trust };
-    let filters = match &watch_dir {
-        Some(folder) => watched::publish(folder, &file, &module)
+    let module = Module { path: &wasm, trust: &proxy.header_trust() };
+    let watched = watch_dir.as_deref();
+    let filters = match watched {
+        Some(folder) => watched::publish_certificates(folder, &proxy)
+            .and_then(|()| watched::publish(folder, &file, &module))
             .with_context(|| format!("cannot write to {}", folder.display()))?,
         None => filter::entries(&file, &module),
     };
     if snippet {
-        return snippet::snippet(&proxy, &file, filters);
+        return snippet::snippet(&proxy, &file, filters, watched);
     }
-    let buffer_bytes = limits::buffer_bytes(&file.policy, watch_dir.is_some());
-    Ok(serde_norway::to_string(&bootstrap(&proxy, &file, filters, buffer_bytes)?)?)
+    Ok(serde_norway::to_string(&bootstrap(&proxy, &file, filters, watched)?)?)
 }
 
-fn is_loopback(address: SocketAddr) -> bool {
+pub(crate) fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
 }
 

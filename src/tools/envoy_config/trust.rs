@@ -1,5 +1,6 @@
 //! What is in front of the listener, and how Envoy finds the client behind it.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use anyhow::{bail, ensure};
@@ -15,7 +16,7 @@ pub const CHOICES: &str = "  --trusted-proxies none   if clients connect directl
 
 /// A listener beyond loopback needs one of these, as no default is safe: believing X-Forwarded-For lets a client
 /// choose its address, and ignoring it gives all clients their proxy's.
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct Trust {
     /// Believe X-Forwarded-For from proxies in this range (repeats), or `none` if clients connect directly
     #[arg(long, value_name = "CIDR", value_parser = proxies, value_delimiter = ',')]
@@ -42,8 +43,10 @@ impl Trust {
     }
 
     /// Fails if the flags do not suit a listener at `listen`, and returns a warning if they are unwise.
-    pub fn check(&self, listen: SocketAddr) -> anyhow::Result<Option<String>> {
-        if !self.is_stated() && !super::is_loopback(listen) {
+    pub fn check(&self, listen: &[SocketAddr]) -> anyhow::Result<Option<String>> {
+        if !self.is_stated()
+            && let Some(listen) = listen.iter().find(|it| !super::is_loopback(**it))
+        {
             bail!(
                 "--listen {listen} is beyond loopback, so say what is in front of it. Behind a proxy that is not \
                  named, all clients would share one limit and one ban. Add one of:\n{CHOICES}"
@@ -99,13 +102,44 @@ fn proxies(text: &str) -> Result<Proxies, &'static str> {
 
 /// The extension that takes the last entry of X-Forwarded-For outside `ranges`.
 pub fn detection(ranges: &[IpNet]) -> Value {
-    let ranges = ranges.iter().copied().chain(ranges.iter().filter_map(mapped));
-    let cidrs = ranges.map(|range| json!({"address_prefix": range.addr(), "prefix_len": range.prefix_len()}));
     extension(
         "envoy.http.original_ip_detection.xff",
         "envoy.extensions.http.original_ip_detection.xff.v3.XffConfig",
-        json!({"xff_trusted_cidrs": {"cidrs": Value::from_iter(cidrs)}, "skip_xff_append": false}),
+        json!({"xff_trusted_cidrs": {"cidrs": cidrs(ranges)}, "skip_xff_append": false}),
     )
+}
+
+/// As Envoy's `CidrRange` messages.
+pub fn cidrs(ranges: &[IpNet]) -> Value {
+    let mut ranges = Vec::from_iter(ranges.iter().copied().chain(ranges.iter().filter_map(mapped)));
+    let mut seen = HashSet::new();
+    ranges.retain(|range| seen.insert(*range));
+    ranges
+        .iter()
+        .map(|range| json!({"address_prefix": range.addr(), "prefix_len": range.prefix_len()}))
+        .collect()
+}
+
+/// Reads the value of `--client-header`.
+pub fn header_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().to_ascii_lowercase();
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        return Err("expected a header's name, such as CF-Connecting-IP");
+    }
+    if name == "forwarded" || name.starts_with("x-envoy-") || name.starts_with("x-nilgate-") {
+        return Err("it must be a header of your proxy's own, which holds just an address");
+    }
+    Ok(name)
+}
+
+/// Puts another header's value in the place of X-Forwarded-For, which is believed only from trusted peers.
+pub fn forward_from(header: &str) -> Vec<Value> {
+    const FORWARDED_FOR: &str = "x-forwarded-for";
+    if header == FORWARDED_FOR {
+        return Vec::new();
+    }
+    let copy = json!({"key": FORWARDED_FOR, "value": format!("%REQ({header})%")});
+    vec![json!({"remove": FORWARDED_FOR}), json!({"append": {"header": copy}})]
 }
 
 /// An IPv4 range in the `::ffff:` form, in which a dual-stack proxy writes it. To Envoy the two differ.

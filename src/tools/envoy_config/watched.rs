@@ -7,7 +7,7 @@ use std::path::{self, Path};
 use serde_json::{Value, json};
 
 use super::filter::{FilterEntry, Module, WASM};
-use super::type_url;
+use super::{Proxy, tls, type_url};
 use crate::policy_file::PolicyFile;
 
 /// Configured with nothing, this filter holds the place of an entry that a later policy may need.
@@ -46,8 +46,15 @@ pub fn publish(folder: &Path, file: &PolicyFile, module: &Module) -> io::Result<
     Ok(FilterEntry::ALL.map(listed).into())
 }
 
+pub fn publish_certificates(folder: &Path, proxy: &Proxy) -> io::Result<()> {
+    for (position, files) in proxy.tls.certificates().iter().enumerate() {
+        tls::publish(folder, position, files)?;
+    }
+    Ok(())
+}
+
 /// Replaces a file by a rename, which is all that Envoy notices.
-fn replace(path: &Path, content: &Value) -> io::Result<()> {
+pub fn replace(path: &Path, content: &Value) -> io::Result<()> {
     let draft = path.with_extension("new");
     fs::write(&draft, content.to_string())?;
     fs::rename(draft, path)

@@ -21,7 +21,7 @@ use crate::offline::{Memory, load, start};
 
 #[derive(clap::Args)]
 pub struct ExplainOptions {
-    /// The policy, a JSON file
+    /// The policy, in JSON or YAML
     #[arg(long, value_name = "FILE", env = "NILGATE_POLICY")]
     policy: PathBuf,
     #[command(flatten)]

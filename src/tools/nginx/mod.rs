@@ -1,5 +1,6 @@
-//! Imports an nginx configuration: reads it, works out each location's gates, and orders them as routes.
+//! Imports an nginx configuration: reads it, works out each location's gates, orders them as routes, and writes the command that serves them.
 
+mod command;
 mod config;
 mod gates;
 mod guards;
@@ -35,15 +36,16 @@ pub struct ImportOptions {
 /// Returns the policy. The report of what was carried over goes to `output`, even if `--strict` then fails.
 pub fn import(options: &ImportOptions, output: &dyn Output) -> anyhow::Result<String> {
     let report = Report::default();
-    let root = config::load(&options.file, &report)?;
+    let (root, folder) = config::load(&options.file, &report)?;
     let http = root.all("http").next().unwrap_or(&root);
     let mut catalog = Catalog::new(http, &report);
-    let site = routes::of_site(http, options.listen.as_deref(), &mut catalog, &report)?;
-    let text = output::policy(site.routes, &catalog)?;
+    let mut site = routes::of_site(http, options.listen.as_deref(), &mut catalog, &report)?;
+    let text = output::policy(std::mem::take(&mut site.routes), &catalog)?;
     let file = PolicyFile::parse(text).context("this configuration does not fit in a policy")?;
 
     leftovers::list(&root, &report);
-    proxies::advise(http, &site.scopes, &report);
+    let client_flags = proxies::advise(http, &site.scopes, &report);
+    command::write(http, &site, &folder, client_flags, &report);
     catalog.advise();
     if let Some(warning) = file.policy.warnings(now_ms()).first() {
         report.advise(format!("Read the warnings of `nilgate check`. The first is {warning}."));

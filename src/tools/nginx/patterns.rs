@@ -1,8 +1,11 @@
 //! nginx's regular expressions and host names, in the policy's terms.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use nilgate_engine::base::{Pattern, fixed_start};
+
+const MAX_LOOK_AHEAD_BYTES: usize = 64;
 
 /// One of nginx's regular expressions, translated.
 pub struct Regex {
@@ -27,8 +30,13 @@ pub enum HostName {
 impl Regex {
     pub fn from_pcre(pcre: &str, ignores_case: bool) -> Self {
         let mut text = String::from(if ignores_case { "(?i)" } else { "" });
+        let pcre = without_look_ahead(pcre).unwrap_or_else(|| pcre.to_owned());
         let mut letters = pcre.chars();
         while let Some(letter) = letters.next() {
+            // To PCRE, a brace that opens no repetition is plain text.
+            if letter == '{' && !is_repetition(letters.as_str()) && !text.ends_with("\\x") {
+                text.push('\\');
+            }
             if letter != '\\' {
                 text.push(letter);
                 continue;
@@ -57,7 +65,9 @@ impl Regex {
 
     /// The pattern without flags and classes such as `\d`, for use in a route's name.
     pub fn words(&self) -> String {
-        let mut parts = self.text.trim_start_matches("(?i)").split('\\');
+        // What follows is a look-ahead, spelled out.
+        let text = self.text.split("(?:$|[^").next().unwrap_or_default();
+        let mut parts = text.trim_start_matches("(?i)").split('\\');
         let first = parts.next().unwrap_or_default().to_owned();
         parts.fold(first, |words, part| words + " " + part.get(1..).unwrap_or_default())
     }
@@ -92,4 +102,50 @@ impl HostName {
         };
         Regex::from_pcre(&pattern, true)
     }
+}
+
+/// Whether the text after a `{` is `N}`, `N,}` or `N,M}`.
+fn is_repetition(text: &str) -> bool {
+    let after_least = text.trim_start_matches(|it: char| it.is_ascii_digit());
+    let rest = after_least.strip_prefix(',').unwrap_or(after_least);
+    after_least.len() < text.len() && rest.trim_start_matches(|it: char| it.is_ascii_digit()).starts_with('}')
+}
+
+/// Spells out a final `(?!word|word)`, as in `/\.(?!well-known)`, which regex-lite cannot read.
+fn without_look_ahead(pcre: &str) -> Option<String> {
+    let (before, rest) = pcre.split_once("(?!")?;
+    let (inner, after) = rest.split_once(')')?;
+    let words = inner.split('|').map(plain_word).collect::<Option<Vec<_>>>()?;
+    let is_final = ["", ".*", ".*$"].contains(&after) && !before.ends_with('\\');
+    let is_short = words.iter().map(String::len).sum::<usize>() <= MAX_LOOK_AHEAD_BYTES;
+    if !is_final || !is_short {
+        return None;
+    }
+    Some(before.to_owned() + &none_of(&Vec::from_iter(words.iter().map(String::as_str))))
+}
+
+/// The text that `pattern` stands for, if it is nothing but a word.
+fn plain_word(pattern: &str) -> Option<String> {
+    let pattern = pattern.strip_suffix(".*").unwrap_or(pattern);
+    let is_plain = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || "-_/".contains(it);
+    let pieces =
+        Vec::from_iter(pattern.split("\\.").map(|piece| piece.replace("\\/", "/").replace("\\-", "-")));
+    let word = pieces.join(".");
+    if !word.is_empty() && pieces.iter().all(|piece| piece.chars().all(is_plain)) { Some(word) } else { None }
+}
+
+/// A pattern for where the text ends, or parts from all of `words`, before one of them is complete.
+fn none_of(words: &[&str]) -> String {
+    let firsts = BTreeSet::from_iter(words.iter().map(|word| &word[..1]));
+    let mut ways = vec![
+        "$".to_owned(),
+        format!("[^{}]", String::from_iter(firsts.iter().map(|it| regex_lite::escape(it)))),
+    ];
+    for first in firsts {
+        let rests = Vec::from_iter(words.iter().filter_map(|word| word.strip_prefix(first)));
+        if !rests.contains(&"") {
+            ways.push(regex_lite::escape(first) + &none_of(&rests));
+        }
+    }
+    format!("(?:{})", ways.join("|"))
 }

@@ -1,6 +1,6 @@
 //! How nginx found the client's address, and the flag that does the same.
 //!
-//! Only the report's advice names a flag, so that the reader has just one to copy.
+//! The report names one setting, in its advice and in its command, so that the reader has just one to copy.
 
 use std::collections::BTreeMap;
 
@@ -23,8 +23,8 @@ struct RealIp<'a> {
     is_recursive: bool,
 }
 
-/// Advises a flag, and reports where it differs from nginx. `scopes` are the site's servers and their locations.
-pub fn advise(http: &Directive, scopes: &[Scope<'_>], report: &Report) {
+/// Advises flags and returns them. It reports where it differs from nginx. `scopes` are the site's servers and their locations.
+pub fn advise(http: &Directive, scopes: &[Scope<'_>], report: &Report) -> Vec<String> {
     let settings = settings_in(scopes, report);
     let agree = settings.iter().all(|it| it.acts_like(&settings[0]))
         && scopes.iter().all(|scope| !scope.all("set_real_ip_from").is_empty());
@@ -40,24 +40,39 @@ pub fn advise(http: &Directive, scopes: &[Scope<'_>], report: &Report) {
     }
     let proxies_of_geo = explain_geo(http, &settings, report);
 
-    // A balancer that speaks the PROXY protocol passes on whatever headers a client sends.
-    let by_header = Vec::from_iter(settings.iter().filter(|it| it.header_name() != PROXY_PROTOCOL));
-    let mut ranges = Vec::from_iter(by_header.iter().flat_map(|it| it.ranges.iter().copied()));
+    let mut ranges = Vec::from_iter(settings.iter().flat_map(|it| it.ranges.iter().copied()));
     if settings.is_empty() {
         ranges = proxies_of_geo;
     }
-    report.advise(if !ranges.is_empty() {
-        flag_for(&ranges)
-    } else if !by_header.is_empty() {
-        format!("Pass your proxies' addresses as `--trusted-proxies` {COMMANDS}.")
-    } else if !settings.is_empty() {
-        "Once Envoy reads the PROXY protocol, pass --trusted-proxies none to `nilgate envoy`.".to_owned()
+    let header = settings.first().map(RealIp::header_name);
+    let balanced = scopes.iter().flat_map(|scope| scope.all("listen")).find(|it| it.has(PROXY_PROTOCOL));
+    let mut flags = Vec::new();
+    let advice = if balanced.is_some() || header.as_deref() == Some(PROXY_PROTOCOL) {
+        if let Some(listen) = balanced.filter(|_| header.as_deref() != Some(PROXY_PROTOCOL)) {
+            report.gap(
+                listen,
+                "nginx took the PROXY protocol from anybody. Add your balancers to the advised ranges.",
+            );
+        }
+        flags.extend([trusting(&ranges), "--proxy-protocol".into()]);
+        flags.extend(header.filter(|it| it != PROXY_PROTOCOL).map(|name| format!("--client-header {name}")));
+        "Only those proxies can then connect."
+    } else if ranges.is_empty() && settings.is_empty() {
+        flags.push("--trusted-proxies none".into());
+        "nginx took whoever connected for the client. Behind a load balancer or a CDN, give its ranges instead, or \
+         all clients share its address."
+    } else if !ranges.is_empty() && ranges.iter().all(is_everybody) {
+        flags.push("--trusted-hops 1".into());
+        "As with nginx, whoever connects directly can then choose an address."
     } else {
-        format!(
-            "nginx took whoever connected for the client. For the same, pass --trusted-proxies none {COMMANDS}. \
-             Behind a load balancer or a CDN, give its ranges instead, or all clients share its address."
-        )
-    });
+        // With a range of every address, Envoy would skip the real client and believe what that client wrote.
+        ranges.retain(|range| !is_everybody(range));
+        flags.push(trusting(&ranges));
+        flags.extend(header.filter(|it| it != FORWARDED_FOR).map(|name| format!("--client-header {name}")));
+        "Without that, all clients share their proxy's address."
+    };
+    report.advise(format!("Pass {} {COMMANDS}. {advice}", flags.join(" ")));
+    flags
 }
 
 /// The different realip settings in `scopes`. Each is listed once, though many blocks inherit it.
@@ -113,17 +128,13 @@ fn explain_geo(http: &Directive, settings: &[RealIp<'_>], report: &Report) -> Ve
     all
 }
 
-/// The advice for trusting `ranges`. A range of every address is left out, because Envoy would then skip the
-/// real client and believe what that client wrote.
-fn flag_for(ranges: &[IpNet]) -> String {
-    let known = Vec::from_iter(ranges.iter().copied().filter(|range| range.prefix_len() > 0));
-    if known.is_empty() {
-        return format!(
-            "Pass --trusted-hops 1 {COMMANDS}. As with nginx, whoever connects directly can then choose an address."
-        );
-    }
-    let list = Vec::from_iter(IpNet::aggregate(&known).iter().map(IpNet::to_string)).join(",");
-    format!("Pass --trusted-proxies {list} {COMMANDS}, or all clients share their proxy's address.")
+fn trusting(ranges: &[IpNet]) -> String {
+    let list = Vec::from_iter(IpNet::aggregate(&ranges.to_vec()).iter().map(IpNet::to_string)).join(",");
+    format!("--trusted-proxies {}", if list.is_empty() { "YOUR_PROXIES" } else { &list })
+}
+
+fn is_everybody(range: &IpNet) -> bool {
+    range.prefix_len() == 0
 }
 
 impl RealIp<'_> {
@@ -141,21 +152,20 @@ impl RealIp<'_> {
     fn explain(&self, http: &Directive, report: &Report) {
         let header = self.header_name();
         let directive = self.header.unwrap_or(self.first);
+        let trusts_all = self.ranges.iter().any(is_everybody);
         if header == PROXY_PROTOCOL {
-            let cause =
-                "Envoy does not read the PROXY protocol, so all clients would share the balancer's address.";
-            report.gap(directive, format!("{cause} Add its `proxy_protocol` listener filter."));
-        } else if header != FORWARDED_FOR {
+            return;
+        }
+        if header != FORWARDED_FOR && trusts_all {
             report.gap(
                 directive,
                 format!(
-                    "nginx read {header}, and Envoy reads the address from X-Forwarded-For. Check that each proxy \
-                     adds to that header, as Cloudflare does: behind one that does not, a client chooses its address."
+                    "nginx believed {header} from anybody. Give your proxies' ranges, and --client-header."
                 ),
             );
-        } else if self.ranges.iter().any(|range| range.prefix_len() == 0) {
+        } else if trusts_all {
             self.explain_trust_in_all(report);
-        } else if !self.is_recursive && !self.ranges.is_empty() {
+        } else if header == FORWARDED_FOR && !self.is_recursive && !self.ranges.is_empty() {
             self.explain_clients_among_proxies(http, report);
         }
     }

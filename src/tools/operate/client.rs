@@ -1,5 +1,7 @@
 //! Calls a limiter's admin API.
 
+use std::path::Path;
+
 use anyhow::{Context, bail};
 use hyper::Request;
 use hyper::header::AUTHORIZATION;
@@ -11,6 +13,7 @@ use crate::envoy_config::Endpoint;
 use crate::http::HttpClient;
 
 pub const ADMIN_TOKEN_VARIABLE: &str = "NILGATE_ADMIN_TOKEN";
+pub const READ_TOKEN_VARIABLE: &str = "NILGATE_READ_TOKEN";
 
 /// Blocks on each call, because a customer query asks through a plain closure.
 pub struct AdminClient<'a> {
@@ -21,16 +24,22 @@ pub struct AdminClient<'a> {
 }
 
 impl<'a> AdminClient<'a> {
-    pub fn new(runtime: &'a Runtime, limiter: &'a Endpoint) -> anyhow::Result<Self> {
+    pub fn new(
+        runtime: &'a Runtime,
+        limiter: &'a Endpoint,
+        authorities: Option<&Path>,
+    ) -> anyhow::Result<Self> {
         let token = std::env::var(ADMIN_TOKEN_VARIABLE)
+            .or_else(|_| std::env::var(READ_TOKEN_VARIABLE))
             .with_context(|| format!("set {ADMIN_TOKEN_VARIABLE} to the value that the limiter has"))?;
-        Ok(Self { runtime, http: HttpClient::default(), limiter, token })
+        let http = if limiter.has_tls { HttpClient::with_tls(authorities)? } else { HttpClient::default() };
+        Ok(Self { runtime, http, limiter, token })
     }
 
     pub fn post<T: DeserializeOwned>(&self, path: &str, message: &impl Serialize) -> anyhow::Result<T> {
         let limiter = self.limiter;
         let unreachable = || format!("cannot reach a limiter at {limiter} (name one with --limiter)");
-        let request = Request::post(format!("http://{limiter}{path}"))
+        let request = Request::post(limiter.url() + path)
             .header(AUTHORIZATION, format!("Bearer {}", self.token))
             .body(serde_json::to_vec(message)?.into())
             .with_context(unreachable)?;

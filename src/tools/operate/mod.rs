@@ -10,13 +10,15 @@ use nilgate_limiter::now_ms;
 use nilgate_limiter::operator::{ActionPlan, CustomerQuery, Inspection, OperatorAction};
 use tokio::runtime::Builder;
 
-pub(crate) use self::client::ADMIN_TOKEN_VARIABLE;
 use self::client::AdminClient;
+pub(crate) use self::client::{ADMIN_TOKEN_VARIABLE, READ_TOKEN_VARIABLE};
 use crate::envoy_config::Endpoint;
 use crate::policy_file::PolicyFile;
 
 #[derive(clap::Args)]
-#[command(after_help = "NILGATE_ADMIN_TOKEN must hold the limiter's admin token.")]
+#[command(
+    after_help = "NILGATE_ADMIN_TOKEN must hold the limiter's admin token. For `inspect`, NILGATE_READ_TOKEN will do."
+)]
 pub struct Customer {
     /// An address, an account or a phone number; up to three of one customer's
     #[arg(required = true, value_name = "WHO")]
@@ -24,9 +26,12 @@ pub struct Customer {
     /// The policy that the Envoys run
     #[arg(long, value_name = "FILE", env = "NILGATE_POLICY")]
     policy: PathBuf,
-    /// Any one limiter
+    /// Any one limiter, at HOST:PORT or https://HOST:PORT
     #[arg(long, value_name = "HOST:PORT", env = "NILGATE_LIMITER", default_value = "127.0.0.1:8470")]
     limiter: Endpoint,
+    /// The authorities that sign an https limiter's certificate [default: the system's]
+    #[arg(long, value_name = "FILE", env = "NILGATE_LIMITER_CA")]
+    limiter_ca: Option<PathBuf>,
 }
 
 /// A result, with the customer's names as the query read them.
@@ -65,11 +70,13 @@ impl Customer {
         }
         // A worker thread notices when the limiter closes a kept connection between two calls.
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let outcome = AdminClient::new(&runtime, &self.limiter).and_then(|client| {
-            let ask = |lookup| client.post(LOOKUP_PATH, &lookup).map_err(|error| format!("{error:#}"));
-            let query = CustomerQuery::open(&file.policy, &self.names, &ask, now_ms()).map_err(Error::msg)?;
-            Ok(Named { result: work(&query, &client)?, names: query.names.to_vec() })
-        });
+        let outcome =
+            AdminClient::new(&runtime, &self.limiter, self.limiter_ca.as_deref()).and_then(|client| {
+                let ask = |lookup| client.post(LOOKUP_PATH, &lookup).map_err(|error| format!("{error:#}"));
+                let query =
+                    CustomerQuery::open(&file.policy, &self.names, &ask, now_ms()).map_err(Error::msg)?;
+                Ok(Named { result: work(&query, &client)?, names: query.names.to_vec() })
+            });
         // A DNS look-up that hangs must not outlast the timeout.
         runtime.shutdown_background();
         outcome

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use futures_util::future::select_all;
+use futures_util::future::{LocalBoxFuture, select_all};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
@@ -27,6 +27,8 @@ pub struct Children {
     /// How to start those again that the site can do without for a moment.
     revivable: BTreeMap<&'static str, Command>,
     relays: Vec<Relay>,
+    /// What lets the work in progress end, after SIGTERM.
+    drain: Option<LocalBoxFuture<'static, ()>>,
 }
 
 /// Runs `work` until it ends or a signal asks to stop, then stops what it started, last first.
@@ -34,11 +36,22 @@ pub async fn supervise(work: impl AsyncFnOnce(&mut Children) -> anyhow::Result<(
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut children = Children::default();
+    let mut is_drain_due = false;
     let outcome = tokio::select! {
         outcome = work(&mut children) => outcome,
         _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
+        _ = terminate.recv() => {
+            is_drain_due = true;
+            Ok(())
+        }
     };
+    if is_drain_due && let Some(drain) = children.drain.take() {
+        tokio::select! {
+            () = drain => {}
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
     for (_, child) in children.running.iter_mut().rev() {
         stop(child).await;
     }
@@ -54,6 +67,16 @@ impl Children {
         address: SocketAddr,
         advice: &str,
     ) -> anyhow::Result<()> {
+        self.spawn(name, command, advice)?;
+        self.unless_one_exits(async {
+            while TcpStream::connect(address).await.is_err() {
+                sleep(STARTUP_POLL).await;
+            }
+        })
+        .await
+    }
+
+    pub fn spawn(&mut self, name: &'static str, command: &mut Command, advice: &str) -> anyhow::Result<()> {
         // In a group of its own, so that Ctrl-C reaches only this process, which stops them in order.
         command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
         #[cfg(target_os = "linux")]
@@ -62,20 +85,19 @@ impl Children {
             anyhow!("cannot start {name} ({}): {error}. {advice}", command.as_std().get_program().display())
         })?;
         self.running.push((name, child));
-        self.listening(address).await
+        Ok(())
     }
 
-    /// Returns once something listens on `address`, or a child has exited.
-    pub async fn listening(&mut self, address: SocketAddr) -> anyhow::Result<()> {
-        let listening = async {
-            while TcpStream::connect(address).await.is_err() {
-                sleep(STARTUP_POLL).await;
-            }
-        };
+    pub async fn unless_one_exits(&mut self, wait: impl Future<Output = ()>) -> anyhow::Result<()> {
         tokio::select! {
-            () = listening => Ok(()),
+            () = wait => Ok(()),
             error = self.exit() => Err(error),
         }
+    }
+
+    /// Has SIGTERM wait for `drain` before the children are stopped. A second signal ends the wait.
+    pub fn drain_by(&mut self, drain: impl Future<Output = ()> + 'static) {
+        self.drain = Some(Box::pin(drain));
     }
 
     /// A standard output for a child that would hoard its output while the reader of ours stalls.

@@ -197,7 +197,7 @@ impl GapFinder<'_> {
             SourceKind::Path { .. } | SourceKind::Capture(_) | SourceKind::Segment(_) => true,
             SourceKind::Method => has(Fact::Method),
             SourceKind::Host => has(Fact::Host),
-            SourceKind::Query(_) => has(Fact::Query),
+            SourceKind::Query(_) | SourceKind::QueryString => has(Fact::Query),
             SourceKind::Header(name) if name == ":path" => has(Fact::Query),
             SourceKind::Header(name) => has_header(name),
             SourceKind::Cookie { name, .. } => has_header("cookie") || has(Fact::Cookie(name.clone())),

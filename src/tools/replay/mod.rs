@@ -39,7 +39,7 @@ pub struct ReplayOptions {
     /// Access logs, plain or gzip, in any order; - is standard input
     #[arg(value_name = "LOG", default_value = STANDARD_INPUT)]
     logs: Vec<PathBuf>,
-    /// The policy, a JSON file
+    /// The policy, in JSON or YAML
     #[arg(long, value_name = "FILE", env = "NILGATE_POLICY")]
     policy: PathBuf,
     #[command(flatten)]

@@ -25,6 +25,9 @@ pub fn on_logs(logs: &[LogSummary], facts: &Facts, options: &Options, policy: &P
                 .into(),
         );
     }
+    if !facts.contains(&Fact::Zone) && options.time_zone.is_none() && !logs.is_empty() {
+        notes.push("Times that name no zone are read as UTC. For another, give --time-zone.".into());
+    }
     if options.proxies().is_some() && !has_forwarded_for {
         notes.push("The log has no X-Forwarded-For, so trusting proxies changes nothing.".into());
     }

@@ -3,42 +3,51 @@
 mod admin;
 mod changes;
 mod counting;
+mod envoy;
 mod followers;
+mod handover;
 mod limiter_flags;
+mod ports;
+mod systemd;
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::net::{SocketAddr, TcpListener};
+use std::fs::Permissions;
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
+use nilgate_engine::base::Span;
 use nilgate_limiter::KEY_SECRET_VARIABLE;
 use nilgate_limiter::log_file::Rotations;
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
+use tokio::time::{Instant, sleep_until, timeout};
 
+use self::admin::Admin;
 use self::changes::Changes;
 use self::counting::Counting;
+use self::envoy::{ENVOY, Envoy};
 use self::followers::{Followers, names_tables};
+use self::handover::{Heirloom, Inheritance, Lineage, Offer, Predecessor};
 pub(crate) use self::limiter_flags::LimiterFlags;
 use crate::database::Database;
-use crate::envoy_config::{Module, Proxy, bootstrap, limits, watched};
+use crate::envoy_config::{Module, Proxy, bootstrap, filter, limits, tls, watched};
+use crate::flags::parse_span;
 use crate::operate::ADMIN_TOKEN_VARIABLE;
 use crate::policy_file::{self, PolicyFile, TOKEN_VARIABLE};
 use crate::process::{Children, free_address, raise_descriptor_limit, supervise};
 use crate::wasm;
 
 const LIMITER: &str = "the limiter";
-const GET_ENVOY: &str = "Install Envoy 1.36 or later (https://www.envoyproxy.io/docs/envoy/latest/start/install), \
-                         or give its path with --envoy";
 
 #[derive(clap::Args)]
 #[command(mut_arg("upstream", |upstream| upstream.required(true)))]
 pub struct RunOptions {
-    /// The policy, a JSON file; reloaded when it changes
+    /// The policy, in JSON or YAML; reloaded when it changes
     #[arg(long, value_name = "FILE")]
     pub(crate) policy: PathBuf,
     // Before `proxy`, which takes `--limiter` out of the matches.
@@ -58,6 +67,12 @@ pub struct RunOptions {
     /// Envoy's worker threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) workers: Option<u16>,
+    /// Take over from the `nilgate run` at the first --listen, if there is one, and refuse no connection
+    #[arg(long)]
+    pub(crate) replace: bool,
+    /// How long requests may take to end, after SIGTERM or a replacement
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = parse_span)]
+    pub(crate) drain: Span,
     #[arg(skip)]
     pub(crate) hides_access_log: bool,
 }
@@ -67,13 +82,15 @@ pub(crate) struct Gateway {
     options: RunOptions,
     counting: Counting,
     /// Made up for this run, and given to the children beside this process's own environment.
-    secrets: BTreeMap<&'static str, String>,
+    secrets: BTreeMap<String, String>,
     changes: Changes,
     rotations: Rotations,
     folder: TempDir,
     /// The size of the listener's buffers, once Envoy runs. No reload changes it.
     buffer_bytes: Option<usize>,
     followers: Option<Followers>,
+    offer: Offer,
+    heirloom: Heirloom,
 }
 
 /// Serves with this Wasm module until a signal asks it to stop, or Envoy exits.
@@ -91,9 +108,13 @@ impl Gateway {
         children: &mut Children,
     ) -> anyhow::Result<Self> {
         let rotations = Rotations::listen()?;
-        if let Some(warning) = options.proxy.trust.check(options.proxy.listen)? {
+        for warning in options.proxy.check()? {
             say!("{warning}");
         }
+        options.proxy.check_access_log()?;
+        let listen = *options.proxy.listen.first().context("--listen is required")?;
+        let predecessor = if options.replace { Predecessor::find(listen).await? } else { None };
+        let inherited = predecessor.as_ref().map(|it| &it.inheritance);
         let counting = if !options.proxy.limiters.is_empty() {
             Counting::OtherLimiters
         } else if options.limiter_flags.has_redis() {
@@ -108,13 +129,17 @@ impl Gateway {
         }
         for name in needed {
             if std::env::var_os(name).is_none() {
-                secrets.insert(name, random_secret()?);
+                let known = inherited.and_then(|it| it.secrets.get(name)).cloned();
+                secrets.insert(name.to_owned(), known.map_or_else(random_secret, Ok)?);
             }
         }
         let path = options.policy.display().to_string();
         let text = policy_file::read(&options.policy).context(path.clone())?;
         let changes = Changes::since(options.policy.clone(), text.clone());
-        let folder = TempDir::with_prefix("nilgate-")?;
+        let folder = tempfile::Builder::new()
+            .prefix("nilgate-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()?;
         let mut gateway = Self {
             options,
             counting,
@@ -124,26 +149,47 @@ impl Gateway {
             folder,
             buffer_bytes: None,
             followers: None,
+            offer: Offer::default(),
+            heirloom: Heirloom::of(None),
         };
 
         let (file, filters) = gateway.publish(text).context(path)?;
         wasm::write(module, &gateway.module_path())?;
-        gateway.check_ports()?;
+        let mut addresses = gateway.options.proxy.addresses();
+        addresses.extend(gateway.options.limiter_listen.map(|address| ("--limiter-listen", address)));
+        ports::ensure_free(&addresses, inherited.map_or(&[], |it| &it.addresses))?;
+        let limiter = if counting == Counting::OwnLimiter { Some(gateway.place_limiter()?) } else { None };
+        gateway.validate(&file, inherited.is_some()).await?;
         gateway.followers = gateway.start_followers(&file)?;
         raise_descriptor_limit();
-        if counting == Counting::OwnLimiter {
-            gateway.start_limiter(&file, children).await?;
+        if let Some(address) = limiter {
+            gateway.start_limiter(address, &file, children).await?;
         }
-        let buffer_bytes = limits::buffer_bytes(&file.policy, true);
-        gateway
-            .start_envoy(&bootstrap(&gateway.options.proxy, &file, filters, buffer_bytes)?, children)
-            .await?;
-        gateway.buffer_bytes = Some(buffer_bytes);
+        let lineage = inherited.map(|it| it.lineage.clone()).or_else(Lineage::begin);
+        if inherited.is_none() {
+            gateway.heirloom = Heirloom::of(lineage.clone());
+        }
+        gateway.start_envoy(&file, filters, lineage.as_ref(), children).await?;
+        systemd::notify_ready().await;
+        if let Some(predecessor) = predecessor {
+            predecessor.dismiss().await;
+            gateway.heirloom = Heirloom::of(lineage.clone());
+            say!("took over from the previous run");
+        }
+        if let Some(lineage) = lineage {
+            let addresses = addresses.into_iter().map(|(_, address)| address).collect();
+            match Offer::make(listen, Inheritance { lineage, secrets: gateway.secrets.clone(), addresses }) {
+                Ok(offer) => gateway.offer = offer,
+                Err(error) => say!("warning: this run cannot be replaced with --replace: {error}"),
+            }
+        }
 
-        let Proxy { listen, admin, .. } = gateway.options.proxy;
-        children.listening(admin).await?;
-        admin::ensure_filter_loaded(admin).await?;
-        say!("listening on http://{listen}, counting {}", counting.place());
+        let Proxy { admin, tls, .. } = &gateway.options.proxy;
+        say!(
+            "listening on {}://{listen}, counting {}",
+            if tls.is_on() { "https" } else { "http" },
+            counting.place()
+        );
         say!("metrics at http://{admin}/stats/prometheus");
         if counting == Counting::OwnLimiter
             && let [limiter] = gateway.options.proxy.limiters.as_slice()
@@ -157,15 +203,17 @@ impl Gateway {
         Ok(gateway)
     }
 
-    /// Reloads the policy whenever it changes, and reopens the logs when asked, until a child exits.
+    /// Reloads the policy whenever it changes, and reopens the logs when asked, until a child exits or it is replaced.
     pub async fn serve(mut self, children: &mut Children) -> anyhow::Result<()> {
         loop {
             let text = tokio::select! {
                 text = self.changes.next() => text,
                 () = self.rotations.next() => {
                     children.signal(LIMITER, Signal::USR1);
+                    children.signal(ENVOY, Signal::USR1);
                     continue;
                 }
+                () = self.offer.taken() => return self.retire(children).await,
                 error = children.exit() => return Err(error),
             };
             let path = self.options.policy.display();
@@ -181,12 +229,23 @@ impl Gateway {
         }
     }
 
+    /// Gives the requests in progress their time. Envoy's admin interface is the successor's now, and cannot say more.
+    async fn retire(mut self, children: &mut Children) -> anyhow::Result<()> {
+        self.heirloom.pass_on();
+        self.followers = None;
+        say!("replaced by a new run; draining");
+        let until = Instant::now() + Duration::from_millis(self.options.drain.ms);
+        children.drain_by(sleep_until(until));
+        children.unless_one_exits(sleep_until(until)).await
+    }
+
     fn publish(&self, text: String) -> anyhow::Result<(PolicyFile, Vec<Value>)> {
-        let file = self.counting.fit(PolicyFile::parse(text)?)?;
+        let file = self.counting.fit(PolicyFile::parse_file(&self.options.policy, text)?)?;
+        let file = self.options.proxy.with_pools(file)?;
         if self.buffer_bytes.is_some_and(|bytes| file.policy.max_body > bytes) {
             bail!("max_body: more than Envoy's buffers hold; restart to raise it this far");
         }
-        match file.unset_variables().find(|name| !self.secrets.contains_key(name)) {
+        match file.unset_variables().find(|name| !self.secrets.contains_key(*name)) {
             Some(TOKEN_VARIABLE) => {
                 bail!("{TOKEN_VARIABLE} is not set; give it the value that the limiter has")
             }
@@ -199,7 +258,7 @@ impl Gateway {
             say!("{warning}");
         }
         let path = self.module_path();
-        let module = Module { path: &path.to_string_lossy(), trust: &self.options.proxy.trust };
+        let module = Module { path: &path.to_string_lossy(), trust: &self.options.proxy.header_trust() };
         let filters = watched::publish(self.folder.path(), &file, &module)?;
         Ok((file, filters))
     }
@@ -227,22 +286,6 @@ impl Gateway {
         self.folder.path().join("nilgate.wasm")
     }
 
-    /// Fails if a port is taken. Envoy would share a busy port with another Envoy, and say nothing.
-    fn check_ports(&self) -> anyhow::Result<()> {
-        let Proxy { listen, admin, .. } = self.options.proxy;
-        let mut held = Vec::new();
-        for (flag, address) in [("--listen", listen), ("--admin", admin)] {
-            if address.port() == 0 {
-                bail!("{flag} needs a port other than 0");
-            }
-            let bound = TcpListener::bind(address);
-            held.push(
-                bound.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?,
-            );
-        }
-        Ok(())
-    }
-
     fn start_followers(&self, file: &PolicyFile) -> anyhow::Result<Option<Followers>> {
         let url = self.options.database.as_deref().filter(|url| !url.is_empty());
         let has_tables = names_tables(&file.policy);
@@ -266,38 +309,80 @@ impl Gateway {
         }
     }
 
-    async fn start_limiter(&mut self, file: &PolicyFile, children: &mut Children) -> anyhow::Result<()> {
+    /// Chooses where the limiter will listen.
+    fn place_limiter(&mut self) -> anyhow::Result<SocketAddr> {
         let address = self.options.limiter_listen.map_or_else(free_address, Ok)?;
-        TcpListener::bind(address)
-            .with_context(|| format!("cannot listen on {address} (--limiter-listen)"))?;
+        self.options.proxy.limiters.push(address.into());
+        Ok(address)
+    }
+
+    async fn start_limiter(
+        &self,
+        address: SocketAddr,
+        file: &PolicyFile,
+        children: &mut Children,
+    ) -> anyhow::Result<()> {
         let mut command = Command::new(std::env::current_exe()?);
         // Envoy stops first, so there is nothing to drain.
-        command.args(["limiter", "--drain-ms=0", &format!("--listen={address}")]).envs(&self.secrets);
+        command
+            .args(["limiter", "--drain-ms=0", "--share-port", &format!("--listen={address}")])
+            .envs(&self.secrets);
         if let Some(secret) = self.key_secret(file) {
             command.env(KEY_SECRET_VARIABLE, secret);
         }
         self.options.limiter_flags.add_to(&mut command);
-        self.options.proxy.limiters.push(address.into());
         children.start(LIMITER, &mut command, address, "Was nilgate moved while it ran?").await?;
         children.revive(LIMITER, command);
         Ok(())
     }
 
-    async fn start_envoy(&self, bootstrap: &Value, children: &mut Children) -> anyhow::Result<()> {
-        let config = self.folder.path().join("envoy.json");
-        fs::write(&config, bootstrap.to_string())?;
-        let mut command = Command::new(&self.options.envoy);
-        command.args(["--disable-hot-restart", "--log-level", "warn", "--file-flush-interval-msec", "200"]);
-        command.arg("--config-path").arg(config).envs(&self.secrets);
-        command.stdout(if self.options.hides_access_log {
-            Stdio::null()
-        } else {
-            children.relayed_stdout()?
-        });
-        if let Some(workers) = self.options.workers {
-            command.args(["--concurrency", &workers.to_string()]);
+    fn envoy(&self) -> Envoy<'_> {
+        Envoy { options: &self.options, folder: self.folder.path(), secrets: &self.secrets }
+    }
+
+    /// Has Envoy try the configuration. Compiling the module takes a second, so only a replacement tries that too: it
+    /// would take the site from a run that works.
+    async fn validate(&self, file: &PolicyFile, with_module: bool) -> anyhow::Result<()> {
+        let proxy = &self.options.proxy;
+        let path = self.module_path();
+        let module = Module { path: &path.to_string_lossy(), trust: &proxy.header_trust() };
+        let filters = if with_module { filter::entries(file, &module) } else { Vec::new() };
+        self.envoy().validate(&bootstrap(proxy, file, filters, None)?).await
+    }
+
+    /// Returns once Envoy serves.
+    async fn start_envoy(
+        &mut self,
+        file: &PolicyFile,
+        filters: Vec<Value>,
+        lineage: Option<&Lineage>,
+        children: &mut Children,
+    ) -> anyhow::Result<()> {
+        let proxy = &self.options.proxy;
+        let folder = self.folder.path();
+        watched::publish_certificates(folder, proxy)?;
+        for (position, files) in proxy.tls.certificates().into_iter().enumerate() {
+            let folder = folder.to_owned();
+            tokio::spawn(files.clone().follow(move |_| Ok(tls::publish(&folder, position, &files)?)));
         }
-        children.start("Envoy", &mut command, self.options.proxy.listen, GET_ENVOY).await
+        self.envoy().start(&bootstrap(proxy, file, filters, Some(folder))?, lineage, children)?;
+        self.buffer_bytes = Some(limits::buffer_bytes(&file.policy, true));
+
+        let admin = Admin(proxy.admin);
+        children.unless_one_exits(admin.serving(lineage.map_or(0, |it| it.epoch))).await?;
+        admin.ensure_filter_loaded().await?;
+        let patience = Duration::from_millis(self.options.drain.ms);
+        if !patience.is_zero() {
+            children.drain_by(async move {
+                say!("draining");
+                match timeout(patience, admin.drain()).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => say!("error: cannot drain: {error:#}"),
+                    Err(_) => say!("warning: requests are still in progress after --drain, and are cut"),
+                }
+            });
+        }
+        Ok(())
     }
 }
 

@@ -116,7 +116,7 @@ fn odd_lines_are_replayed_or_skipped_with_their_causes() {
     let expected = [
         "2 1 not in the log's format",
         "2 6 not an HTTP request for a path",
-        "1 8 no time with a zone can be read",
+        "1 8 no time can be read",
         "1 9 no client's address",
         "1 10 longer than 128 KiB",
     ];

@@ -5,7 +5,23 @@ use serde_json::{Value, json};
 use super::{limiting, line, outcomes, replay, rows, run, totals};
 
 /// One request, which began at midnight UTC, as each format writes it.
-pub const SAMPLES: [(&str, &str); 8] = [
+pub const SAMPLES: [(&str, &str); 12] = [
+    (
+        "HAProxy",
+        r#"Jan  1 00:00:00 lb haproxy[14]: ::ffff:203.0.113.9:33317 [01/Jan/2026:00:00:00.000] in~ app/a 10/0/30/69/109 401 2750 - - ---- 1/1/1/1/0 0/0 {a b} "POST /login HTTP/1.1""#,
+    ),
+    (
+        "CloudFront",
+        "2026-01-01\t00:00:00\tLAX1\t392\t203.0.113.9\tPOST\td1.cloudfront.net\t/login\t401\t-\ta%20b\t-\t-\tMiss\tSOX4==\texample.com\thttps\t23\t0.001\t-\tTLSv1.2",
+    ),
+    (
+        "Caddy",
+        r#"{"level":"info","ts":1767225600.25,"msg":"handled request","request":{"remote_ip":"10.0.0.1","client_ip":"203.0.113.9","method":"POST","host":"example.com","uri":"/login","headers":{"User-Agent":["a"]}},"duration":0.25,"status":401}"#,
+    ),
+    (
+        "Traefik",
+        r#"{"ClientHost":"203.0.113.9","DownstreamStatus":401,"Duration":250000000,"RequestHost":"example.com","RequestMethod":"POST","RequestPath":"/login","StartUTC":"2026-01-01T00:00:00.000000001Z","time":"2026-01-01T00:00:00Z"}"#,
+    ),
     ("common", r#"203.0.113.9 - - [01/Jan/2026:08:00:00 +0800] "POST /login HTTP/1.1" 401 12"#),
     (
         "nginx combined",
@@ -128,4 +144,16 @@ fn forwarded_addresses_are_believed_only_as_told() {
     assert_eq!(client(&["--trusted-proxies", "11.0.0.2"]), ["11.0.0.1"]);
     assert_eq!(client(&["--trusted-hops", "2"]), ["203.0.113.9"]);
     assert_eq!(client(&["--trusted-hops", "9"]), ["11.0.0.1"]);
+}
+
+#[test]
+fn a_format_names_nested_fields_and_a_time_with_no_zone_is_in_the_zone_given() {
+    let format = r#"{"at": "$start_time", "http": {"from": "$remote_addr", "url": "$request_uri", "keys": ["$http_x_key"]}}"#;
+    let log =
+        r#"{"http": {"keys": ["a", "b"], "url": "/", "from": "203.0.113.9"}, "at": "2026-01-01 08:00:00"}"#;
+    let at_midnight = json!({"all": [{"from": "header:x-key", "in": ["a"]}, {"time": {"from": "00:00", "to": "01:00", "zone": "UTC"}}]});
+    let policy = json!({"rules": [{"name": "night", "when": at_midnight}]});
+    let in_utc = replay(&policy, log, &["--log-format", format]);
+    assert!(totals(&in_utc) == [1, 0, 0] && in_utc["notes"].to_string().contains("--time-zone"), "{in_utc}");
+    assert_eq!(totals(&replay(&policy, log, &["--log-format", format, "--time-zone", "+08:00"])), [1, 0, 1]);
 }

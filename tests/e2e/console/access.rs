@@ -8,6 +8,7 @@ use crate::support::client::{get, request};
 use crate::support::limiter::Limiter;
 use crate::support::process::{ADMIN_TOKEN, PUBLISH_TOKEN, TOKEN};
 use crate::support::redis::Redis;
+use crate::support::shell::{Outcome, Shell};
 
 #[tokio::test]
 async fn only_the_admin_token_or_its_session_reads_or_changes_anything() {
@@ -84,4 +85,35 @@ async fn with_no_admin_token_it_is_off_and_says_so() {
     let (status, text) = limiter.get("/").await;
     assert!(status == 404 && text.contains("NILGATE_ADMIN_TOKEN"), "{text}");
     assert_eq!(call(limiter.address, "view", "", &json!({})).await.status, 404);
+}
+
+#[tokio::test]
+async fn the_read_only_token_and_its_session_look_and_change_nothing() {
+    const READ_TOKEN: &str = "a-read-token-for-tests-0123456789ab";
+    let site = start(shop()).await;
+    let url = site.redis[0].url();
+    let limiter =
+        Limiter::launch(|it| it.args(["--redis", &url]).env("NILGATE_READ_TOKEN", READ_TOKEN)).await;
+    limiter.ready().await;
+    let signed_in = call(limiter.address, "session", READ_TOKEN, &json!({})).await.json();
+    assert_eq!(signed_in["read_only"], true);
+    let ban = json!({"site": "shop", "names": ["192.0.2.1"], "deed": {"ban": "1h"}});
+    for token in [READ_TOKEN, signed_in["session"].as_str().unwrap()] {
+        assert_eq!(call(limiter.address, "client", token, &ban).await.status, 403);
+        assert_eq!(call(limiter.address, "view", token, &json!({})).await.status, 200);
+    }
+    let shell = Shell::with("{}");
+    let command = |name: &str| {
+        let mut command =
+            shell.command(&format!("{name} 192.0.2.1 --policy policy.json --limiter {}", limiter.address));
+        Outcome::of(command.env("NILGATE_READ_TOKEN", READ_TOKEN))
+    };
+    command("ban").fails(1, "change nothing");
+    assert!(command("inspect").succeeds().stdout.contains("not blocked"));
+
+    let entry = json!({"feed": "bans", "ttl_ms": 1000, "body": "{}"});
+    let smuggled = json!({"batch": {"namespace": "shop"}, "recalls": [entry]});
+    let lookup =
+        request(limiter.address, "POST", LOOKUP_PATH).header("authorization", format!("Bearer {READ_TOKEN}"));
+    assert!(lookup.json(&smuggled).send().await.text().contains("may change nothing"));
 }

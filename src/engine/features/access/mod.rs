@@ -52,6 +52,10 @@ pub fn check_routing(routed: &RoutedRequest<'_>) -> Vec<GateHit> {
             Reason::AmbiguousPath,
             "The path hides a `.` or `..` segment behind an escaped separator.",
         ),
+        Some(RoutingProblem::BetweenPools) => Problem::new(
+            Reason::AmbiguousPath,
+            "The host or the path is spelled so that it could belong to two services. Check its case and its escapes.",
+        ),
         Some(RoutingProblem::PathTooLong) => {
             Problem::new(Reason::PathTooLong, format!("The path is longer than {MAX_PATH_BYTES} bytes."))
         }

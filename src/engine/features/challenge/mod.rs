@@ -2,7 +2,7 @@
 
 mod grant;
 mod holder;
-mod page;
+
 mod pass;
 mod prompt;
 mod sender;

@@ -7,12 +7,15 @@ use serde_json::{Value, json};
 
 use super::holder::{PASS_HEADER, PassHolder};
 use super::sender::Sender;
-use super::{page, way_back};
+use super::way_back;
 use crate::base::{Action, Key, Random, Signer, Time};
-use crate::decision::{GateHit, Reply};
+use crate::decision::{GateHit, Language, Page, Reply, wants_page};
 use crate::policy::{Challenge, ChallengeTask, RoutedRequest};
 
-const HTML: &[u8] = b"text/html";
+const PAGE: Page = Page {
+    markup: include_str!("page.html"),
+    script: concat!(include_str!("turns.js"), include_str!("page.js")),
+};
 /// The longest target that a client is sent back to. Escaping can triple it, and many servers refuse a request line
 /// over 8 KiB.
 const MAX_RETURN_BYTES: usize = 2048;
@@ -24,7 +27,7 @@ const HOW: &str = "Find a whole number N such that the SHA-256 of the text `PUZZ
 pub struct Prompt {
     pub holder: PassHolder,
     wants_page: bool,
-    language: &'static str,
+    language: Language,
     /// A GET, which the browser can repeat with nothing lost.
     is_read: bool,
     sender: Sender,
@@ -34,13 +37,12 @@ pub struct Prompt {
 impl Prompt {
     pub fn new(challenge: &Arc<Challenge>, routed: &RoutedRequest<'_>) -> Self {
         let request = routed.request;
-        let first_accepted = request.headers.get("accept").and_then(|accept| accept.get(..HTML.len()));
         let returns = matches!(challenge.task, ChallengeTask::Page { .. })
             && request.target().len() <= MAX_RETURN_BYTES;
         Self {
             holder: PassHolder::new(challenge, routed),
-            wants_page: first_accepted.is_some_and(|kind| kind.eq_ignore_ascii_case(HTML)),
-            language: page::language(request),
+            wants_page: wants_page(request),
+            language: Language::of(request),
             is_read: request.is_read(),
             sender: Sender::of(request),
             target: if returns { request.target().to_vec() } else { Vec::new() },
@@ -109,7 +111,8 @@ impl Prompt {
         let difficulty = self.holder.difficulty().to_string();
         let seconds = self.holder.seconds().to_string();
         let reason = format!("{} · {}", reply.reason, hit.gate.name);
-        let values: [(&str, &str); 9] = [
+        let values: [(&str, &str); 10] = [
+            ("title", "…"),
             ("kind", &kind),
             ("puzzle", fact("puzzle")),
             ("difficulty", &difficulty),
@@ -120,7 +123,7 @@ impl Prompt {
             ("message", hit.gate.message.as_deref().unwrap_or_default()),
             ("reason", &reason),
         ];
-        page::CHALLENGE.write(reply, self.language, &values, nonce);
+        PAGE.write(reply, self.language, &values, nonce);
     }
 }
 

@@ -4,11 +4,14 @@
 //! was, so going back to it gives the origin the Sec-Fetch-Site, Referer and cookies of the first attempt. A
 //! browser only goes back from a second document, and this page is that document.
 
-use super::page;
 use crate::base::{Mode, Random, Request};
-use crate::decision::{Decision, Reply};
+use crate::decision::{Decision, Language, Page, Reply};
 use crate::policy::Policy;
 
+const PAGE: Page = Page {
+    markup: include_str!("way_back.html"),
+    script: concat!(include_str!("turns.js"), include_str!("way_back.js")),
+};
 /// The query that asks for this page, on any path. page.js and way_back.js know it too.
 pub const QUERY: &str = "nilgate-back";
 
@@ -27,7 +30,7 @@ pub fn way_back(policy: &Policy, request: &Request<'_>, random: &mut Random) -> 
     };
     let headers = vec![("cache-control", "no-store".into())];
     let mut reply = Reply { status: 200, grpc_status: 0, reason: "way_back", headers, body: Vec::new() };
-    page::WAY_BACK.write(&mut reply, page::language(request), &[], random.key());
+    PAGE.write(&mut reply, Language::of(request), &[("title", "…")], random.key());
     // WebKit sends SameSite=Strict cookies on any step back from a page of this site, unless that page is
     // sandboxed. With a key the page steps only to that entry, and no other site can know its key.
     if !has_key {

@@ -27,6 +27,8 @@ pub struct RouteChoice {
 pub enum RoutingProblem {
     /// A hidden dot segment makes the route depend on how the origin reads the path.
     AmbiguousPath,
+    /// Envoy would send it to one upstream, and the routes take it for another's.
+    BetweenPools,
     /// The request overrides its method, and cannot meet the gates of both.
     AmbiguousMethod,
     PathTooLong,

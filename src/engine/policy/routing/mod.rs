@@ -1,6 +1,7 @@
 //! Which route a request belongs to: by its Envoy route's metadata, else by the first `match` that fits.
 
 mod choice;
+mod pools;
 mod routed;
 mod search;
 mod shortlist;
@@ -10,6 +11,8 @@ use std::sync::Arc;
 
 pub use self::choice::RouteChoice;
 pub(crate) use self::choice::RoutingProblem;
+use self::pools::is_between_pools;
+pub(crate) use self::pools::{Pool, PoolDocument};
 pub use self::routed::RoutedRequest;
 use self::search::RouteSearch;
 pub(crate) use self::shortlist::Shortlist;
@@ -108,6 +111,9 @@ fn in_policy(routed: &RoutedRequest<'_>) -> RouteChoice {
         Ok(search) => search,
         Err(trouble) => return RouteChoice::from(trouble),
     };
+    if is_between_pools(&policy.pools, request) {
+        return RouteChoice::from(RoutingProblem::BetweenPools);
+    }
     let as_sent = search.for_method(request.method());
     if !policy.routes_by_method || as_sent.trouble.is_some() {
         return as_sent;

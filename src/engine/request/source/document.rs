@@ -7,7 +7,7 @@ use super::{Alternative, Source, SourceKind};
 use crate::base::path::fold_case;
 use crate::base::{Either, suggestion};
 
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 14] = [
     "ip",
     "route",
     "host",
@@ -16,6 +16,7 @@ const NAMES: [&str; 13] = [
     "header",
     "cookie",
     "query",
+    "query_string",
     "json",
     "form",
     "jwt",
@@ -146,6 +147,7 @@ impl Alternative {
             ("host", None) => SourceKind::Host,
             ("method", None) => SourceKind::Method,
             ("path", None) if name.is_none() => SourceKind::Path { strict: false },
+            ("query_string", None) => SourceKind::QueryString,
             ("suspicion", None) => SourceKind::Suspicion,
             ("header", Some(name)) => match lower(name) {
                 name if name == "host" => SourceKind::Host,

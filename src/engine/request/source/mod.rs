@@ -39,7 +39,7 @@ const METHOD: u8 = b'm';
 /// Path, query, form and JSON values are one kind, so that moving a value between them is no dodge.
 const PARAMETER: u8 = b'p';
 
-/// A value of the request: "ip", "route", "host", "method", "path", "header:N", "cookie:N", "query:N", "path:N",
+/// A value of the request: "ip", "route", "host", "method", "path", "header:N", "cookie:N", "query:N", "query_string", "path:N",
 /// "json:/pointer", "form:N", "jwt:CLAIM", "tls:ja4" or "suspicion"; or an object with options.
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(
@@ -81,6 +81,8 @@ pub enum SourceKind {
     },
     /// Names of parameters and fields are in lower case, and match in any.
     Query(String),
+    /// All after the `?`, as it was sent.
+    QueryString,
     Capture(String),
     /// A segment of the path, counted from 0.
     Segment(usize),
@@ -240,7 +242,12 @@ impl SourceKind {
             Self::Path { .. } => b'u',
             Self::Header(_) => b'h',
             Self::Cookie { .. } => COOKIE,
-            Self::Query(_) | Self::Capture(_) | Self::Segment(_) | Self::Json(_) | Self::Form(_) => PARAMETER,
+            Self::Query(_)
+            | Self::QueryString
+            | Self::Capture(_)
+            | Self::Segment(_)
+            | Self::Json(_)
+            | Self::Form(_) => PARAMETER,
             Self::Claim(_) => b'j',
             Self::Ja4 => b't',
             Self::Suspicion => b's',

@@ -260,6 +260,10 @@ impl<'a> Reader<'a> {
                 values
             }
             SourceKind::Query(name) => self.query()?.values(name).collect(),
+            SourceKind::QueryString => match crate::base::path::query(request.target()) {
+                [] => Vec::new(),
+                query => vec![Value::new(letter, query)],
+            },
             SourceKind::Capture(name) => {
                 let found = self.captures.iter().filter(|(capture, _)| **capture == **name);
                 found.map(|(_, value)| Value::parameter(value.as_bytes().to_vec())).collect()

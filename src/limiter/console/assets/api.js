@@ -87,13 +87,15 @@ const VIEW_PATIENCE_MS = 10_000;
 const CLIENT_PATIENCE_MS = 60_000;
 
 export const isSignedIn = () => sessionStorage.getItem("session") !== null;
+export const isReadOnly = () => sessionStorage.getItem("read-only") === "true";
 
 /** @type {(token: string, operator: string) => Promise<void>} */
 export async function signIn(token, operator) {
   // A header holds bytes, and a token is UTF-8.
   const bytes = String.fromCharCode(...new TextEncoder().encode(token));
-  const { session } = await call("session", {}, VIEW_PATIENCE_MS, bytes);
+  const { session, read_only } = await call("session", {}, VIEW_PATIENCE_MS, bytes);
   sessionStorage.setItem("session", session);
+  sessionStorage.setItem("read-only", String(read_only));
   sessionStorage.setItem("operator", operator);
 }
 

@@ -1,6 +1,6 @@
 // The desk at which support looks a client up, and bans, unbans or resets it.
 
-import { fetchClient } from "./api.js";
+import { fetchClient, isReadOnly } from "./api.js";
 import { byId, show, tag } from "./dom.js";
 import { moment } from "./format.js";
 import { gateLabel, notice, state, table } from "./parts.js";
@@ -54,7 +54,7 @@ async function consult(action) {
   actions.inert = false;
   if (call !== calls) return;
   if (answer instanceof Error) return show(result, action && tag("b", shown.names.join(", ")), notice("bad", answer.message));
-  actions.hidden = false;
+  actions.hidden = isReadOnly();
   actions.elements.reason.value = "";
   show(result, report(answer));
 }

@@ -32,12 +32,13 @@ struct Loader<'a> {
     report: &'a Report,
 }
 
-/// Returns a nameless block that holds the main file.
-pub fn load(path: &Path, report: &Report) -> anyhow::Result<Directive> {
+/// Returns a nameless block that holds the main file, and the folder that its relative paths start from.
+pub fn load(path: &Path, report: &Report) -> anyhow::Result<(Directive, PathBuf)> {
     let (files, main, text) = Files::open(path).with_context(|| path.display().to_string())?;
     let file = files.label(&main).into();
     let mut loader = Loader { files, open: Vec::new(), directives: 0, includes: 0, report };
-    Ok(Directive { file, line: 1, block: loader.file(main, &text, 0)?, ..Directive::default() })
+    let folder = main.parent().map(Path::to_owned).unwrap_or_default();
+    Ok((Directive { file, line: 1, block: loader.file(main, &text, 0)?, ..Directive::default() }, folder))
 }
 
 impl Loader<'_> {

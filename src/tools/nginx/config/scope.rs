@@ -8,7 +8,7 @@ use crate::nginx::guards;
 
 /// The inherited directives. A block that has its own of one name inherits none of that name. `deny` counts
 /// as `allow`.
-const INHERITED: [&str; 17] = [
+const INHERITED: [&str; 23] = [
     "limit_req",
     "limit_req_status",
     "limit_req_dry_run",
@@ -26,6 +26,12 @@ const INHERITED: [&str; 17] = [
     "listen",
     "server_name",
     "ssl_reject_handshake",
+    "ssl_certificate",
+    "ssl_certificate_key",
+    "root",
+    "proxy_cache",
+    "proxy_ssl_trusted_certificate",
+    "sub_filter",
 ];
 /// Other access checks, which are inherited too. Each can admit a client whom `deny` refuses.
 const CHECKS: [&str; 8] = [
@@ -49,6 +55,8 @@ pub struct Scope<'a> {
     unknown: Option<&'a Directive>,
     /// The server's script, then the location's own. Those of the enclosing locations never run.
     scripts: Vec<Rc<Script<'a>>>,
+    /// In a location, the scope of its server.
+    server: Option<Rc<Scope<'a>>>,
 }
 
 /// What a block's rewrite directives do, before any limit or access rule is met.
@@ -64,7 +72,8 @@ struct Script<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(http: &'a Directive) -> Self {
-        Self { block: http, settings: BTreeMap::new(), unknown: None, scripts: Vec::new() }.enter(http)
+        Self { block: http, settings: BTreeMap::new(), unknown: None, scripts: Vec::new(), server: None }
+            .enter(http)
     }
 
     pub fn enter(&self, block: &'a Directive) -> Self {
@@ -77,6 +86,9 @@ impl<'a> Scope<'a> {
             }
         }
         inner.unknown = block.block.iter().find(|it| guards::is_unknown(it)).or(self.unknown);
+        if block.name == "location" && self.server.is_none() {
+            inner.server = Some(Rc::new(self.clone()));
+        }
         inner.scripts.truncate(usize::from(block.name == "location"));
         inner.scripts.push(Rc::new(Script::of(block)));
         inner
@@ -134,6 +146,12 @@ impl<'a> Scope<'a> {
         self.value("ssl_reject_handshake") == Some("on")
             && !self.all("listen").is_empty()
             && self.all("listen").iter().all(|listen| listen.has("ssl") || listen.has("quic"))
+    }
+
+    /// The scope of the server's location `@name`.
+    pub fn named(&self, name: &str) -> Option<Self> {
+        let server = self.server.as_deref().unwrap_or(self);
+        Some(server.enter(self.scripts.first()?.named_locations.get(name)?))
     }
 
     /// As [`Self::answer`], for the server's location `@name`.

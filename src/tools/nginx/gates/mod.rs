@@ -91,6 +91,7 @@ impl<'a> Catalog<'a> {
         if scope.answer().is_none() {
             self.add_limits("limit_req", GateKind::Rate, scope, &mut guard);
             self.add_limits("limit_conn", GateKind::Concurrency, scope, &mut guard);
+            self.add_fallback_limits(scope, &mut guard);
         }
         ensure!(
             self.bytes <= MAX_CATALOG_BYTES,
@@ -120,6 +121,22 @@ impl<'a> Catalog<'a> {
                 "`ip` counts an IPv6 /64 as one client. To count each address, as nginx did, write \
                  {\"from\": \"ip\", \"v6_prefix\": 128}.",
             );
+        }
+    }
+
+    /// Adds the limits of the named location that `try_files` ends in. nginx applies each kind only once.
+    fn add_fallback_limits(&mut self, scope: &Scope<'a>, guard: &mut LocationGates<'a>) {
+        let Some(try_files) = scope.block.all("try_files").next() else { return };
+        let Some(named) = scope.named(try_files.last_arg()).filter(|it| it.answer().is_none()) else {
+            return;
+        };
+        for (name, kind) in [("limit_req", GateKind::Rate), ("limit_conn", GateKind::Concurrency)] {
+            if scope.all(name).is_empty() && !named.all(name).is_empty() {
+                self.add_limits(name, kind, &named, guard);
+                let text =
+                    "A policy sees no files, so the named location's limits now count those that exist too.";
+                self.report.note(try_files, text);
+            }
         }
     }
 

@@ -15,6 +15,12 @@ struct Map<'a> {
 impl<'a> Evaluation<'_, 'a> {
     pub(super) fn map(&mut self, directive: &'a Directive) -> Cases {
         self.spend(directive.block.len())?;
+        let names_version = |line: &Directive| {
+            line.name.to_ascii_uppercase().contains("HTTP/") || line.name.contains("HTTP\\/")
+        };
+        if directive.arg(0) == "$request" && directive.block.iter().any(names_version) {
+            return Err(unknown(directive, "tests the version of HTTP, which a policy cannot see"));
+        }
         let map = Map::read(directive)?;
         let mut cases = Vec::new();
         for input in self.text(directive.arg(0))? {

@@ -137,6 +137,8 @@ impl Evaluation<'_, '_> {
             Some(map) if map.name == "map" => self.map(map),
             Some(geo) if geo.name == "geo" => self.geo(geo),
             Some(other) => Err(unknown(other, format_args!("sets ${name}"))),
+            // A policy cannot see the version.
+            None if name == "request" => self.text("$request_method $request_uri HTTP/1.1"),
             None if name == "server_name" => {
                 let first = self.scope.value("server_name").unwrap_or_default();
                 Ok(Case::always(Piece::Text(first.trim_start_matches('.').to_lowercase())))

@@ -40,6 +40,7 @@ impl Source {
             "uri" | "document_uri" => json!({"from": "path", "strict": true}),
             // Envoy keeps the path and the query, as they were sent, in this header.
             "request_uri" => json!("header::path"),
+            "query_string" | "args" => json!("query_string"),
             variable if ADDRESS_VARIABLES.contains(&variable) => {
                 return Err(format!(
                     "Envoy adds to X-Forwarded-For and finds the client in it, so use `ip` in place of ${name}"
@@ -99,6 +100,10 @@ fn of_header(variable: &str) -> Result<Value, String> {
 fn can_be_missing(choice: &Value) -> bool {
     match choice["join"].as_array() {
         Some(parts) => parts.iter().all(can_be_missing),
-        None => choice.get("from").unwrap_or(choice).as_str().is_some_and(|name| name.contains(':')),
+        None => choice
+            .get("from")
+            .unwrap_or(choice)
+            .as_str()
+            .is_some_and(|name| name.contains(':') || name == "query_string"),
     }
 }

@@ -13,6 +13,8 @@ enum Section {
     /// Something to know about a directive that was carried over, or rightly left out.
     Note,
     Gap,
+    /// Something that nilgate does not do, and an nginx behind it must.
+    Stays,
 }
 
 #[derive(Default)]
@@ -27,6 +29,7 @@ struct Contents {
     /// The directives of the servers that the user did not ask for.
     left_out: BTreeSet<usize>,
     advice: Vec<String>,
+    command: String,
 }
 
 impl Report {
@@ -41,6 +44,15 @@ impl Report {
     /// Reports a directive that was not carried over. `text` says why, and what to do.
     pub fn gap(&self, directive: &Directive, text: impl Into<String>) {
         self.add(Section::Gap, directive, text.into());
+    }
+
+    pub fn stays(&self, directive: &Directive, job: &str) {
+        let place = (Section::Stays, directive.file.clone(), directive.line, directive.to_string());
+        self.0.borrow_mut().entries.entry(place).or_default().insert(job.into());
+    }
+
+    pub fn set_command(&self, command: String) {
+        self.0.borrow_mut().command = command;
     }
 
     /// Reports a block that is left out, and each gate in it. The first access rule stands for those that follow it.
@@ -95,6 +107,7 @@ impl fmt::Display for Report {
             (Section::Carried, "Carried over"),
             (Section::Note, "Notes"),
             (Section::Gap, "Not carried over"),
+            (Section::Stays, "Must stay behind nilgate, in nginx or the origin"),
         ];
         let counts = titles.map(|(section, _)| contents.entries.keys().filter(|it| it.0 == section).count());
         for ((section, title), count) in titles.into_iter().zip(counts) {
@@ -105,7 +118,7 @@ impl fmt::Display for Report {
             let mut entries = contents.entries.iter().filter(|(place, _)| place.0 == section).peekable();
             while let Some(((_, file, line, directive), texts)) = entries.next() {
                 write!(f, "  {file}:{line}: {directive}")?;
-                if section == Section::Carried {
+                if matches!(section, Section::Carried | Section::Stays) {
                     write!(f, "  ->  {}", Vec::from_iter(texts.iter().cloned()).join("; "))?;
                 } else if entries.peek().is_none_or(|(_, next)| *next != texts) {
                     // Neighbouring entries with the same text print it once, after the last of them.
@@ -124,9 +137,12 @@ impl fmt::Display for Report {
             }
             writeln!(f)?;
         }
+        if !contents.command.is_empty() {
+            writeln!(f, "To serve the site in nginx's place:\n{}\n", contents.command)?;
+        }
         match counts {
-            [0, _, 0] => writeln!(f, "No limit or access rule is in force in this configuration."),
-            [carried, _, gaps] => writeln!(f, "{carried} carried over, {gaps} not."),
+            [0, _, 0, _] => writeln!(f, "No limit or access rule is in force in this configuration."),
+            [carried, _, gaps, _] => writeln!(f, "{carried} carried over, {gaps} not."),
         }
     }
 }

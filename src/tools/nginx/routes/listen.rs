@@ -1,6 +1,6 @@
 //! Where a server listens.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use nilgate_engine::base::Peer;
 
@@ -45,6 +45,17 @@ impl Socket {
     pub fn is_private(&self) -> bool {
         self.is_local()
             || self.address.parse().is_ok_and(|address| Peer { address, forwarded: false }.is_private())
+    }
+
+    /// Its address as a flag takes it. `text` is the `listen`'s own, which alone tells the family of `*`.
+    pub fn for_flag(&self, text: &str) -> Option<SocketAddr> {
+        let address = match &*self.address {
+            "*" if text.starts_with('[') => Ipv6Addr::UNSPECIFIED.into(),
+            "*" => Ipv4Addr::UNSPECIFIED.into(),
+            "localhost" => Ipv4Addr::LOCALHOST.into(),
+            address => address.parse().ok()?,
+        };
+        Some(SocketAddr::new(address, self.port.parse().ok()?))
     }
 
     /// A sort key that is lower for a socket that is likelier to be the site's main one.

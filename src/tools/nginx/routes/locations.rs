@@ -72,6 +72,10 @@ impl<'a> Location<'a> {
         matches!(self.selector, Selector::Named) || !self.scope.all("internal").is_empty()
     }
 
+    pub fn denies_all(&self) -> bool {
+        self.scope.all("allow").first().is_some_and(|rule| rule.name == "deny" && rule.arg(0) == "all")
+    }
+
     /// Whether clients reach it, and nothing in it answers them or hands them on.
     pub fn serves_only_files(&self) -> bool {
         let hands_on = |it: &Directive| match &*it.name {

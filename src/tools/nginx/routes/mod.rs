@@ -9,17 +9,17 @@ mod redirects;
 mod servers;
 mod side_doors;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::ensure;
 
 pub use self::hosts::Hosts;
-use self::listen::Socket;
-use self::locations::Location;
+pub use self::listen::Socket;
+pub use self::locations::{Location, Selector};
 pub use self::paths::Paths;
 use self::redirects::Redirects;
-use self::servers::Server;
+pub use self::servers::Server;
 use super::config::{Directive, Scope};
 use super::gates::{Catalog, Gates, LocationGates};
 use super::output::Report;
@@ -41,6 +41,9 @@ pub struct Site<'a> {
     pub routes: Vec<Route<'a>>,
     /// The scopes of the site's servers and of their locations.
     pub scopes: Vec<Scope<'a>>,
+    pub servers: Vec<Server<'a>>,
+    /// The hosts that each server takes in nginx, by the ID of its block.
+    pub hosts: Vec<(Hosts, usize)>,
 }
 
 /// Works out the site's routes. With `listen`, only the servers that listen there count.
@@ -68,12 +71,6 @@ pub fn of_site<'a>(
             report.leave_out(block);
             continue;
         }
-        for listen in block.all("listen") {
-            if listen.has("proxy_protocol") && is_wanted(&Socket::parse(listen.arg(0))) {
-                let cause = "Envoy answers the PROXY protocol with 400.";
-                report.gap(listen, format!("{cause} Add its `proxy_protocol` listener filter."));
-            }
-        }
         let tree = Location::of_server(scope.enter(block), catalog)?;
         let all = without_hidden(tree.routes()?);
         Redirects::list(&tree, &all, catalog, report);
@@ -99,6 +96,7 @@ pub fn of_site<'a>(
             );
         }
     }
+    let hosts = chosen.iter().map(|(hosts, server)| (hosts.clone(), server.block.id)).collect();
     let chosen = side_doors::close(chosen, report);
     let mut scopes = Vec::new();
     for server in &servers {
@@ -107,7 +105,7 @@ pub fn of_site<'a>(
             report.note(
                 server.block,
                 "This server only redirects or refuses, and is left out: its hosts go where the site's port sends \
-                 them. Envoy does not redirect to HTTPS.",
+                 them. A plain port redirects to HTTPS only with --redirect-listen.",
             );
             continue;
         }
@@ -121,7 +119,7 @@ pub fn of_site<'a>(
         routes.extend(server.routes.iter().map(|route| Route { hosts: hosts.clone(), ..route.clone() }));
         ensure!(routes.len() <= MAX_ROUTES, "the servers need more than {MAX_ROUTES} routes");
     }
-    Ok(Site { routes, scopes })
+    Ok(Site { routes, scopes, servers, hosts })
 }
 
 /// Leaves out each route whose requests would meet the same gates without it. `otherwise` has the gates of a
@@ -184,6 +182,9 @@ fn readable<'a>(mut routes: Vec<Route<'a>>, report: &Report) -> Vec<Route<'a>> {
 
 /// Says why the gates written in a location are in no route.
 fn explain_unused(server: &Location<'_>, report: &Report) {
+    let reachable = server.tree().into_iter().filter(|location| !location.is_internal());
+    let carried =
+        HashSet::<_>::from_iter(reachable.flat_map(|it| &it.guard.origins).map(|(gate, _)| gate.id));
     for location in server.tree() {
         let own = location.scope.block.block.iter();
         for gate in own.filter(|it| ["limit_req", "limit_conn", "deny"].contains(&&*it.name)) {
@@ -194,7 +195,7 @@ fn explain_unused(server: &Location<'_>, report: &Report) {
                         format!("nginx never applies this, as `{answer}` comes first; nor does the policy."),
                     );
                 }
-                None if location.is_internal() => {
+                None if location.is_internal() && !carried.contains(&gate.id) => {
                     let cause = "Only nginx's own redirects lead to this location.";
                     report.gap(gate, format!("{cause} Add the gate to the routes whose requests end here."));
                 }
@@ -227,9 +228,7 @@ impl Route<'_> {
     }
 
     fn refuses_all(&self) -> bool {
-        let first = self.location.scope.all("allow").first();
-        let denies_all = first.is_some_and(|rule| rule.name == "deny" && rule.arg(0) == "all");
-        self.is_closed() || (denies_all && !self.gates().is_empty())
+        self.is_closed() || (self.location.denies_all() && !self.gates().is_empty())
     }
 
     fn covers(&self, other: &Self) -> bool {

@@ -1,25 +1,28 @@
 //! One logged request, made from the values of its line.
 
+use jiff::tz::TimeZone;
 use nilgate_engine::base::{Body, Headers, Peer, Request, RouteHint};
 
 use super::Options;
 use super::client::client;
 use super::field::{Slot, Values};
-use super::time::{TimeParser, duration_us};
+use super::time::{Time, TimeParser, duration_us};
 use crate::offline::split_url;
 
 /// Why a line is skipped.
 pub type Cause = &'static str;
 
-pub const BAD_TIME: Cause = "no time with a zone can be read";
+pub const BAD_TIME: Cause = "no time can be read";
 /// nginx's own status codes for a request that got no response.
 const UNANSWERED: [u16; 2] = [444, 499];
+static UTC: TimeZone = TimeZone::UTC;
 const SECOND_US: u64 = 1_000_000;
 
 pub struct LogEntry {
     pub start_us: u64,
     pub took_us: u64,
     pub has_exact_time: bool,
+    pub has_zone: bool,
     pub peer: Peer,
     /// The response's status. `None` if there was no response, or the log does not say.
     pub status: Option<u16>,
@@ -29,7 +32,7 @@ pub struct LogEntry {
 
 impl LogEntry {
     pub fn new(values: &Values<'_>, time_parser: &mut TimeParser, options: &Options) -> Result<Self, Cause> {
-        let (start_us, took_us, has_exact_time) = times(values, time_parser)?;
+        let (start_us, took_us, time) = times(values, time_parser, options)?;
         let (method, url) = request_line(values).ok_or("not an HTTP request for a path")?;
         let (authority, path) = split_url(url);
         let host = values.get(Slot::Host).or(authority).or(values.get(Slot::ServerName));
@@ -45,11 +48,18 @@ impl LogEntry {
         ];
         let own = own.into_iter().filter_map(|(name, value)| Some((name, value?)));
         let headers = own.chain(values.headers.iter().map(|(name, value)| (*name, &**value)));
-        let peer = client(options.proxies(), values.get(Slot::Address), values.header("x-forwarded-for"));
+        let without_port =
+            values.get(Slot::AddressAndPort).and_then(|it| it.rsplitn(2, |byte| *byte == b':').nth(1));
+        let peer = client(
+            options.proxies(),
+            values.get(Slot::Address).or(without_port),
+            values.header("x-forwarded-for"),
+        );
         Ok(Self {
             start_us,
             took_us,
-            has_exact_time,
+            has_exact_time: time.is_exact,
+            has_zone: time.has_zone,
             status: values.get(Slot::Status).map_or(Ok(None), status)?,
             peer: peer.ok_or("no client's address")?,
             headers: pack(headers),
@@ -99,11 +109,21 @@ fn pack<'a>(headers: impl Iterator<Item = (&'a str, &'a [u8])> + Clone) -> Vec<u
     packed
 }
 
-/// When the request began, how long it took, and whether those times are finer than seconds.
-fn times(values: &Values<'_>, time_parser: &mut TimeParser) -> Result<(u64, u64, bool), Cause> {
+/// When the request began, how long it took, and the time that its line gives.
+fn times(
+    values: &Values<'_>,
+    time_parser: &mut TimeParser,
+    options: &Options,
+) -> Result<(u64, u64, Time), Cause> {
     let start = values.get(Slot::StartTime);
     let text = start.or(values.get(Slot::ExactEndTime)).or(values.get(Slot::EndTime));
-    let time = text.and_then(|text| time_parser.read(text)).ok_or(BAD_TIME)?;
+    let text = text.ok_or(BAD_TIME)?;
+    let zone = options.time_zone.as_ref().unwrap_or(&UTC);
+    let time = match values.get(Slot::Date).filter(|_| text.get(2) == Some(&b':')) {
+        Some(date) => time_parser.read(&[date, b"T", text].concat(), zone),
+        None => time_parser.read(text, zone),
+    };
+    let time = time.ok_or(BAD_TIME)?;
     let took_us = match (values.get(Slot::Milliseconds), values.get(Slot::Seconds)) {
         (Some(text), _) => duration_us(text, 1e3),
         (_, Some(text)) => duration_us(text, 1e6),
@@ -113,7 +133,7 @@ fn times(values: &Values<'_>, time_parser: &mut TimeParser) -> Result<(u64, u64,
     // A time in whole seconds gets a duration in whole seconds, or all of a second's requests would seem to overlap.
     let took_us = if time.is_exact { took_us } else { took_us - took_us % SECOND_US };
     let start_us = if start.is_some() { time.unix_us } else { time.unix_us.saturating_sub(took_us) };
-    Ok((start_us, took_us, time.is_exact))
+    Ok((start_us, took_us, time))
 }
 
 /// The method, and the path or URL.

@@ -15,6 +15,8 @@ pub enum Fact {
     Duration,
     /// Times with parts of a second.
     ExactTime,
+    /// Times that say their zone.
+    Zone,
     Header(String),
     Cookie(String),
 }
@@ -32,6 +34,7 @@ pub fn facts(format: &Format, sample: &[LogEntry]) -> Facts {
         (Fact::Query, has_query || format.has_any(&[Slot::RequestLine, Slot::Target, Slot::Query])),
         (Fact::Status, format.has_any(&[Slot::Status])),
         (Fact::Duration, format.has_any(&[Slot::Milliseconds, Slot::Seconds])),
+        (Fact::Zone, count(|entry| !entry.has_zone) == 0),
         (Fact::ExactTime, count(|entry| entry.has_exact_time) > 0),
     ];
     let mut facts = Facts::new();

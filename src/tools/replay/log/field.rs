@@ -17,9 +17,13 @@ pub enum Slot {
     /// The end of the request, with milliseconds. nginx reads the clock as it writes the line.
     ExactEndTime,
     EndTime,
+    /// The day, where the time has a field of its own.
+    Date,
     Milliseconds,
     Seconds,
     Address,
+    /// With no brackets round IPv6, so that only its name tells where the port begins.
+    AddressAndPort,
     RequestLine,
     Method,
     /// A path with its query, or a whole URL.
@@ -54,6 +58,8 @@ impl Field {
             "request_time" => Slot::Seconds,
             "remote_addr" | "remote_address" | "remote_ip" | "client_ip" | "clientip" | "ip" => Slot::Address,
             "downstream_remote_address" | "downstream_remote_address_without_port" => Slot::Address,
+            "date" => Slot::Date,
+            "address_and_port" => Slot::AddressAndPort,
             "request" => Slot::RequestLine,
             "request_method" | "method" | "http_method" => Slot::Method,
             "request_uri" | "path" | "url" | "x_envoy_origin_path" => Slot::Target,

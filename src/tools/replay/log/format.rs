@@ -24,14 +24,31 @@ const ISTIO_PEERS: &str = " %UPSTREAM_CLUSTER% %UPSTREAM_LOCAL_ADDRESS% %DOWNSTR
 const OWN: &str =
     "%START_TIME% %DOWNSTREAM_REMOTE_ADDRESS% %REQ(:METHOD)% %PATH(NQ)% %RESPONSE_CODE% route=%REST%";
 
+const HAPROXY: &str =
+    r#"$address_and_port [$start_time] $frontend $backend $timers $status $more "$request""#;
+const CLOUDFRONT: &str = concat!(
+    "$date\t$time\t$edge\t$bytes\t$remote_addr\t$request_method\t$distribution\t$uri\t$status\t$http_referer\t",
+    "$encoded_http_user_agent\t$args\t$cookies\t$result\t$id\t$host\t$scheme\t$received\t$request_time\t$more",
+);
+const CADDY: &str = r#"{"ts": "$msec", "duration": "$request_time", "status": "$status", "request": {
+    "client_ip": "$remote_addr", "remote_ip": "$remote_addr", "method": "$request_method", "host": "$host",
+    "uri": "$request_uri", "headers": {"User-Agent": ["$http_user_agent"], "Referer": ["$http_referer"]}}}"#;
+const TRAEFIK: &str = r#"{"StartUTC": "$start_time", "ClientHost": "$remote_addr", "RequestMethod": "$request_method",
+    "RequestHost": "$host", "RequestPath": "$request_uri", "DownstreamStatus": "$status"}"#;
+
 /// The recognised formats. Each comes before those that would read only a part of its lines.
-const KNOWN: [(&str, &[&str]); 6] = [
+const KNOWN: [(&str, &[&str]); 11] = [
     ("nginx main", &[COMMON, AGENT, r#" "$http_x_forwarded_for""#]),
     ("nginx combined", &[COMMON, AGENT]),
     ("common", &[COMMON]),
     ("Istio", &[ENVOY_START, ISTIO_CAUSES, ENVOY_END, ISTIO_PEERS]),
     ("Envoy", &[ENVOY_START, ENVOY_END]),
     (OWN_FORMAT, &[OWN]),
+    ("HAProxy", &["$syslog]: ", HAPROXY]),
+    ("HAProxy", &[HAPROXY]),
+    ("CloudFront", &[CLOUDFRONT]),
+    ("Caddy", &[CADDY]),
+    ("Traefik", &[TRAEFIK]),
 ];
 
 #[derive(Clone)]
@@ -46,13 +63,18 @@ enum Shape {
     Json(Object),
 }
 
+impl Shape {
+    fn parse(text: &str) -> anyhow::Result<Self> {
+        match Object::parse(text) {
+            Some(object) => Ok(Self::Json(object)),
+            None => Template::parse(text).map(Self::Text),
+        }
+    }
+}
+
 impl Format {
     pub fn given(text: &str) -> anyhow::Result<Self> {
-        let shape = match Object::parse(text) {
-            Some(object) => Shape::Json(object),
-            None => Shape::Text(Template::parse(text)?),
-        };
-        let format = Self { name: "--log-format", shape };
+        let format = Self { name: "--log-format", shape: Shape::parse(text)? };
         let times = [Slot::StartTime, Slot::ExactEndTime, Slot::EndTime];
         ensure!(
             format.has_any(&times),
@@ -61,7 +83,8 @@ impl Format {
         let paths = [Slot::RequestLine, Slot::Target, Slot::Path];
         ensure!(format.has_any(&paths), "it has no path, such as $request or %REQ(:PATH)%");
         let is_forwarded = |field: &Field| matches!(field, Field::Header(name) if name == "x-forwarded-for");
-        let has_client = format.has_any(&[Slot::Address]) || format.fields().into_iter().any(is_forwarded);
+        let has_client = format.has_any(&[Slot::Address, Slot::AddressAndPort])
+            || format.fields().into_iter().any(is_forwarded);
         ensure!(
             has_client,
             "it has no client's address, such as $remote_addr or %DOWNSTREAM_REMOTE_ADDRESS%"
@@ -71,8 +94,7 @@ impl Format {
 
     /// The formats that a log which starts with `sample` may be in.
     pub fn candidates(sample: &[Line]) -> anyhow::Result<Vec<Self>> {
-        let known = KNOWN
-            .map(|(name, parts)| Ok(Self { name, shape: Shape::Text(Template::parse(&parts.concat())?) }));
+        let known = KNOWN.map(|(name, parts)| Ok(Self { name, shape: Shape::parse(&parts.concat())? }));
         let json = Self { name: "JSON", shape: Shape::Json(Object::seen_in(sample)) };
         known.into_iter().chain([Ok(json)]).collect()
     }
@@ -80,7 +102,7 @@ impl Format {
     pub fn fields(&self) -> Vec<&Field> {
         match &self.shape {
             Shape::Text(template) => template.fields().collect(),
-            Shape::Json(object) => object.fields().collect(),
+            Shape::Json(object) => object.fields(),
         }
     }
 

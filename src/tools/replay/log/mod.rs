@@ -16,6 +16,7 @@ use std::io::Read;
 use std::sync::OnceLock;
 
 use anyhow::{Context, bail};
+use jiff::tz::TimeZone;
 use nilgate_engine::base::Proxies;
 
 pub use self::entry::LogEntry;
@@ -44,6 +45,9 @@ pub struct Options {
     /// The host of requests whose lines name none
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
+    /// The zone of times that name none, such as Asia/Shanghai or +08:00 [default: UTC]
+    #[arg(long, value_name = "ZONE", value_parser = time::zone, allow_hyphen_values = true)]
+    pub time_zone: Option<TimeZone>,
     #[command(flatten)]
     trust: Trust,
     #[arg(skip)]
@@ -110,8 +114,8 @@ impl Log {
         }
         let Some(first) = first else { return Ok(None) };
         let advice = match options.log_format {
-            Some(_) => "no line fits --log-format, with a time that has a zone",
-            None => "no line is in a known format, with a time that has a zone; give --log-format",
+            Some(_) => "no line fits --log-format",
+            None => "no line is in a known format; give --log-format",
         };
         bail!("{advice}. The first is {first}")
     }
@@ -135,8 +139,11 @@ fn sample(lines: &mut Lines) -> std::io::Result<Vec<Line>> {
     let mut line = Line::default();
     let mut bytes = 0;
     while sample.len() < SAMPLE_LINES && bytes < SAMPLE_BYTES && lines.read(&mut line)? {
-        bytes += line.text.len();
-        sample.push(std::mem::take(&mut line));
+        // CloudFront's logs begin with comments.
+        if !line.text.starts_with(b"#") {
+            bytes += line.text.len();
+            sample.push(std::mem::take(&mut line));
+        }
     }
     Ok(sample)
 }

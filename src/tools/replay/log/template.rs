@@ -1,6 +1,7 @@
 //! A format of text lines, written as for nginx's `log_format` or for Envoy's access log.
 
 use anyhow::{Context, bail, ensure};
+use percent_encoding::percent_decode;
 
 use super::field::{Field, Values, unescape};
 
@@ -20,6 +21,8 @@ struct Part {
     field: Option<Field>,
     /// How many spaces its value always holds.
     spaces: usize,
+    /// Whether its value is percent-encoded.
+    is_encoded: bool,
     closing: String,
 }
 
@@ -68,7 +71,17 @@ impl Template {
                 None => return None,
             };
             if let Some(field) = &part.field {
-                values.set(field, if self.is_escaped { unescape(&rest[..end]) } else { rest[..end].into() });
+                let value = &rest[..end];
+                values.set(
+                    field,
+                    if part.is_encoded {
+                        percent_decode(value).into()
+                    } else if self.is_escaped {
+                        unescape(value)
+                    } else {
+                        value.into()
+                    },
+                );
             }
             rest = rest.get(end + part.closing.len()..).unwrap_or_default();
         }
@@ -113,7 +126,9 @@ fn variable(text: &str) -> Option<(Part, &str)> {
         "request" => 2,
         _ => 0,
     };
-    Some((Part { field: Field::named(name), spaces, closing: String::new() }, rest))
+    let plain_name = name.strip_prefix("encoded_");
+    let field = Field::named(plain_name.unwrap_or(name));
+    Some((Part { field, spaces, is_encoded: plain_name.is_some(), closing: String::new() }, rest))
 }
 
 /// Reads `COMMAND(argument):length%`, where only the command is required.
@@ -128,7 +143,12 @@ fn operator(text: &str) -> Option<(Part, &str)> {
     };
     let rest = rest.trim_start_matches(|c: char| c == ':' || c.is_ascii_digit()).strip_prefix('%')?;
     let spaces = if command.starts_with("START_TIME") { argument.matches(' ').count() } else { 0 };
-    let part = Part { field: Field::of_operator(command, argument), spaces, closing: String::new() };
+    let part = Part {
+        field: Field::of_operator(command, argument),
+        spaces,
+        is_encoded: false,
+        closing: String::new(),
+    };
     Some((part, rest))
 }
 
