@@ -48,9 +48,9 @@ impl CertificateFiles {
 
     /// Calls `apply` with each certificate that takes the place of the present one, if it is good. Links are followed
     /// anew each time, as certbot moves them. It starts from what the files hold now, and never ends.
-    pub fn follow<Apply>(self, apply: Apply) -> impl Future<Output = ()>
+    pub fn follow<Apply>(self, mut apply: Apply) -> impl Future<Output = ()>
     where
-        Apply: Fn(Certificate) -> anyhow::Result<()>,
+        Apply: FnMut(Certificate) -> anyhow::Result<()>,
     {
         let mut judged = self.read();
         async move {

@@ -48,6 +48,10 @@ impl PolicyFile {
 
     /// Parses the `policy` that stands at `path` in a document.
     pub fn from_yaml(document: &Document, path: &str, policy: &Value) -> anyhow::Result<Self> {
+        // It would count as left out, and a route with no `prefix` takes every path.
+        if let Some(blank) = document.blanks.iter().find(|blank| blank.starts_with(path)) {
+            bail!("line {}: {blank}: has no value; give it one, or take the line out", document.line(blank));
+        }
         Self::of_value(policy).map_err(|error| match error.downcast_ref() {
             Some(error) => document.locate(path, error),
             None => error,

@@ -19,12 +19,15 @@ pub struct Document {
     pub value: Value,
     /// By path, such as `routes[1].name`.
     lines: HashMap<String, usize>,
+    /// The paths at which nothing was written. JSON has null there.
+    pub blanks: Vec<String>,
 }
 
 struct Reader<'a> {
     events: Parser<'a, StrInput<'a>>,
     line: usize,
     lines: HashMap<String, usize>,
+    blanks: Vec<String>,
     /// Each anchor's value, and about how many bytes it has.
     anchors: HashMap<usize, (Value, usize)>,
     copied_bytes: usize,
@@ -33,8 +36,14 @@ struct Reader<'a> {
 /// The documents of `text` that are not empty.
 pub fn documents(text: &str) -> anyhow::Result<Vec<Document>> {
     let events = Parser::new_from_str(text.trim_start_matches('\u{feff}'));
-    let mut reader =
-        Reader { events, line: 1, lines: HashMap::new(), anchors: HashMap::new(), copied_bytes: 0 };
+    let mut reader = Reader {
+        events,
+        line: 1,
+        lines: HashMap::new(),
+        blanks: Vec::new(),
+        anchors: HashMap::new(),
+        copied_bytes: 0,
+    };
     let mut documents = Vec::new();
     loop {
         match reader.next().with_context(|| format!("line {}", reader.line))? {
@@ -43,8 +52,9 @@ pub fn documents(text: &str) -> anyhow::Result<Vec<Document>> {
             event => {
                 let value = reader.value(event, "", 0).with_context(|| format!("line {}", reader.line))?;
                 let lines = std::mem::take(&mut reader.lines);
+                let blanks = std::mem::take(&mut reader.blanks);
                 if !value.is_null() {
-                    documents.push(Document { value, lines });
+                    documents.push(Document { value, lines, blanks });
                 }
             }
         }
@@ -98,7 +108,13 @@ impl<'a> Reader<'a> {
         ensure!(depth < MAX_DEPTH, "it nests more than {MAX_DEPTH} deep");
         self.note_line(path);
         let (value, anchor) = match event {
-            Event::Scalar(text, style, anchor, tag) => (scalar(&text, style, tag.as_deref(), path)?, anchor),
+            Event::Scalar(text, style, anchor, tag) => {
+                let value = scalar(&text, style, tag.as_deref(), path)?;
+                if value.is_null() && !text.eq_ignore_ascii_case("null") {
+                    self.blanks.push(path.into());
+                }
+                (value, anchor)
+            }
             Event::SequenceStart(anchor, _) => (self.sequence(path, depth)?, anchor),
             Event::MappingStart(anchor, _) => (self.mapping(path, depth)?, anchor),
             Event::Alias(anchor) => {
@@ -140,7 +156,7 @@ impl<'a> Reader<'a> {
                 Event::Scalar(key, style, ..) => (key.into_owned(), style),
                 _ => bail!("a key must be text; put a value that starts with `{{` or `[` in quotes"),
             };
-            ensure!(!fields.contains_key(&key), "`{key}` is repeated");
+            ensure!(!fields.contains_key(&key) && (key != "<<" || merged.is_empty()), "`{key}` is repeated");
             let inner = below(path, &format!("{}{key}", if path.is_empty() { "" } else { "." }));
             self.note_line(&inner);
             let event = self.next()?;
@@ -200,7 +216,7 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, path: &str) -> anyh
     }
     // A condition compares text, and `1.10` is not `1.1`.
     let is_compared = path.rsplit_once('[').is_some_and(|(list, _)| list.ends_with(".in"));
-    if style != ScalarStyle::Plain || tag.is_some() || (is_compared && !text.is_empty()) {
+    if style != ScalarStyle::Plain || tag.is_some() || (is_compared && !["", "~"].contains(&text)) {
         return Ok(text.into());
     }
     Ok(match text {

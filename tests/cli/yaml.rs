@@ -69,6 +69,7 @@ fn an_error_names_its_line() {
         ("limit: 5", "limit: 5\n        limit: 6", "line 11: `limit` is repeated"),
         ("        limit: 5", "\tlimit: 5", "line 10: this is not YAML"),
         ("match: {path: /a}", "inherit: no", "line 5: routes[0].inherit"),
+        ("match: {path: /a}", "match:\n      prefix: #/a", "line 6: routes[0].match.prefix: has no value"),
         ("routes:", "---\nroutes:", "line 4: a second document"),
         ("version: 1", &format!("a0: &a0 x\n{bomb}"), "aliases come to over"),
         ("version: 1", &format!("a: {}", "[".repeat(100_000)), "line 2"),

@@ -75,7 +75,9 @@ fn it_names_the_proxies_to_trust_and_warns_of_the_fleet() {
     let import = Import::of(format!(
         "{ZONE} limit_req zone=z; set_real_ip_from 10.1.2.3/8; set_real_ip_from ::1; real_ip_header CF-Connecting-IP;"
     ));
-    for text in ["--trusted-proxies 10.0.0.0/8,::1/128 ", "from X-Forwarded-For", "the whole fleet"] {
+    for text in
+        ["--trusted-proxies 10.0.0.0/8,::1/128 ", "--client-header cf-connecting-ip", "the whole fleet"]
+    {
         assert!(import.report.contains(text), "{}", import.report);
     }
 }

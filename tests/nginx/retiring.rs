@@ -95,6 +95,7 @@ fn a_server_with_work_that_only_nginx_does_stays_behind() {
         (r"location ~ \.php$ { fastcgi_pass 127.0.0.1:9000; }", "FastCGI"),
         ("location /a { auth_basic a; proxy_pass http://app; }", "authentication"),
         ("location /a/ { proxy_pass http://app/; }", "rewrites"),
+        ("location /b { internal; alias /srv; }", "static files"),
         ("rewrite ^/old /new permanent;", "rewrites"),
         ("location ~ ^/a { proxy_pass http://other; }", "by a pattern"),
         ("location /a { proxy_pass http://sticky; }", "one server"),
@@ -116,6 +117,7 @@ fn a_server_with_work_that_only_nginx_does_stays_behind() {
 fn the_command_has_each_kind_of_port_and_target_and_values_stay_one_word() {
     let import = Import::of(
         r#"set_real_ip_from 10.0.0.0/8; real_ip_header CF-Connecting-IP;
+        server { listen 127.0.0.1:81; server_name admin; location / { proxy_pass http://admin; } }
         upstream app { server unix:/run/app.sock; server 10.0.0.1 down; }
         server { listen 80; location /.well-known/acme-challenge/ { root /srv/acme; } location / { return 301 https://$host$request_uri; } }
         server { listen 443 ssl; listen [::]:443 ssl; ssl_certificate "/a b;c.pem"; ssl_certificate_key /k.pem;

@@ -94,6 +94,18 @@ pub fn publish(watched: &Path, position: usize, files: &CertificateFiles) -> io:
     replace(&folder.join("secret.json"), &json!({"resources": [secret]}))
 }
 
+/// A configuration that Envoy takes only if it can serve this certificate.
+pub fn trial(files: &CertificateFiles) -> io::Result<Value> {
+    let alone = TlsOptions {
+        tls_cert: vec![files.chain.clone()],
+        tls_key: vec![files.key.clone()],
+        ..TlsOptions::default()
+    };
+    let chain = json!({"transport_socket": alone.transport_socket(None)?});
+    let address = json!({"pipe": {"path": "@nilgate-trial"}});
+    Ok(json!({"static_resources": {"listeners": [{"address": address, "filter_chains": [chain]}]}}))
+}
+
 /// The transport socket that accepts only a certificate for `server`, from one of `authorities` or the system's.
 pub fn verifying(server: &Endpoint, authorities: Option<&Path>) -> anyhow::Result<Value> {
     let authorities = match authorities {

@@ -6,11 +6,13 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{anyhow, ensure};
+use nilgate_limiter::tls::CertificateFiles;
 use serde_json::Value;
 use tokio::process::Command;
 
 use super::RunOptions;
 use super::handover::Lineage;
+use crate::envoy_config::tls;
 use crate::process::Children;
 
 pub const ENVOY: &str = "Envoy";
@@ -28,8 +30,7 @@ pub struct Envoy<'a> {
 impl Envoy<'_> {
     /// Fails if Envoy would not take `bootstrap`. Nothing listens meanwhile.
     pub async fn validate(&self, bootstrap: &Value) -> anyhow::Result<()> {
-        let mut command = self.command("trial.json", bootstrap)?;
-        command.args(["--mode", "validate", "--log-level", "error"]).stdout(Stdio::null()).kill_on_drop(true);
+        let mut command = self.trial("trial.json", bootstrap)?;
         let program = self.options.envoy.display();
         let status = command
             .status()
@@ -41,6 +42,18 @@ impl Envoy<'_> {
             ""
         };
         ensure!(status.success(), "Envoy does not take this configuration; its own message is above{advice}");
+        Ok(())
+    }
+
+    /// Has Envoy serve each renewal of a certificate, once it has shown that it can. Its own refusal would be silent.
+    pub fn follow_certificate(&self, position: usize, files: CertificateFiles) -> anyhow::Result<()> {
+        let mut trial = self.trial(&format!("certificate-{position}.json"), &tls::trial(&files)?)?.into_std();
+        let folder = self.folder.to_owned();
+        tokio::spawn(files.clone().follow(move |_| {
+            let is_taken = trial.status()?.success();
+            ensure!(is_taken, "Envoy cannot serve {}, and says why above", files.chain.display());
+            Ok(tls::publish(&folder, position, &files)?)
+        }));
         Ok(())
     }
 
@@ -72,6 +85,12 @@ impl Envoy<'_> {
             command.args(["--concurrency", &workers.to_string()]);
         }
         children.spawn(ENVOY, &mut command, GET_ENVOY)
+    }
+
+    fn trial(&self, name: &str, bootstrap: &Value) -> anyhow::Result<Command> {
+        let mut command = self.command(name, bootstrap)?;
+        command.args(["--mode", "validate", "--log-level", "error"]).stdout(Stdio::null()).kill_on_drop(true);
+        Ok(command)
     }
 
     fn command(&self, name: &str, bootstrap: &Value) -> anyhow::Result<Command> {

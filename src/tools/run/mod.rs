@@ -35,7 +35,7 @@ use self::followers::{Followers, names_tables};
 use self::handover::{Heirloom, Inheritance, Lineage, Offer, Predecessor};
 pub(crate) use self::limiter_flags::LimiterFlags;
 use crate::database::Database;
-use crate::envoy_config::{Module, Proxy, bootstrap, filter, limits, tls, watched};
+use crate::envoy_config::{Module, Proxy, bootstrap, filter, limits, watched};
 use crate::flags::parse_span;
 use crate::operate::ADMIN_TOKEN_VARIABLE;
 use crate::policy_file::{self, PolicyFile, TOKEN_VARIABLE};
@@ -362,8 +362,7 @@ impl Gateway {
         let folder = self.folder.path();
         watched::publish_certificates(folder, proxy)?;
         for (position, files) in proxy.tls.certificates().into_iter().enumerate() {
-            let folder = folder.to_owned();
-            tokio::spawn(files.clone().follow(move |_| Ok(tls::publish(&folder, position, &files)?)));
+            self.envoy().follow_certificate(position, files)?;
         }
         self.envoy().start(&bootstrap(proxy, file, filters, Some(folder))?, lineage, children)?;
         self.buffer_bytes = Some(limits::buffer_bytes(&file.policy, true));

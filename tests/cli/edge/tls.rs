@@ -40,6 +40,10 @@ async fn each_name_gets_its_certificate_and_only_a_good_renewal_applies() {
     certificates.link("second.pem", "first.key");
     logged(&mut run, "is not the key of the first certificate").await;
     assert!(certificates.is_shown("first.pem", listen, "v1.api.test").await);
+    let weak = "req -x509 -newkey rsa:1024 -nodes -subj /CN=weak -keyout weak.key -out weak.pem";
+    output(Command::new("openssl").args(weak.split(' ')).current_dir(certificates.path("")));
+    certificates.link("weak.pem", "weak.key");
+    logged(&mut run, "Envoy cannot serve").await;
     certificates.link("second.pem", "second.key");
     eventually("it is renewed", async || certificates.is_shown("second.pem", listen, "v1.api.test").await)
         .await;

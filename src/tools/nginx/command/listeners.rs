@@ -4,28 +4,26 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use super::flag;
 use super::staying::is_for_acme;
+use super::{flag, served};
 use crate::nginx::config::Directive;
 use crate::nginx::output::Report;
 use crate::nginx::routes::{Hosts, Server, Site, Socket};
 
 pub fn flags(site: &Site<'_>, folder: &Path, report: &Report) -> Vec<String> {
-    let is_used = |server: &&Server<'_>| site.hosts.iter().any(|(_, id)| *id == server.block.id);
-    let mut used = Vec::from_iter(site.servers.iter().filter(is_used));
+    let mut used = served(site);
     // A client that names no host gets the first certificate.
     used.sort_by_key(|server| !site.hosts.contains(&(Hosts::Any, server.block.id)));
     let with_origin = |server: &&&Server<'_>| !server.only_answers;
-    let mut served = Vec::from_iter(used.iter().filter(with_origin).flat_map(|it| addresses(it, true)));
+    let mut ports = Vec::from_iter(used.iter().filter(with_origin).flat_map(|it| addresses(it, true)));
     // A status page on loopback is no part of a public site.
-    if served.iter().any(|address| !address.ip().is_loopback()) {
-        served.retain(|address| !address.ip().is_loopback());
+    if ports.iter().any(|address| !address.ip().is_loopback()) {
+        ports.retain(|address| !address.ip().is_loopback());
     }
     // One `ssl` holds for every server on its address.
     let listens = site.servers.iter().flat_map(|server| server.block.all("listen"));
     let secure = BTreeSet::from_iter(listens.filter(|it| it.has("ssl")).filter_map(address));
-    let (with_tls, plain): (BTreeSet<_>, BTreeSet<_>) =
-        served.into_iter().partition(|it| secure.contains(it));
+    let (with_tls, plain): (BTreeSet<_>, BTreeSet<_>) = ports.into_iter().partition(|it| secure.contains(it));
     let each = |name: &str, all: &BTreeSet<SocketAddr>| {
         Vec::from_iter(all.iter().map(|it| flag(name, &it.to_string())))
     };
@@ -57,7 +55,7 @@ pub fn flags(site: &Site<'_>, folder: &Path, report: &Report) -> Vec<String> {
     }
     flags.extend(each("--redirect-listen", &redirected));
     let locations = site.servers.iter().flat_map(|server| server.tree.tree());
-    let webroot = locations.filter(|it| is_for_acme(it)).find_map(|location| {
+    let webroots = locations.filter(|it| is_for_acme(it)).filter_map(|location| {
         let alias = location
             .scope
             .block
@@ -66,9 +64,15 @@ pub fn flags(site: &Site<'_>, folder: &Path, report: &Report) -> Vec<String> {
             .map(|it| it.arg(0).split("/.well-known").next().unwrap_or_default());
         alias.or(location.scope.value("root"))
     });
-    if let Some(webroot) = webroot.filter(|_| !redirected.is_empty()) {
-        flags.push(flag("--acme-dir", webroot));
+    let webroots = BTreeSet::from_iter(webroots.filter(|_| !redirected.is_empty()));
+    let is_certbots = flags.iter().any(|flag| flag.contains("/letsencrypt/"));
+    if webroots.len() > 1 || (webroots.is_empty() && is_certbots) {
+        report.advise(
+            "Certificates will not renew as they do now. Give one --acme-dir DIR with a --redirect-listen on port 80, \
+             and for each run: certbot reconfigure --cert-name NAME --authenticator webroot --installer null -w DIR",
+        );
     }
+    flags.extend(webroots.first().map(|webroot| flag("--acme-dir", webroot)));
     flags
 }
 

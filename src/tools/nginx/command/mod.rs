@@ -34,6 +34,11 @@ pub fn write(http: &Directive, site: &Site<'_>, folder: &Path, client_flags: Vec
     if http.all("server").next().is_none() {
         return;
     }
+    if let Some(check) =
+        http.tree().find(|it| it.name == "ssl_verify_client" && it.arg(0) != "off" && !report.leaves_out(it))
+    {
+        return report.advise(format!("There is no command to take nginx's place: `{check}` needs nginx to end TLS, in front of nilgate."));
+    }
     let behind = address_behind(http);
     let upstreams = upstream_flags(http, site, &behind, report);
     if upstreams.is_empty() {
@@ -42,8 +47,9 @@ pub fn write(http: &Directive, site: &Site<'_>, folder: &Path, client_flags: Vec
     if upstreams.iter().any(|flag| flag.contains(&behind)) {
         report.advise(format!(
             "The command sends each server that has something to keep to nginx, at {behind}. Have those servers listen \
-             there alone, with no TLS, and trust nilgate: set_real_ip_from 127.0.0.1; real_ip_header X-Forwarded-For; \
-             real_ip_recursive on;"
+             there alone, with no TLS, and take out their redirects to HTTPS, which would loop. Add: set_real_ip_from \
+             127.0.0.1; real_ip_header X-Forwarded-For; real_ip_recursive on; absolute_redirect off; In place of \
+             $scheme write $http_x_forwarded_proto, and for FastCGI on an HTTPS site add: fastcgi_param HTTPS on;"
         ));
     }
     if upstreams.iter().any(|flag| flag.contains("https://")) {
@@ -59,13 +65,23 @@ pub fn write(http: &Directive, site: &Site<'_>, folder: &Path, client_flags: Vec
     report.set_command(format!("  {}", lines.join(" \\\n    ")));
 }
 
+/// The servers that take some host. Beside a public one, those on private addresses are left out: a pool would
+/// publish them.
+fn served<'s, 'a>(site: &'s Site<'a>) -> Vec<&'s Server<'a>> {
+    let used = BTreeSet::from_iter(site.hosts.iter().map(|(_, id)| *id));
+    let mut servers = Vec::from_iter(site.servers.iter().filter(|server| used.contains(&server.block.id)));
+    if servers.iter().any(|server| !server.only_answers && !server.is_private()) {
+        servers.retain(|server| !server.is_private());
+    }
+    servers
+}
+
 fn upstream_flags(http: &Directive, site: &Site<'_>, behind: &str, report: &Report) -> Vec<String> {
     let in_nginx = Pools::from([(String::new(), vec![behind.to_owned()])]);
     let groups = pools::Groups::of(http);
     let of_server =
         |server: &Server<'_>| pools::of_server(server, &groups, report).unwrap_or_else(|| in_nginx.clone());
-    let used = BTreeSet::from_iter(site.hosts.iter().map(|(_, id)| *id));
-    let servers = site.servers.iter().filter(|server| used.contains(&server.block.id));
+    let servers = served(site).into_iter();
     let by_server = BTreeMap::from_iter(servers.map(|server| (server.block.id, of_server(server))));
     let by_host =
         Vec::from_iter(site.hosts.iter().filter_map(|(hosts, id)| Some((hosts, by_server.get(id)?))));
@@ -124,6 +140,12 @@ fn advise_of_losses(http: &Directive, report: &Report) {
         let header = directive.arg(0).to_ascii_lowercase();
         if LOST.contains(&&*directive.name) {
             lost.insert(directive.name.clone());
+        } else if directive.name == "proxy_set_header" && header == "host" && !directive.arg(1).contains('$')
+        {
+            lost.insert(format!(
+                "answering to the client's Host, in place of {}",
+                directive.arg(1).escape_debug()
+            ));
         } else if directive.name == "proxy_set_header" && !USUAL_HEADERS.contains(&&*header) {
             lost.insert(format!("proxy_set_header {}", directive.arg(0).escape_debug()));
         }

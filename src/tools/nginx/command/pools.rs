@@ -77,6 +77,9 @@ pub fn of_server<'a>(server: &Server<'a>, groups: &Groups<'a>, report: &Report) 
     let mut stays = Vec::new();
     for location in server.tree.tree() {
         let is_refused = location.closed.is_some() || location.denies_all();
+        // An origin has nginx send these, with X-Accel-Redirect.
+        let internal = location.scope.block.all("internal").next();
+        stays.extend(internal.filter(|_| !staying::is_for_errors(location)).map(|it| (it, FILES)));
         if is_refused
             || location.is_internal()
             || staying::is_for_acme(location)

@@ -129,6 +129,10 @@ pub fn merge<'s, 'a>(chosen: Vec<(Hosts, &'s Server<'a>)>) -> Vec<(Hosts, &'s Se
 }
 
 impl Server<'_> {
+    pub fn is_private(&self) -> bool {
+        self.sockets.iter().all(|(socket, _)| socket.is_private())
+    }
+
     fn acts_like(&self, other: &Self) -> bool {
         self.routes.len() == other.routes.len()
             && self

@@ -48,11 +48,10 @@ pub fn close<'s, 'a>(chosen: Vec<(Hosts, &'s Server<'a>)>, report: &Report) -> V
 
 /// Reports each server on a private address beside public ones. That address was all that guarded it.
 fn explain_private(servers: &[&Server<'_>], report: &Report) {
-    let is_private = |server: &Server<'_>| server.sockets.iter().all(|(socket, _)| socket.is_private());
-    if servers.iter().all(|server| server.only_answers || is_private(server)) {
+    if servers.iter().all(|server| server.only_answers || server.is_private()) {
         return;
     }
-    for server in servers.iter().filter(|it| it.has_origin && is_private(it)) {
+    for server in servers.iter().filter(|it| it.has_origin && it.is_private()) {
         report.gap(
             server.block,
             "This server listens only on a private address, and Envoy takes its hosts from anybody. Give its routes \
