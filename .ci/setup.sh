@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing. With no argument, that is rust and servers.
-# Usage: setup.sh [rust] [servers] [browser] [database] [django] [nginx] [twemproxy] [monitoring] [peers] [lint] [compose]
+# Usage: setup.sh [rust] [servers] [browser] [database] [django] [nginx] [twemproxy] [monitoring] [peers] [lint] [compose] [kubernetes]
 set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -142,6 +142,15 @@ compose() {
     docker compose version >/dev/null 2>&1 || need docker-compose docker-compose
 }
 
+kubernetes() {
+    # Installed, Debian's package starts a system service.
+    have docker-registry || unpack docker-registry
+    [ -x "$tools/kubernetes/bin/crane" ] && return
+    have micromamba || fail "install micromamba, then try again"
+    micromamba create --quiet --yes --prefix "$tools/kubernetes" --channel conda-forge \
+        kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd kubernetes-helm crane
+}
+
 [ $# -gt 0 ] || set -- rust servers
 for part; do
     case $part in
@@ -159,6 +168,7 @@ for part; do
     peers) peers ;;
     lint) lint ;;
     compose) compose ;;
+    kubernetes) kubernetes ;;
     *) fail "no part is called $part" ;;
     esac
 done

@@ -181,6 +181,14 @@ groups:
           summary: "The module trapped in {{ $labels.instance }}, and requests failed."
           runbook: docs/metrics.md#nilgatemodulerestarted
 
+      - alert: NilgateUnprotected
+        expr: nilgate_unprotected == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} lets every request by unchecked."
+          runbook: docs/metrics.md#nilgateunprotected
+
       - alert: NilgatePolicyRejected
         expr: |
           increase(envoy_extension_config_discovery_http_filter_nilgate_config_fail[15m]) > 0

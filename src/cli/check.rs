@@ -6,31 +6,36 @@ use anyhow::Context;
 use indicatif::HumanBytes;
 use nilgate_engine::id::Format;
 use nilgate_engine::index::{IndexPlan, Shape};
-use nilgate_tools::PolicyFile;
+use nilgate_tools::kubernetes::{Checked, policies_in};
 
 use super::terminal::{note, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The policy, in JSON or YAML
+    /// A policy in JSON or YAML, or the Kubernetes manifests that hold one
     file: PathBuf,
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<()> {
-    let file = PolicyFile::load(&arguments.file)?;
-    file.require_key_secret().with_context(|| arguments.file.display().to_string())?;
-    for warning in [file.warnings(), file.unset_variable_warnings()].concat() {
+    let path = arguments.file.display();
+    for checked in policies_in(&arguments.file).with_context(|| path.to_string())? {
+        let name =
+            checked.resource.as_ref().map_or(path.to_string(), |resource| format!("{path}: {resource}"));
+        report(&name, checked)?;
+    }
+    Ok(())
+}
+
+fn report(name: &str, Checked { file, warnings, .. }: Checked) -> anyhow::Result<()> {
+    file.require_key_secret().with_context(|| name.to_owned())?;
+    for warning in [file.warnings(), warnings].concat() {
         note(&warning);
     }
     let routes = file.policy.routes.len();
     let plural = if routes == 1 { "" } else { "s" };
     let indexes =
         file.policy.indexes.keys().filter_map(|name| Some(describe(name, &file.policy.index_plan(name)?)));
-    print(&format!(
-        "{}: valid, {routes} route{plural}\n{}",
-        arguments.file.display(),
-        String::from_iter(indexes)
-    ))
+    print(&format!("{name}: valid, {routes} route{plural}\n{}", String::from_iter(indexes)))
 }
 
 fn describe(name: &str, plan: &IndexPlan) -> String {

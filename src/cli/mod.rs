@@ -7,8 +7,9 @@ mod drill;
 mod envoy;
 mod explain;
 mod ids;
-mod import_nginx;
+mod import;
 mod inspect;
+mod kubernetes;
 mod ledger;
 mod limiter;
 mod replay;
@@ -22,9 +23,10 @@ use clap::{Parser, Subcommand};
 use nilgate_tools::RelayedStderr;
 use nilgate_tools::demo::{DemoOptions, OriginOptions};
 use nilgate_tools::envoy_config::ConfigOptions;
+use nilgate_tools::kubernetes::KubernetesOptions;
 use nilgate_tools::ledger::LedgerOptions;
 use nilgate_tools::limiter::LimiterOptions;
-use nilgate_tools::nginx::ImportOptions;
+use nilgate_tools::nginx::{ImportOptions, IngressOptions};
 use nilgate_tools::run::RunOptions;
 
 #[derive(Parser)]
@@ -42,6 +44,8 @@ enum Command {
     Limiter(LimiterOptions),
     /// Print Envoy's configuration for a policy
     Envoy(ConfigOptions),
+    /// Print the resources that put a policy on Envoy Gateway or Istio
+    Kubernetes(KubernetesOptions),
     /// Write the Wasm module to a file
     Wasm(wasm::Arguments),
     /// Check a policy
@@ -54,6 +58,8 @@ enum Command {
     Schema,
     /// Turn the limits in an nginx configuration into a policy
     ImportNginx(ImportOptions),
+    /// Turn ingress-nginx's annotations into a policy
+    ImportIngress(IngressOptions),
     /// Show why a customer is blocked, and until when
     Inspect(inspect::Arguments),
     /// Shut out an address, or an account that the policy can lock
@@ -91,7 +97,9 @@ pub fn main() -> ExitCode {
         Command::Explain(arguments) => explain::main(arguments),
         Command::Replay(arguments) => replay::main(arguments),
         Command::Schema => terminal::print(&format!("{:#}\n", nilgate_engine::policy::schema())),
-        Command::ImportNginx(arguments) => import_nginx::main(arguments),
+        Command::ImportNginx(arguments) => import::nginx(&arguments),
+        Command::ImportIngress(arguments) => import::ingress(&arguments),
+        Command::Kubernetes(arguments) => kubernetes::main(&arguments),
         Command::Inspect(arguments) => inspect::main(arguments),
         Command::Ban(arguments) => act::ban(arguments),
         Command::Unban(arguments) => act::unban(arguments),

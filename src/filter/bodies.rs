@@ -22,14 +22,19 @@ impl BodyProbe {
     }
 
     /// Looks at up to `most` requests, and returns those whose bodies Envoy withholds. This changes the host's context.
-    pub fn withheld(&mut self, awaited: &BTreeSet<StreamId>, most: usize) -> Vec<StreamId> {
+    pub fn withheld(
+        &mut self,
+        awaited: &BTreeSet<StreamId>,
+        has_gone_ahead: impl Fn(StreamId) -> bool,
+        most: usize,
+    ) -> Vec<StreamId> {
         let mut withheld = Vec::new();
         if self.has_seen_body {
             return withheld;
         }
         for &stream in awaited.range(self.next_stream..).chain(awaited.range(..self.next_stream)).take(most) {
             self.next_stream = stream.wrapping_add(1);
-            if envoy::enter(stream) && has_received_data() {
+            if !has_gone_ahead(stream) && envoy::enter(stream) && has_received_data() {
                 withheld.push(stream);
             }
         }

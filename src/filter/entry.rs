@@ -2,6 +2,7 @@
 //!
 //! Only an entry with `allow_on_headers_stop_iteration` can wait for a body, and there a large upload fails
 //! while it waits for a verdict. So the main entry hands over the requests whose bodies are read, and no others.
+//! A main entry that is alone in its VM lets the headers go, and holds only the body.
 
 use std::cell::Cell;
 
@@ -22,6 +23,8 @@ thread_local! {
 
 pub struct Entry {
     is_for_bodies: bool,
+    /// Whether `nilgate run` or `nilgate envoy` made its VM, and so put in no other main entry.
+    is_generated: bool,
 }
 
 /// Which entry has a request. It is kept with the request, so that they agree in either order and across a reload.
@@ -31,6 +34,8 @@ pub enum Handover {
     Offered(StreamId),
     /// An entry is deciding it, so the other leaves it alone.
     Taken,
+    /// An entry that is alone in its VM has applied the policy with this digest. Another policy still applies.
+    Applied(u32),
 }
 
 impl Entry {
@@ -41,11 +46,15 @@ impl Entry {
         if is_for_bodies {
             BODY_ENTRIES.set(BODY_ENTRIES.get() + 1);
         }
-        Self { is_for_bodies }
+        Self { is_for_bodies, is_generated: envoy::property_is(&["plugin_vm_id"], "nilgate") }
     }
 
     pub fn is_for_bodies(&self) -> bool {
         self.is_for_bodies
+    }
+
+    pub fn is_generated(&self) -> bool {
+        self.is_generated
     }
 
     pub fn is_one_of_two(&self) -> bool {
@@ -66,6 +75,7 @@ impl Handover {
         let value = envoy::property(&[HANDOVER])?;
         match str::from_utf8(&value).ok()? {
             "taken" => Some(Self::Taken),
+            text if let Some(digest) = text.strip_prefix("policy ") => digest.parse().ok().map(Self::Applied),
             stream => stream.parse().ok().map(Self::Offered),
         }
     }
@@ -74,6 +84,7 @@ impl Handover {
         match self {
             Self::Offered(stream) => envoy::set_property(HANDOVER, &stream.to_string()),
             Self::Taken => envoy::set_property(HANDOVER, "taken"),
+            Self::Applied(digest) => envoy::set_property(HANDOVER, &format!("policy {digest}")),
         }
     }
 }

@@ -10,6 +10,7 @@ mod entry;
 mod envoy;
 mod forwarding;
 mod pairs;
+mod protection;
 #[allow(unsafe_code)]
 mod raw;
 mod root;
@@ -24,5 +25,6 @@ use proxy_wasm::types::LogLevel;
 
 proxy_wasm::main! {{
     proxy_wasm::set_log_level(LogLevel::Warn);
+    protection::report_panics();
     proxy_wasm::set_root_context(|id| Box::new(root::Root::new(id)));
 }}

@@ -4,16 +4,16 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use log::warn;
-use nilgate_engine::base::{PROXIES_VARIABLE, Proxies, Time};
+use nilgate_engine::base::{IDLE_TICK_MS, PROXIES_VARIABLE, Proxies, Time};
 use nilgate_engine::edge::{CallId, Callout, Output};
-use nilgate_engine::policy::Policy;
+use nilgate_engine::policy::{Envelope, Policy};
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{BufferType, ContextType, MapType};
 use rustc_hash::FxHashMap;
 
 use crate::stream::{Stream, Unfiltered};
 use crate::worker::Worker;
-use crate::{envoy, raw, system};
+use crate::{envoy, protection, raw, system};
 
 /// The most that is read of an answer. A limiter's are far smaller, but something else may be behind its cluster.
 const MAX_ANSWER_BYTES: usize = 4 << 20;
@@ -30,20 +30,30 @@ pub struct Root {
     calls: FxHashMap<u32, CallId>,
     /// Whether a reload has replaced this policy.
     is_retiring: bool,
+    /// Whether it lets everything by, as its policy is bad.
+    is_unprotected: bool,
 }
 
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
         let text = envoy::buffer(BufferType::PluginConfiguration, size);
         let variables = system::environment();
-        let policy =
-            match Policy::parse(&String::from_utf8_lossy(&text), &|name| variables.get(name).cloned()) {
-                Ok(policy) => policy,
-                Err(error) => {
-                    warn!("the policy is refused: {error}");
-                    return false;
-                }
-            };
+        let Envelope { fail_open, policy } = Envelope::open(&String::from_utf8_lossy(&text));
+        let policy = match Policy::parse(&policy, &|name| variables.get(name).cloned()) {
+            Ok(policy) => policy,
+            Err(error) if fail_open => {
+                warn!("the policy is refused, and every request passes unchecked: {error}");
+                self.is_unprotected = true;
+                protection::report(false);
+                envoy::tick_every(IDLE_TICK_MS);
+                return true;
+            }
+            Err(error) => {
+                warn!("the policy is refused: {error}");
+                return false;
+            }
+        };
+        protection::report(true);
         let mut proxies = None;
         if let Some(text) = variables.get(PROXIES_VARIABLE) {
             proxies = Proxies::parse(text);
@@ -80,6 +90,10 @@ impl RootContext for Root {
     }
 
     fn on_tick(&mut self) {
+        // The gauge is the whole Envoy's, and another entry may have cleared it.
+        if self.is_unprotected {
+            protection::report(false);
+        }
         self.run(|worker, now| {
             worker.edge.on_tick(now);
             worker.give_up_bodies(MAX_RELEASES, now);
@@ -108,6 +122,9 @@ impl Context for Root {
     /// Retires the policy. Returns false to stay until the limiter has heard all that it should.
     fn on_done(&mut self) -> bool {
         self.is_retiring = true;
+        if std::mem::take(&mut self.is_unprotected) {
+            protection::report(true);
+        }
         self.stop_if_drained();
         self.is_finished()
     }
@@ -115,7 +132,7 @@ impl Context for Root {
 
 impl Root {
     pub fn new(id: u32) -> Self {
-        Self { id, worker: None, calls: FxHashMap::default(), is_retiring: false }
+        Self { id, worker: None, calls: FxHashMap::default(), is_retiring: false, is_unprotected: false }
     }
 
     /// Handles an event, then does all that is due.

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use nilgate_engine::base::{Body, Headers, Response, StreamId};
+use nilgate_engine::base::{Headers, Response, StreamId};
 use nilgate_engine::policy::Empty;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, BufferType, MapType};
@@ -52,9 +52,10 @@ impl HttpContext for Stream {
                         not follow this one. Every listener and route with the first entry needs the second.";
             worker.edge.complain("body_entry_missing", line, envoy::now());
         }
-        // If the request was still held, Envoy has given up on it.
-        worker.edge.forget_body(self.id);
-        if worker.held.contains(&self.id) {
+        // If the request is still held, Envoy has given up on it, or the origin answers headers that went ahead.
+        if (worker.held.contains(&self.id) || worker.edge.awaited_bodies().contains(&self.id))
+            && !is_from_origin()
+        {
             self.end(worker);
         }
         if worker.edge.times(self.id) {
@@ -104,21 +105,14 @@ impl Stream {
     fn on_request_data(&self, is_last: bool) -> Action {
         let worker = &mut *self.worker.borrow_mut();
         if !worker.edge.awaited_bodies().contains(&self.id) {
+            if let Some(ahead) = worker.ahead.get_mut(&self.id) {
+                ahead.early_body = Some((self.body_size, is_last));
+            }
             // A held request's body waits too, as continuing it would release the headers.
             return if worker.held.contains(&self.id) { Action::Pause } else { Action::Continue };
         }
-        worker.probe.has_seen_body = true;
-        match worker.edge.on_body_data(self.id, self.body_size) {
-            Some(body) => worker.on_request_body(self.id, body).action(),
-            None if is_last => {
-                let body = envoy::buffer(BufferType::HttpRequestBody, self.body_size);
-                worker.on_request_body(self.id, Body::Whole(&body)).action()
-            }
-            None => {
-                worker.schedule(envoy::now());
-                Action::Pause
-            }
-        }
+        worker.probe.has_seen_body |= !worker.ahead.contains_key(&self.id);
+        worker.on_body_data(self.id, self.body_size, is_last).action()
     }
 
     fn on_response_data(&self, size: usize, is_last: bool) {
@@ -137,6 +131,7 @@ impl Stream {
     /// Tells the engine that the request is over. A second call does nothing.
     fn end(&self, worker: &mut Worker) {
         worker.held.remove(&self.id);
+        worker.ahead.remove(&self.id);
         if worker.edge.follows(self.id) {
             let now = envoy::now();
             worker.edge.on_end(self.id, now);

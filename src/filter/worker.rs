@@ -9,8 +9,8 @@ use nilgate_engine::base::{
 use nilgate_engine::decision::Decision;
 use nilgate_engine::edge::{Edge, Step};
 use nilgate_engine::policy::{Policy, RouteChoice};
-use proxy_wasm::types::{Action, MapType};
-use rustc_hash::FxHashSet;
+use proxy_wasm::types::{Action, BufferType, MapType};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::bodies::BodyProbe;
 use crate::entry::{self, Entry, Handover};
@@ -24,14 +24,26 @@ pub struct Worker {
     pub held: FxHashSet<StreamId>,
     /// Those of `held` that are to be dropped, each in a callback of its own.
     drops: VecDeque<(StreamId, Decision)>,
+    /// The requests whose headers go on before their bodies are read.
+    pub ahead: FxHashMap<StreamId, Ahead>,
     pub probe: BodyProbe,
     pub waker: Waker,
     entry: Entry,
+    /// Tells its policy from that of another entry.
+    digest: u32,
     /// The trusted proxies. `None` leaves the client's address and scheme to Envoy.
     proxies: Option<Proxies>,
     ticks_fast: bool,
     /// When the two clocks were last compared.
     compared_at: Time,
+}
+
+pub struct Ahead {
+    /// A copy, as Envoy does not show them once they have gone.
+    headers: Vec<u8>,
+    /// The body's size so far, and whether that is all, if some came while the headers were held. Only an entry with
+    /// `allow_on_headers_stop_iteration` sees that.
+    pub early_body: Option<(usize, bool)>,
 }
 
 /// What becomes of a request in this entry.
@@ -60,8 +72,10 @@ impl Worker {
         let node = envoy::property(&["xds", "node", "id"]).unwrap_or_default();
         edge.name_envoy(&String::from_utf8_lossy(&node));
         Self {
+            digest: edge.policy().digest().short(),
             edge,
             held: FxHashSet::default(),
+            ahead: FxHashMap::default(),
             drops: VecDeque::new(),
             probe: BodyProbe::default(),
             waker: Waker::default(),
@@ -77,22 +91,42 @@ impl Worker {
         if is_for_bodies && end_of_stream {
             return FilterStatus::Passes;
         }
-        with_request(|mut request| {
+        with_request(&raw::headers(MapType::HttpRequestHeaders), |mut request| {
             request.body = Body::announced(&request.headers, end_of_stream, self.edge.policy().max_body);
             if request.body == Body::Pending && self.entry.is_one_of_two() {
                 return self.decide_in_one_entry(stream, request);
             }
-            if is_for_bodies {
+            if is_for_bodies || !self.claim(&request) {
                 return FilterStatus::Passes;
+            }
+            if request.body == Body::Pending {
+                request.body = Body::BehindHeaders;
             }
             remove_reserved_headers(&mut request);
             self.decide(stream, request, None, false)
         })
     }
 
+    /// Takes note of an awaited body that has `size` bytes by now, and decides the request if it can wait no longer.
+    pub fn on_body_data(&mut self, stream: StreamId, size: usize, is_last: bool) -> FilterStatus {
+        match self.edge.on_body_data(stream, size) {
+            Some(body) => self.on_request_body(stream, body),
+            None if is_last => {
+                let body = envoy::buffer(BufferType::HttpRequestBody, size);
+                self.on_request_body(stream, Body::Whole(&body))
+            }
+            None => {
+                self.schedule(envoy::now());
+                FilterStatus::Stops
+            }
+        }
+    }
+
     /// Ends a request's wait for its body.
-    pub fn on_request_body(&mut self, stream: StreamId, body: Body<'_>) -> FilterStatus {
-        with_request(|request| self.decide(stream, Request { body, ..request }, None, false))
+    fn on_request_body(&mut self, stream: StreamId, body: Body<'_>) -> FilterStatus {
+        with_request(&self.headers_of(stream), |request| {
+            self.decide(stream, Request { body, ..request }, None, false)
+        })
     }
 
     /// Has the decision on a request carried out, if it still waits. This changes the host's context.
@@ -116,9 +150,10 @@ impl Worker {
 
     /// Ends the wait of up to `most` requests whose bodies are withheld or given up. This changes the host's context.
     pub fn give_up_bodies(&mut self, most: usize, now: Time) {
-        let withheld = self.probe.withheld(self.edge.awaited_bodies(), most);
+        let withheld =
+            self.probe.withheld(self.edge.awaited_bodies(), |it| self.ahead.contains_key(&it), most);
         for &stream in &withheld {
-            self.go_without_body(stream, Body::Withheld, now);
+            self.go_without_body(stream, Body::BehindHeaders, now);
         }
         for _ in withheld.len()..most {
             let Some((stream, body)) = self.edge.give_up_body(now) else { return };
@@ -149,7 +184,8 @@ impl Worker {
 
     /// Makes the ticks fast while something waits on them, and slow otherwise.
     pub fn adjust_ticks(&mut self, now: Time) {
-        let is_busy = self.edge.is_busy(now) || self.probe.is_in_doubt(self.edge.awaited_bodies());
+        let is_busy = self.edge.is_busy(now)
+            || (self.entry.is_for_bodies() && self.probe.is_in_doubt(self.edge.awaited_bodies()));
         if self.ticks_fast != is_busy {
             self.ticks_fast = is_busy;
             envoy::tick_every(if is_busy { BUSY_TICK_MS } else { IDLE_TICK_MS });
@@ -160,9 +196,38 @@ impl Worker {
         if !self.held.remove(&stream) || !envoy::enter(stream) {
             return;
         }
-        if envoy::carry_out(MapType::HttpRequestHeaders, decision) == Action::Continue {
+        if envoy::carry_out(MapType::HttpRequestHeaders, decision) != Action::Continue {
+            return;
+        }
+        // Resuming would release what has come of the body, unread.
+        let status = match self.ahead.get(&stream).and_then(|ahead| ahead.early_body) {
+            Some((size, is_last)) => self.on_body_data(stream, size, is_last),
+            None => FilterStatus::Passes,
+        };
+        if status == FilterStatus::Passes {
             envoy::resume_request();
         }
+    }
+
+    /// Marks a request as this entry's. False if another, in any VM, has it under the same policy.
+    fn claim(&self, request: &Request<'_>) -> bool {
+        // The two host calls are spared where no other entry can want the request.
+        if self.entry.is_generated() && request.body != Body::Pending {
+            return true;
+        }
+        let own = Handover::Applied(self.digest);
+        let is_mine = Handover::get().is_none_or(|other| other != own && other != Handover::Taken);
+        if is_mine {
+            own.set();
+        }
+        is_mine
+    }
+
+    /// The current request's headers: the copy, if they have gone ahead.
+    fn headers_of(&mut self, stream: StreamId) -> Vec<u8> {
+        self.ahead
+            .remove(&stream)
+            .map_or_else(|| raw::headers(MapType::HttpRequestHeaders), |ahead| ahead.headers)
     }
 
     /// Decides a request that both entries see, unless it is the other one's.
@@ -176,6 +241,7 @@ impl Worker {
                 is_for_bodies
             }
             Some(Handover::Taken) => false,
+            Some(Handover::Applied(digest)) => digest != self.digest && !is_for_bodies,
         };
         if !is_mine {
             return FilterStatus::Passes;
@@ -201,10 +267,17 @@ impl Worker {
         if let Some(proxies) = &self.proxies {
             forwarding::correct(proxies, &mut request);
         }
-        match choice {
+        let step = match choice {
             Some(choice) => self.edge.take_over(stream, &request, choice, now),
             None => self.edge.on_request(stream, &request, now),
+        };
+        if request.body == Body::BehindHeaders && self.edge.body_follows(stream) {
+            self.ahead.insert(
+                stream,
+                Ahead { headers: raw::headers(MapType::HttpRequestHeaders), early_body: None },
+            );
         }
+        step
     }
 
     /// Decides a request in its own callback.
@@ -243,20 +316,21 @@ impl Worker {
             return;
         }
         self.held.insert(stream);
-        let step = with_request(|request| self.present(stream, Request { body, ..request }, None, now));
+        let step = with_request(&self.headers_of(stream), |request| {
+            self.present(stream, Request { body, ..request }, None, now)
+        });
         if let Step::Decided(decision) = step {
             self.release(stream, decision);
         }
     }
 }
 
-/// Reads the current request from Envoy, and lends it to `decide`.
-fn with_request<T>(decide: impl FnOnce(Request<'_>) -> T) -> T {
-    let headers = raw::headers(MapType::HttpRequestHeaders);
+/// Reads the rest of the current request from Envoy, and lends it to `decide`.
+fn with_request<T>(headers: &[u8], decide: impl FnOnce(Request<'_>) -> T) -> T {
     let metadata = envoy::try_property(&["xds", "route_metadata", "filter_metadata", "nilgate"]);
     let source = envoy::property(&["source", "address"]).unwrap_or_default();
     decide(Request {
-        headers: Headers(pairs::decode(&headers).unwrap_or_default()),
+        headers: Headers(pairs::decode(headers).unwrap_or_default()),
         peer: Peer::parse(&source),
         route: match &metadata {
             Ok(None) => RouteHint::None,

@@ -18,6 +18,7 @@ pub mod explain;
 mod flags;
 mod http;
 pub mod ids;
+pub mod kubernetes;
 pub mod ledger;
 pub mod limiter;
 pub mod nginx;

@@ -139,9 +139,17 @@ impl PolicyFile {
 
 /// Reads a file as UTF-8, or as whatever a byte order mark says.
 pub fn read(path: &Path) -> anyhow::Result<String> {
+    read_up_to(path, MAX_POLICY_BYTES, |_| false)
+}
+
+/// As [`read`], for a file that may have `most` bytes if it `is_manifest`.
+pub fn read_up_to(path: &Path, most: usize, is_manifest: impl Fn(&[u8]) -> bool) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MAX_POLICY_BYTES, "a policy may be at most {MAX_POLICY_BYTES} bytes");
+    File::open(path)?.take(most as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_POLICY_BYTES {
+        ensure!(is_manifest(&bytes), "a policy may be at most {MAX_POLICY_BYTES} bytes");
+        ensure!(bytes.len() <= most, "manifests may be at most {} MiB", most >> 20);
+    }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),
         (_, encoding, true) => bail!("the file is not valid {}; save it as UTF-8", encoding.name()),

@@ -21,6 +21,8 @@ pub struct Document {
     lines: HashMap<String, usize>,
     /// The paths at which nothing was written. JSON has null there.
     pub blanks: Vec<String>,
+    /// The paths of the bare words that are text here, and something else in YAML 1.1.
+    pub doubtful: Vec<String>,
 }
 
 struct Reader<'a> {
@@ -28,6 +30,7 @@ struct Reader<'a> {
     line: usize,
     lines: HashMap<String, usize>,
     blanks: Vec<String>,
+    doubtful: Vec<String>,
     /// Each anchor's value, and about how many bytes it has.
     anchors: HashMap<usize, (Value, usize)>,
     copied_bytes: usize,
@@ -41,6 +44,7 @@ pub fn documents(text: &str) -> anyhow::Result<Vec<Document>> {
         line: 1,
         lines: HashMap::new(),
         blanks: Vec::new(),
+        doubtful: Vec::new(),
         anchors: HashMap::new(),
         copied_bytes: 0,
     };
@@ -53,8 +57,9 @@ pub fn documents(text: &str) -> anyhow::Result<Vec<Document>> {
                 let value = reader.value(event, "", 0).with_context(|| format!("line {}", reader.line))?;
                 let lines = std::mem::take(&mut reader.lines);
                 let blanks = std::mem::take(&mut reader.blanks);
+                let doubtful = std::mem::take(&mut reader.doubtful);
                 if !value.is_null() {
-                    documents.push(Document { value, lines, blanks });
+                    documents.push(Document { value, lines, blanks, doubtful });
                 }
             }
         }
@@ -62,6 +67,16 @@ pub fn documents(text: &str) -> anyhow::Result<Vec<Document>> {
 }
 
 impl Document {
+    /// The Kubernetes resource that it is, or those that it lists. Each comes with the start of its fields' paths.
+    pub fn resources(&self) -> Vec<(String, &Value)> {
+        match self.value["items"].as_array() {
+            Some(items) => {
+                items.iter().enumerate().map(|(at, item)| (format!("items[{at}]."), item)).collect()
+            }
+            None => vec![(String::new(), &self.value)],
+        }
+    }
+
     /// The line of the value at `path`, or of the nearest that holds it.
     pub fn line(&self, mut path: &str) -> usize {
         loop {
@@ -112,6 +127,9 @@ impl<'a> Reader<'a> {
                 let value = scalar(&text, style, tag.as_deref(), path)?;
                 if value.is_null() && !text.eq_ignore_ascii_case("null") {
                     self.blanks.push(path.into());
+                }
+                if value.is_string() && style == ScalarStyle::Plain && tag.is_none() && is_doubtful(&text) {
+                    self.doubtful.push(path.into());
                 }
                 (value, anchor)
             }
@@ -197,6 +215,15 @@ fn below(path: &str, step: &str) -> String {
     let mut path = [path, step].concat();
     path.truncate(path.ceil_char_boundary(MAX_PATH_BYTES));
     path
+}
+
+fn is_doubtful(text: &str) -> bool {
+    let digits = text.replace('_', "");
+    let is_number = text.contains(|it: char| it.is_ascii_digit())
+        && (digits.parse::<f64>().is_ok() || digits.starts_with("0x"));
+    let is_kept = text.parse::<i32>().is_ok_and(|number| number.to_string() == text);
+    (is_number && !is_kept)
+        || ["y", "n", "yes", "no", "on", "off", "null"].contains(&&*text.to_ascii_lowercase())
 }
 
 fn depth_of(value: &Value) -> usize {

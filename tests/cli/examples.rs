@@ -44,13 +44,3 @@ fn compose_trusts_nobody_unless_its_flags_name_a_proxy() {
         assert_eq!(flags(given).trim(), given);
     }
 }
-
-#[test]
-fn the_kubernetes_examples_hold_valid_policies() {
-    for (file, place) in [("istio.yaml", "/spec/pluginConfig"), ("envoy-gateway.yaml", "/spec/wasm/0/config")]
-    {
-        let yaml = fs::read(repository().join("envoy/kubernetes").join(file)).unwrap();
-        let resource: serde_json::Value = serde_norway::from_slice(&yaml).unwrap();
-        Shell::with(resource.pointer(place).unwrap().to_string()).nilgate("check policy.json").succeeds();
-    }
-}

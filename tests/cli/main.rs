@@ -10,6 +10,7 @@ mod edge;
 mod examples;
 mod explain;
 mod guide;
+mod kubernetes;
 mod like_nginx;
 mod proxy;
 mod replay;

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 
 use crate::support::client::{Request, raw};
 use crate::support::envoy::{Builder, manager};
-use crate::support::process::eventually;
 use crate::support::site::{Backend, Site, admitted_at_once, in_turn, per_ip, times};
 
 embedded_and_on_redis!(a_body_key_cannot_be_dodged);
@@ -29,7 +28,7 @@ fn login(site: &Site, user: &str) -> Request {
     site.post("/login").json(&json!({"user": user}))
 }
 
-fn with_filters(envoy: Builder, edit: fn(&mut Vec<Value>)) -> Builder {
+pub fn with_filters(envoy: Builder, edit: fn(&mut Vec<Value>)) -> Builder {
     envoy.edit(move |bootstrap| edit(manager(bootstrap)["http_filters"].as_array_mut().unwrap()))
 }
 
@@ -99,17 +98,6 @@ async fn the_two_entries_charge_once_in_either_order() {
         assert_eq!(times(3, || site.post("/other").body("x")).await, [200; 3]);
         assert_eq!(times(4, || site.get("/")).await, [200, 200, 200, 429]);
     }
-}
-
-#[tokio::test]
-async fn without_the_second_entry_it_says_so_and_never_hangs() {
-    let remove = |envoy| with_filters(envoy, |filters| drop(filters.remove(1)));
-    let site = Site::start_small_with(Backend::Embedded, policy(), remove).await;
-    assert_eq!(times(11, || login(&site, "a")).await, [&[200; 10][..], &[429]].concat());
-    assert_eq!(site.origin.last().body, r#"{"user":"a"}"#);
-    // The last was over the site's limit, and so waited for no body.
-    assert_eq!(site.events("body_withheld").await, 10);
-    eventually("it is logged", async || site.log().contains("Add the second filter entry")).await;
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ mod fields;
 mod guards;
 mod guide;
 mod import;
+mod ingress;
 mod input;
 mod keys;
 mod pair;

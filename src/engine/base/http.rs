@@ -37,8 +37,8 @@ pub enum Body<'a> {
     TooSlow,
     /// Given up unfinished, as its address or its worker holds too many others.
     CrowdedOut,
-    /// Envoy is not set up to hand it over, so the gates that read it are left out.
-    Withheld,
+    /// Still to come, and Envoy hands it over only once the headers have gone on. They are decided by themselves.
+    BehindHeaders,
 }
 
 pub struct Response<'a> {

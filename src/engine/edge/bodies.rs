@@ -46,30 +46,53 @@ struct Share {
     unfinished: BTreeSet<StreamId>,
 }
 
-impl Bodies {
-    /// Holds a request for its body. Returns false if there is no room.
-    pub fn hold(&mut self, stream: StreamId, request: &Request<'_>, choice: RouteChoice, now: Time) -> bool {
-        let address = Grouping::CLIENT.apply(request.peer.address);
+/// What is kept of a request's headers while its body is awaited.
+pub struct Head {
+    address: IpAddr,
+    bytes: usize,
+    choice: RouteChoice,
+}
+
+impl Head {
+    pub fn of(request: &Request<'_>, choice: RouteChoice) -> Self {
         let header_bytes: usize =
             request.headers.0.iter().map(|(name, value)| name.len() + value.len()).sum();
-        let head_bytes = REQUEST_BYTES + header_bytes;
-        if !self.charge(address, head_bytes) {
-            return false;
+        Self {
+            address: Grouping::CLIENT.apply(request.peer.address),
+            bytes: REQUEST_BYTES + header_bytes,
+            choice,
         }
+    }
+}
+
+impl Bodies {
+    /// Holds a request for its body. Returns false if there is no room.
+    pub fn hold(&mut self, stream: StreamId, head: Head, now: Time) -> bool {
+        let has_room = self.has_room(head.address, head.bytes);
+        if has_room {
+            self.hold_anyway(stream, head, now);
+        }
+        has_room
+    }
+
+    /// For a request that has been admitted. If there is no room, the next tick gives up the oldest.
+    pub fn hold_anyway(&mut self, stream: StreamId, head: Head, now: Time) {
+        let Head { address, bytes: head_bytes, choice } = head;
+        self.charge(address, head_bytes);
         self.all.unfinished.insert(stream);
         self.by_address.entry(address).or_default().unfinished.insert(stream);
         let held = HeldBody { address, since: now, head_bytes, body_bytes: 0, choice: Some(choice) };
         self.held.insert(stream, held);
-        true
     }
 
     /// Notes that the body has `body_bytes` by now. Returns false if there is no room.
     fn grow(&mut self, stream: StreamId, body_bytes: usize) -> bool {
         let Some(held) = self.held.get(&stream) else { return true };
         let more = body_bytes.saturating_sub(held.body_bytes);
-        if !self.charge(held.address, more) {
+        if !self.has_room(held.address, more) {
             return false;
         }
+        self.charge(held.address, more);
         self.held.entry(stream).and_modify(|held| held.body_bytes += more);
         true
     }
@@ -124,18 +147,18 @@ impl Bodies {
         if self.all.bytes > MAX_WORKER_BYTES { self.all.unfinished.first().copied() } else { None }
     }
 
-    fn charge(&mut self, address: IpAddr, bytes: usize) -> bool {
+    fn has_room(&self, address: IpAddr, bytes: usize) -> bool {
         let own_bytes = self.by_address.get(&address).map_or(0, |share| share.bytes) + bytes;
-        if own_bytes > OVERSHOOT * MAX_ADDRESS_BYTES || self.all.bytes + bytes > OVERSHOOT * MAX_WORKER_BYTES
-        {
-            return false;
-        }
+        own_bytes <= OVERSHOOT * MAX_ADDRESS_BYTES && self.all.bytes + bytes <= OVERSHOOT * MAX_WORKER_BYTES
+    }
+
+    fn charge(&mut self, address: IpAddr, bytes: usize) {
         self.all.bytes += bytes;
-        self.by_address.entry(address).or_default().bytes = own_bytes;
-        if own_bytes > MAX_ADDRESS_BYTES {
+        let share = self.by_address.entry(address).or_default();
+        share.bytes += bytes;
+        if share.bytes > MAX_ADDRESS_BYTES {
             self.crowded.insert(address);
         }
-        true
     }
 }
 

@@ -1,6 +1,7 @@
 //! Turns what the gates found into the request's decision, and counts and logs that.
 
 use super::exchange::{Exchange, Phase};
+
 use super::{Edge, Output};
 use crate::base::{Action, Mode, Outcome, Time};
 use crate::decision::{Decision, GateHit, Notice};
@@ -58,7 +59,12 @@ impl Edge {
     fn decide(&mut self, exchange: &mut Exchange, now: Time) -> Decision {
         self.bodies.release(exchange.stream);
         self.escalate(exchange, now);
-        self.count_outcomes(exchange, now);
+        // A request has one outcome, so headers that go ahead leave that to their body.
+        let mut earlier_phase = None;
+        if exchange.is_refused() || !self.await_body(exchange, now) {
+            earlier_phase = exchange.join();
+            self.count_outcomes(exchange, now);
+        }
         if let Some(recorder) = &mut self.recorder {
             recorder.record_hits(&exchange.hits);
         }
@@ -83,10 +89,14 @@ impl Edge {
             self.reporting.telemetry.log(kind, format_args!("address={} {note}", exchange.address), now);
         }
 
-        exchange.forwarded_at = now;
         if refusal.is_some() {
             exchange.phase = Phase::Answered;
+        } else if let Some(phase) = earlier_phase {
+            // The origin has the headers, and may even have answered them.
+            decision.edits.clear();
+            exchange.phase = phase;
         } else {
+            exchange.forwarded_at = now;
             exchange.phase = Phase::Forwarded;
             // Report the write now, so that the other Envoys know of it by the time that the client has its answer.
             if let Some(write) = &exchange.write {
@@ -125,7 +135,7 @@ impl Edge {
         }
     }
 
-    fn count_outcomes(&mut self, exchange: &Exchange, now: Time) {
+    pub(super) fn count_outcomes(&mut self, exchange: &Exchange, now: Time) {
         let label = &exchange.label;
         let telemetry = &mut self.reporting.telemetry;
         let refusal = Decision::refusal(&exchange.hits);

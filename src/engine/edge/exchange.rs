@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::parts::Part;
 use super::rounds::AwaitedRound;
 use crate::base::{Mode, StreamId, Time};
 use crate::decision::{Audience, GateHit};
@@ -26,6 +27,7 @@ pub struct Exchange {
     /// The path and query, where the answer may reset a count.
     pub target: Vec<u8>,
     pub phase: Phase,
+    pub part: Part,
     pub hits: Vec<GateHit>,
 
     pub exceeded: Vec<ExceededCharge>,
@@ -190,6 +192,7 @@ impl Exchange {
     /// Whether nothing that happens to the request from now on matters.
     pub fn is_over(&self) -> bool {
         match self.phase {
+            Phase::Forwarded | Phase::Answered if matches!(self.part, Part::Headers(_)) => false,
             Phase::Forwarded => !self.needs_response(),
             Phase::Answered => self.renew_at.is_none(),
             _ => false,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::trace::Recorder;
-use crate::base::{Body, Gate, Mode, Outcome, Problem, Random, Time};
+use crate::base::{Body, Gate, Mode, Outcome, Problem, Random, Reason, Time};
 use crate::decision::{GateHit, GateResult};
 use crate::features::access::{check_list, check_routing, check_rule};
 use crate::features::ban::Bans;
@@ -29,6 +29,8 @@ pub struct GateRun<'a, 'r> {
     settled: Mode,
     /// The position of the next limit among the plan's.
     next_limit: u8,
+    /// What the request's headers were charged, if they have gone ahead of its body.
+    paid: &'r [PendingCharge],
     found: GateResults,
 }
 
@@ -49,6 +51,8 @@ pub struct GateResults {
     pub pass_offer: PassOffer,
     /// The request cannot pass until its body has come. The rest is what the other gates found.
     pub needs_body: bool,
+    /// Its headers can be decided now, but its body must meet the gates again.
+    pub body_follows: bool,
 }
 
 impl<'a, 'r> GateRun<'a, 'r> {
@@ -59,8 +63,12 @@ impl<'a, 'r> GateRun<'a, 'r> {
         random: &'r mut Random,
         now: Time,
     ) -> Self {
-        let needs_body = routed.choice.hangs_on_body && routed.request.body == Body::Pending;
-        let found = GateResults { needs_body, ..GateResults::default() };
+        let hangs_on = |body| routed.choice.hangs_on_body && routed.request.body == body;
+        let found = GateResults {
+            needs_body: hangs_on(Body::Pending),
+            body_follows: hangs_on(Body::BehindHeaders),
+            ..GateResults::default()
+        };
         Self {
             routed,
             tags,
@@ -70,8 +78,14 @@ impl<'a, 'r> GateRun<'a, 'r> {
             pass: PassCheck::default(),
             settled: Mode::Off,
             next_limit: 0,
+            paid: &[],
             found,
         }
+    }
+
+    #[must_use]
+    pub fn after(self, paid: &'r [PendingCharge]) -> Self {
+        Self { paid, ..self }
     }
 
     /// A `recorder` gets the result of every gate, even of those that are not reached.
@@ -121,7 +135,7 @@ impl<'a, 'r> GateRun<'a, 'r> {
             },
             PlannedGate::Index(index) => self.look_up(LookupSource::Index(index.clone())),
             PlannedGate::Remember(remember) => self.look_up(LookupSource::Memory(remember.clone())),
-            PlannedGate::Limit(limit) => match self.charge(limit) {
+            PlannedGate::Limit(limit) => match self.charge(planned, limit) {
                 Ok(result) => result,
                 Err(problem) => self.catch([GateHit::unreadable(&limit.gate, problem)]),
             },
@@ -143,7 +157,7 @@ impl<'a, 'r> GateRun<'a, 'r> {
             Some(GateResult::Off)
         } else if gate.mode >= self.settled {
             Some(GateResult::NotReached)
-        } else if reads_body && !self.has_body(gate) {
+        } else if reads_body && !self.has_body(planned, gate) {
             Some(AWAITS_BODY)
         } else {
             None
@@ -151,24 +165,31 @@ impl<'a, 'r> GateRun<'a, 'r> {
     }
 
     /// Whether `gate` can read the body now. If the body is still to come, the request is made to wait for it.
-    fn has_body(&mut self, gate: &Gate) -> bool {
+    fn has_body(&mut self, planned: &PlannedGate, gate: &Gate) -> bool {
         let request = self.routed.request;
         match request.body {
             // A stream or an upload of unknown length would feel the wait, and shadow must change nothing.
-            Body::Pending if gate.mode == Mode::Shadow && request.headers.get("content-length").is_none() => {
-                false
+            Body::Pending | Body::BehindHeaders
+                if gate.mode == Mode::Shadow && request.headers.get("content-length").is_none() =>
+            {
+                return false;
             }
-            Body::Pending => {
-                self.found.needs_body = true;
-                // Until the body has come, nobody knows whether the later gates apply.
-                if gate.allows() {
-                    self.settled = Mode::Enforce;
+            Body::Pending => self.found.needs_body = true,
+            Body::BehindHeaders => {
+                self.found.body_follows = true;
+                // An origin may act on the query as soon as it has the headers, so that meets the gate now.
+                let mut sources = planned.sources().into_iter().flat_map(|(_, sources)| sources);
+                if sources.any(|source| self.routed.reader.is_in_query(source)) {
+                    return true;
                 }
-                false
             }
-            Body::Withheld => false,
-            _ => true,
+            _ => return true,
         }
+        // Until the body has come, nobody knows whether the later gates apply.
+        if gate.allows() {
+            self.settled = Mode::Enforce;
+        }
+        false
     }
 
     /// Keeps those of a gate's `hits` that are reached, and that no pass excuses.
@@ -196,7 +217,7 @@ impl<'a, 'r> GateRun<'a, 'r> {
         GateResult::LookedUp
     }
 
-    fn charge(&mut self, limit: &Arc<Limit>) -> Result<GateResult, Problem> {
+    fn charge(&mut self, planned: &PlannedGate, limit: &Arc<Limit>) -> Result<GateResult, Problem> {
         let position = self.next_limit - 1;
         if self.routed.request.is_preflight() && !limit.gate.is_top_level() {
             let charges = preflight_charges(limit, self.routed, position, self.random, self.now)?;
@@ -212,10 +233,18 @@ impl<'a, 'r> GateRun<'a, 'r> {
         if limit.gate.challenges() && self.pass.is_excused(self.routed, self.now) {
             return Ok(EXCUSED);
         }
-        if limit.reads_body && !self.has_body(&limit.gate) {
+        if limit.reads_body && !self.has_body(planned, &limit.gate) {
             return Ok(AWAITS_BODY);
         }
-        let read = read_charges(limit, self.routed, position, self.random)?;
+        let read = read_charges(limit, self.routed, position, self.random);
+        let lacks_value = match &read {
+            Ok(read) => read.missing.is_some(),
+            Err(problem) => problem.reason == Reason::ValueMissing,
+        };
+        if lacks_value && limit.reads_body && self.routed.request.body == Body::BehindHeaders {
+            return Ok(AWAITS_BODY);
+        }
+        let read = read?;
         if let Some(instead) = read.missing {
             self.found.missing.push((limit.clone(), instead));
         }
@@ -230,6 +259,9 @@ impl<'a, 'r> GateRun<'a, 'r> {
         let mut found = self.found;
         // A request that a gate has settled spends nothing, even of the limits before that gate.
         found.charges.retain(|charge| charge.limit.gate.mode < self.settled);
+        if !self.paid.is_empty() {
+            found.charges = found.charges.into_iter().filter_map(|charge| charge.less(self.paid)).collect();
+        }
         found.lookups.retain(|source| source.gate().mode < self.settled);
         if self.settled != Mode::Enforce {
             found.pass_offer = self.pass.offer(&found.charges);
@@ -239,6 +271,7 @@ impl<'a, 'r> GateRun<'a, 'r> {
         // What is refused whatever its body says is not read.
         if found.hits.iter().any(GateHit::stops) {
             found.needs_body = false;
+            found.body_follows = false;
         }
         found
     }

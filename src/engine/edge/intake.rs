@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::bodies::Head;
 use super::exchange::{Exchange, Phase};
 use super::gate_run::{GateResults, GateRun};
+use super::parts::{HeadersPart, Part};
 use super::trace::{Recorder, Trace};
 use super::{Edge, Step};
 use crate::base::path::PathReading;
@@ -28,6 +30,8 @@ struct Screened {
     existence: Option<Box<ExistenceCheck>>,
     write: Option<Box<WriteRequest>>,
     pass_holders: Vec<PassHolder>,
+    /// The exchange of its headers, if they went ahead.
+    headers: Option<Box<Exchange>>,
 }
 
 impl Edge {
@@ -63,7 +67,7 @@ impl Edge {
         self.recorder = Some(Recorder::default());
         if self.policy.mode == Mode::Off {
             // The filter then does not even look for the route, but each of its gates is worth showing as off.
-            self.screen(request, None, now);
+            self.screen(request, None, None, now);
         }
         let step = self.on_request(stream, request, now);
         let recorder = self.recorder.take().unwrap_or_default();
@@ -84,7 +88,9 @@ impl Edge {
         if let Some(decision) = way_back(&self.policy, request, &mut self.random) {
             return Step::Decided(decision);
         }
-        let screened = self.screen(request, earlier, now);
+        // Only a request whose body is read can have been here before.
+        let headers = if earlier.is_some() && self.body_follows(stream) { self.take(stream) } else { None };
+        let screened = self.screen(request, earlier, headers, now);
         if !screened.results.needs_body {
             return self.begin(stream, request, screened, None, now);
         }
@@ -94,15 +100,21 @@ impl Edge {
         {
             return self.begin(stream, request, screened, Some(refusal), now);
         }
-        if self.bodies.hold(stream, request, screened.choice.clone(), now) {
+        if self.bodies.hold(stream, Head::of(request, screened.choice.clone()), now) {
             return Step::ReadBody;
         }
         let crowded_out = Request { headers: request.headers.clone(), body: Body::CrowdedOut, ..*request };
-        let screened = self.screen(&crowded_out, Some(screened.choice), now);
+        let screened = self.screen(&crowded_out, Some(screened.choice), None, now);
         self.begin(stream, &crowded_out, screened, None, now)
     }
 
-    fn screen(&mut self, request: &Request<'_>, earlier: Option<RouteChoice>, now: Time) -> Screened {
+    fn screen(
+        &mut self,
+        request: &Request<'_>,
+        earlier: Option<RouteChoice>,
+        headers: Option<Box<Exchange>>,
+        now: Time,
+    ) -> Screened {
         let mut routed = RoutedRequest::new(&self.policy, request);
         let mut shut_out = None;
         if is_dear_to_route(&routed) {
@@ -119,7 +131,8 @@ impl Edge {
         let client = self.tagger.recognize(&routed, |address| self.bans.is_pardoned(address, now), now);
         let mut results = shut_out.unwrap_or_else(|| {
             let run = GateRun::new(&routed, &client.tags, &mut self.bans, &mut self.random, now);
-            run.run(&routed.plan(), self.recorder.as_mut())
+            run.after(headers.as_deref().map_or(&[], Exchange::paid))
+                .run(&routed.plan(), self.recorder.as_mut())
         });
 
         let label = routed.route().map_or(NO_NAME, |route| &route.name);
@@ -143,7 +156,7 @@ impl Edge {
         }
         let pass_holders =
             self.policy.granted.iter().map(|challenge| PassHolder::new(challenge, &routed)).collect();
-        Screened { choice: routed.choice, results, client, existence, write, pass_holders }
+        Screened { choice: routed.choice, results, client, existence, write, pass_holders, headers }
     }
 
     /// Starts the request's exchange. With a `refusal`, nothing is counted or asked.
@@ -155,16 +168,25 @@ impl Edge {
         refusal: Option<Verdict>,
         now: Time,
     ) -> Step {
-        let Screened { choice, mut results, client, existence, write, pass_holders } = screened;
+        let Screened { choice, mut results, client, existence, write, pass_holders, headers } = screened;
         self.note_faults(request, &choice, now);
         let label = self.reporting.telemetry.label(choice.route.as_deref());
-        for (limit, instead) in &results.missing {
+        // Headers that go ahead leave this to the body, which finds the same and more.
+        for (limit, instead) in results.missing.iter().filter(|_| !results.body_follows) {
             self.reporting.telemetry.decision(&label, &limit.gate.name, *instead);
         }
         let mut charges = results.charges;
         let may_reset = charges.iter().chain(&*results.pass_offer.charges()).any(|charge| charge.may_reset);
+        let may_reset = may_reset || headers.as_ref().is_some_and(|headers| !headers.target.is_empty());
+        let part = if results.body_follows {
+            let head = Some(Head::of(request, choice.clone()));
+            Part::Headers(Box::new(HeadersPart { paid: charges.clone(), head }))
+        } else {
+            Part::Whole
+        };
         let mut exchange = Box::new(Exchange {
             stream,
+            part,
             route: choice.route,
             address: request.peer.address,
             audience: Audience::of(request),
@@ -191,6 +213,9 @@ impl Edge {
             awaited_round: None,
             renew_at: None,
         });
+        if let Some(headers) = headers {
+            exchange.follow(headers);
+        }
         if let Some(ticket) = &exchange.ticket
             && !exchange.is_refused()
             && self.throttle.is_spent(ticket, now)
@@ -219,12 +244,6 @@ impl Edge {
         }
         if request.body == Body::CrowdedOut {
             telemetry.event("body_crowded_out");
-        }
-        if request.body == Body::Withheld {
-            let line = "the gates that read `json:` or `form:` are skipped, because Envoy does not hand over \
-                        request bodies. Add the second filter entry, `nilgate-body`, with \
-                        `allow_on_headers_stop_iteration: true`, as `nilgate envoy --snippet` prints it.";
-            telemetry.complain("body_withheld", line, now);
         }
     }
 }

@@ -12,6 +12,7 @@ mod exchange;
 mod gate_run;
 mod holding;
 mod intake;
+mod parts;
 mod response;
 mod rounds;
 mod settling;

@@ -2,6 +2,7 @@
 
 use super::Edge;
 use super::exchange::{Exchange, Phase};
+use super::parts::Part;
 use crate::base::{Outcome, Response, StreamId, Time};
 use crate::decision::{Decision, Edit};
 use crate::features::adaptive::RouteMetric;
@@ -99,6 +100,14 @@ impl Edge {
         self.on_timed(stream, None, now);
         self.bodies.release(stream);
         let Some(mut exchange) = self.take(stream) else { return };
+        let has_gone_ahead =
+            matches!(exchange.phase, Phase::Forwarded | Phase::Watching(_) | Phase::Answered)
+                && matches!(exchange.part, Part::Headers(_));
+        let earlier_phase = exchange.join();
+        if has_gone_ahead || earlier_phase.is_some() {
+            self.count_outcomes(&exchange, now);
+        }
+        exchange.phase = earlier_phase.unwrap_or(exchange.phase);
         // With no response its charges stay and its turn is spent, or a guesser could hang up and pay nothing.
         self.end_turn(&mut exchange, true, now);
         self.settle_at_end(&exchange, now);

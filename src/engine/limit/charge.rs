@@ -82,6 +82,22 @@ impl PendingCharge {
         }
     }
 
+    /// What is left of this charge once the request has `paid` those; `None` if nothing is.
+    pub fn less(mut self, paid: &[Self]) -> Option<Self> {
+        let has_items = self.limit.distinct.is_some();
+        let key = self.table_key();
+        for earlier in paid.iter().filter(|it| it.table_key() == key) {
+            if earlier.limit.gate.id != self.limit.gate.id {
+                // Another limit on the same counter has paid.
+                self.is_covered |= !earlier.peek;
+                self.peek |= !earlier.peek;
+            } else if !has_items || earlier.take.item == self.take.item {
+                self.take.cost = self.take.cost.checked_sub(earlier.take.cost).filter(|more| *more > 0)?;
+            }
+        }
+        Some(self)
+    }
+
     fn can_pay_for(&self, other: &Self) -> bool {
         if self.is_covered || self.is_check_only || self.table_key() != other.table_key() {
             return false;

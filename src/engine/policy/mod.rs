@@ -6,6 +6,7 @@ mod ban;
 mod challenge;
 mod context;
 mod empty;
+mod envelope;
 mod gates;
 mod id;
 mod index;
@@ -32,6 +33,7 @@ pub(crate) use self::challenge::{Challenge, ChallengeTask};
 use self::context::CompileContext;
 pub(crate) use self::empty::TagRule;
 pub use self::empty::{Empty, MAX_STREAK};
+pub use self::envelope::Envelope;
 pub(crate) use self::gates::AddressList;
 pub use self::gates::Gates;
 use self::gates::{each, unique};
@@ -56,10 +58,10 @@ pub use self::routing::{RouteChoice, RoutedRequest, Router};
 pub(crate) use self::rule::Rule;
 use self::rule::RuleDocument;
 use crate::base::{
-    Checked, Env, KeyHasher, List, Mode, Name, Networks, OrFalse, PolicyError, PolicyLevel, Scope, Secret,
-    Signer, Span, Within, read_json, require,
+    Checked, Env, Gate, KeyHasher, List, Mode, Name, Networks, OrFalse, PolicyError, PolicyLevel, Scope,
+    Secret, Signer, Span, Within, read_json, require,
 };
-use crate::request::Match;
+use crate::request::{Match, Source, SourceKind};
 
 const MAX_SECRETS: usize = 4;
 /// The most site-wide bans, and the most challenges with a `url`. Each costs every request a little.
@@ -346,6 +348,20 @@ impl Policy {
     /// Whether Envoy needs the second filter entry, which sees request bodies.
     pub fn reads_body(&self) -> bool {
         self.reads_body
+    }
+
+    /// The first gate that a client could get round by choosing its address.
+    pub fn gate_on_address(&self) -> Option<&Gate> {
+        let rests_on_address = |planned: &&PlannedGate| match planned {
+            PlannedGate::List(_) | PlannedGate::Tag(_) => true,
+            PlannedGate::Limit(limit) if limit.on_missing == OnMissing::Ip => true,
+            _ => {
+                let sources = planned.sources().into_iter().flat_map(|(_, sources)| sources);
+                sources.flat_map(Source::kinds).any(SourceKind::rests_on_address)
+            }
+        };
+        let gates = self.declared_gates().map(|(_, planned)| planned).filter(rests_on_address);
+        gates.filter_map(PlannedGate::gate).find(|gate| gate.mode != Mode::Off)
     }
 
     /// Every limit, with its path in the document.

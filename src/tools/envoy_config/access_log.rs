@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use super::{Trust, extension};
 
 // These are CEL. Envoy's other log filters cannot see filter state, which is all that a Wasm filter can write.
-const HAS_NOTE: &str = "'wasm.nilgate' in filter_state";
+pub const HAS_NOTE: &str = "'wasm.nilgate' in filter_state";
 const HAS_OWN_CLIENT: &str = "'wasm.nilgate_client' in filter_state";
 const IS_ENVOYS_ERROR: &str = "has(response.code) && response.code >= 400 && \
                                response.code_details != 'via_upstream' && \
                                !response.code_details.startsWith('nilgate_')";
 
-const NOTE: &str = "%FILTER_STATE(wasm.nilgate:PLAIN)%";
+pub const ENVOYS_CLIENT: &str = "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%";
+pub const NOTE: &str = "%FILTER_STATE(wasm.nilgate:PLAIN)%";
 
 /// Logs only nilgate's decisions, for an Envoy whose other answers are not nilgate's business.
 pub fn of_decisions(trust: &Trust) -> Vec<Value> {
@@ -58,7 +59,6 @@ pub fn of_all(trust: &Trust, file: &Path) -> io::Result<Vec<Value>> {
 
 /// One log, or two behind proxies: the filter may find a client that Envoy did not, and a format cannot choose.
 fn logs(trust: &Trust, condition: Option<&str>, log: impl Fn(&str) -> Value) -> Vec<Value> {
-    const ENVOYS_CLIENT: &str = "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%";
     const OWN_CLIENT: &str = "%FILTER_STATE(wasm.nilgate_client:PLAIN)%";
     if trust.for_filter().is_none() {
         return vec![only_if(condition, log(ENVOYS_CLIENT))];
@@ -70,8 +70,12 @@ fn logs(trust: &Trust, condition: Option<&str>, log: impl Fn(&str) -> Value) -> 
     ]
 }
 
+pub fn line_format(client: &str, cause: &str) -> String {
+    format!("%START_TIME% {client} %REQ(:METHOD)% %PATH(NQ:PATH):256% %RESPONSE_CODE% {cause}\n")
+}
+
 fn lines(client: &str, cause: &str) -> Value {
-    let line = format!("%START_TIME% {client} %REQ(:METHOD)% %PATH(NQ:PATH):256% %RESPONSE_CODE% {cause}\n");
+    let line = line_format(client, cause);
     extension(
         "envoy.access_loggers.stdout",
         "envoy.extensions.access_loggers.stream.v3.StdoutAccessLog",

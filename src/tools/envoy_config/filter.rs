@@ -87,7 +87,7 @@ fn string_value(text: &str) -> Value {
 }
 
 /// Escapes the characters that only some YAML parsers take for a line end. In JSON they occur only in strings.
-fn on_plain_lines(json: &str) -> String {
+pub fn on_plain_lines(json: &str) -> String {
     let escaped =
         |json: String, separator: char| json.replace(separator, &format!("\\u{:04x}", u32::from(separator)));
     ['\u{85}', '\u{2028}', '\u{2029}'].into_iter().fold(json.to_owned(), escaped)

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::routes::route_config;
 use super::{Endpoint, Proxy, access_log, cors, extension, limits, tls, trust};
 
-const MANAGER: &str = "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
+pub const MANAGER: &str = "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
 /// Any protocol but WebSocket. RE2 has no negation, so it takes a name of another length or another letter.
 const NOT_WEBSOCKET: &str = r"(?i)\C{0,8}|\C{10,}|\C*[^websocket]\C*";
 

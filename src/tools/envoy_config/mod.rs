@@ -1,14 +1,14 @@
 //! Envoy's configuration for a policy.
 
-mod access_log;
+pub(crate) mod access_log;
 pub(crate) mod admin;
 mod bootstrap;
-mod cluster;
+pub(crate) mod cluster;
 mod cors;
 mod endpoint;
 pub(crate) mod filter;
 pub(crate) mod limits;
-mod listener;
+pub(crate) mod listener;
 mod proxy;
 mod redirect;
 mod routes;
@@ -24,7 +24,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-pub(crate) use self::bootstrap::bootstrap;
+pub(crate) use self::bootstrap::{bootstrap, stats_config};
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::filter::Module;
 pub(crate) use self::proxy::Proxy;
@@ -107,7 +107,7 @@ fn extension(name: &str, message: &str, config: Value) -> Value {
     json!({"name": name, "typed_config": typed(message, config)})
 }
 
-fn typed(message: &str, mut config: Value) -> Value {
+pub(crate) fn typed(message: &str, mut config: Value) -> Value {
     if let Some(fields) = config.as_object_mut() {
         fields.shift_insert(0, "@type".into(), type_url(message).into());
     }

@@ -4,6 +4,7 @@ mod command;
 mod config;
 mod gates;
 mod guards;
+mod ingress;
 mod keys;
 mod leftovers;
 mod output;
@@ -13,11 +14,14 @@ mod routes;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use nilgate_limiter::now_ms;
 
+use self::config::Directive;
 use self::gates::Catalog;
+pub use self::ingress::{IngressOptions, import_ingress};
 use self::output::Report;
+use self::routes::Site;
 use crate::Output;
 use crate::policy_file::PolicyFile;
 
@@ -37,20 +41,31 @@ pub struct ImportOptions {
 pub fn import(options: &ImportOptions, output: &dyn Output) -> anyhow::Result<String> {
     let report = Report::default();
     let (root, folder) = config::load(&options.file, &report)?;
-    let http = root.all("http").next().unwrap_or(&root);
-    let mut catalog = Catalog::new(http, &report);
-    let mut site = routes::of_site(http, options.listen.as_deref(), &mut catalog, &report)?;
+    let policy = translate(&root, options.listen.as_deref(), &report, |http, site| {
+        let client_flags = proxies::advise(http, &site.scopes, &report);
+        command::write(http, site, &folder, client_flags, &report);
+    })?;
+    report.deliver(options.strict, output).map(|()| policy)
+}
+
+/// Returns the policy for a configuration. `advise` adds to the report what its source alone needs.
+fn translate(
+    root: &Directive,
+    listen: Option<&str>,
+    report: &Report,
+    advise: impl FnOnce(&Directive, &Site<'_>),
+) -> anyhow::Result<String> {
+    let http = root.all("http").next().unwrap_or(root);
+    let mut catalog = Catalog::new(http, report);
+    let mut site = routes::of_site(http, listen, &mut catalog, report)?;
     let text = output::policy(std::mem::take(&mut site.routes), &catalog)?;
     let file = PolicyFile::parse(text).context("this configuration does not fit in a policy")?;
 
-    leftovers::list(&root, &report);
-    let client_flags = proxies::advise(http, &site.scopes, &report);
-    command::write(http, &site, &folder, client_flags, &report);
+    leftovers::list(root, report);
+    advise(http, &site);
     catalog.advise();
     if let Some(warning) = file.policy.warnings(now_ms()).first() {
         report.advise(format!("Read the warnings of `nilgate check`. The first is {warning}."));
     }
-    output.note(report.to_string().trim_end());
-    ensure!(!options.strict || report.is_complete(), "--strict: not everything could be carried over");
     Ok(file.text)
 }

@@ -316,6 +316,21 @@ tests:
               runbook: docs/metrics.md#nilgatepolicyrejected
       - {alertname: NilgatePolicyRejected, eval_time: 20m}
 
+  - name: a bad policy that fails open
+    interval: 1m
+    input_series:
+      - {series: 'nilgate_unprotected{instance="bad"}', values: 0 1x5 0x5}
+      - {series: 'nilgate_unprotected{instance="good"}', values: 0x12}
+    alert_rule_test:
+      - alertname: NilgateUnprotected
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: bad lets every request by unchecked.
+              runbook: docs/metrics.md#nilgateunprotected
+      - {alertname: NilgateUnprotected, eval_time: 9m}
+
   - name: only nilgate's targets are missed
     interval: 1m
     input_series:

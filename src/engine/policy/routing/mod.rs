@@ -134,7 +134,7 @@ fn in_policy(routed: &RoutedRequest<'_>) -> RouteChoice {
 /// Whether the body may have a `_method` field, and is known to be small enough to wait for.
 fn may_name_a_method(request: &Request<'_>) -> bool {
     let is_at_hand = match request.body {
-        Body::Pending => request.headers.get("content-length").is_some(),
+        Body::Pending | Body::BehindHeaders => request.headers.get("content-length").is_some(),
         Body::Whole(body) => !body.is_empty(),
         _ => false,
     };

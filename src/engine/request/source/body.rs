@@ -17,7 +17,7 @@ pub struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub fn read(request: &Request<'a>, max_body: usize) -> Result<Self, Problem> {
         let body = match request.body {
-            Body::Whole([]) | Body::Pending | Body::Withheld => return Ok(Self::default()),
+            Body::Whole([]) | Body::Pending | Body::BehindHeaders => return Ok(Self::default()),
             Body::Whole(body) => body,
             Body::TooLarge => {
                 return Err(Problem::new(

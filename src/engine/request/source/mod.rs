@@ -216,6 +216,9 @@ impl Source {
 }
 
 impl SourceKind {
+    pub fn rests_on_address(&self) -> bool {
+        matches!(self, Self::Ip { .. })
+    }
     fn is_personal(&self) -> bool {
         match self {
             Self::Ip { v4_prefix, v6_prefix } => {

@@ -143,6 +143,13 @@ impl<'a> Reader<'a> {
         Ok(values)
     }
 
+    /// Whether the query gives a value for a `json:` or `form:` part of `source`. Ask only while no body has come.
+    pub fn is_in_query(&self, source: &Source) -> bool {
+        let mut of_body =
+            source.kinds().filter(|kind| matches!(kind, SourceKind::Json(_) | SourceKind::Form(_)));
+        of_body.any(|kind| !self.read_kind(kind).is_ok_and(|copies| copies.is_empty()))
+    }
+
     pub fn address(&self, grouping: Grouping) -> Value<'a> {
         Value::new(ADDRESS, address_text(grouping.apply(self.request.peer.address)))
     }

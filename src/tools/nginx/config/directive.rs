@@ -15,6 +15,8 @@ pub struct Directive {
     pub name: String,
     pub args: Vec<String>,
     pub block: Vec<Directive>,
+    /// What the user wrote, if that is not nginx's own syntax.
+    pub written: Option<String>,
 }
 
 impl Directive {
@@ -104,8 +106,9 @@ impl Directive {
 
 impl fmt::Display for Directive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut letters =
-            self.name.chars().chain(self.args.iter().flat_map(|arg| " ".chars().chain(arg.chars())));
+        let (start, args) =
+            self.written.as_ref().map_or((&self.name, &self.args[..]), |written| (written, &[]));
+        let mut letters = start.chars().chain(args.iter().flat_map(|arg| " ".chars().chain(arg.chars())));
         let text: String =
             letters.by_ref().take(QUOTED).map(|it| if it.is_control() { ' ' } else { it }).collect();
         write!(f, "{text}{}", if letters.next().is_some() { "…" } else { "" })

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
 
+use crate::Output;
 use crate::nginx::config::Directive;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,8 +90,12 @@ impl Report {
         self.0.borrow().left_out.contains(&directive.id)
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.0.borrow().entries.keys().all(|(section, ..)| *section != Section::Gap)
+    /// Shows the report. It then fails if `is_strict`, and something was not carried over.
+    pub fn deliver(&self, is_strict: bool, output: &dyn Output) -> anyhow::Result<()> {
+        output.note(self.to_string().trim_end());
+        let is_complete = self.0.borrow().entries.keys().all(|(section, ..)| *section != Section::Gap);
+        anyhow::ensure!(!is_strict || is_complete, "--strict: not everything could be carried over");
+        Ok(())
     }
 
     fn add(&self, section: Section, directive: &Directive, text: String) {
