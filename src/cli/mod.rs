@@ -39,7 +39,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Start Envoy in front of an origin, and reload the policy when it changes
-    Run(RunOptions),
+    Run(Box<RunOptions>),
     /// Serve verdicts to filters, from Redis
     Limiter(LimiterOptions),
     /// Print Envoy's configuration for a policy
@@ -89,7 +89,7 @@ pub fn main() -> ExitCode {
         _ => None,
     };
     let outcome = match command {
-        Command::Run(arguments) => run::main(arguments),
+        Command::Run(arguments) => run::main(*arguments),
         Command::Limiter(arguments) => limiter::main(arguments),
         Command::Envoy(arguments) => envoy::main(arguments),
         Command::Wasm(arguments) => wasm::main(arguments),

@@ -56,6 +56,7 @@ fn a_target_on_which_clients_choose_their_address_is_refused_if_the_policy_relie
         }
         print(&limited_by_body(1), flags).succeeds();
     }
+    assert!(print(&limited(1), "on --for istio -n no").succeeds().stdout.contains("namespace: 'no'\n"));
     print(&limited(1), "a'b --for istio").fails(2, "lower-case letters");
     print(&limited(1), "a --for istio --limiter nilgate").fails(2, "SERVICE.NAMESPACE");
 }

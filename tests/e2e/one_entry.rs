@@ -93,3 +93,15 @@ async fn an_origin_that_answers_the_headers_at_once_still_gets_no_refused_body()
     assert!(received.ends_with(b"\r\n\r\n"), "{}", String::from_utf8_lossy(&received));
     eventually("nothing is held", async || envoy.metric("nilgate_held_body_bytes", &[]).await == 0).await;
 }
+
+#[tokio::test]
+async fn a_body_that_never_comes_gets_no_headers_past_a_limit() {
+    let vip = json!({"name": "vip", "action": "allow", "when": {"from": "json:/vip", "in": ["yes"]}});
+    let anonymous = json!({"name": "anonymous", "key": ["ip"], "limit": 1, "window": "1h",
+        "when": {"from": "form:token", "present": false}});
+    let policy = json!({"rules": [vip], "limits": [anonymous]});
+    let site = Site::start_small_with(Backend::Embedded, policy, |envoy| with_filters(envoy, ALONE)).await;
+    assert_eq!(site.get("/").status().await, 200);
+    let unfinished = "GET / HTTP/1.1\r\nhost: a\r\nconnection: close\r\ncontent-length: 9\r\n\r\n";
+    assert!(raw(site.address(), unfinished).await.starts_with("HTTP/1.1 429"));
+}

@@ -177,11 +177,10 @@ impl<'a, 'r> GateRun<'a, 'r> {
             Body::Pending => self.found.needs_body = true,
             Body::BehindHeaders => {
                 self.found.body_follows = true;
-                // An origin may act on the query as soon as it has the headers, so that meets the gate now.
+                // An origin may act on a read, or on the query, as soon as it has the headers. So those meet the gate
+                // now, and nothing that the body may yet allow is waived.
                 let mut sources = planned.sources().into_iter().flat_map(|(_, sources)| sources);
-                if sources.any(|source| self.routed.reader.is_in_query(source)) {
-                    return true;
-                }
+                return request.is_read() || sources.any(|source| self.routed.reader.is_in_query(source));
             }
             _ => return true,
         }
@@ -238,7 +237,7 @@ impl<'a, 'r> GateRun<'a, 'r> {
         }
         let read = read_charges(limit, self.routed, position, self.random);
         let lacks_value = match &read {
-            Ok(read) => read.missing.is_some(),
+            Ok(read) => read.missing.is_some() && !self.routed.request.is_read(),
             Err(problem) => problem.reason == Reason::ValueMissing,
         };
         if lacks_value && limit.reads_body && self.routed.request.body == Body::BehindHeaders {

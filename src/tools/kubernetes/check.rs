@@ -126,6 +126,9 @@ impl Plugin<'_> {
         if self.resource["kind"] != "EnvoyExtensionPolicy" && targets.any(is_waypoint) {
             refuse_address(&file, "on a waypoint")?;
         }
+        if spec["match"].as_array().into_iter().flatten().any(|it| it["mode"] == "SERVER") {
+            refuse_address(&file, "on a sidecar")?;
+        }
         let mut warnings = one_entry_warnings(&file);
         if !fails_open {
             warnings.push(format!(

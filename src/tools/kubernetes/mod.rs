@@ -42,9 +42,9 @@ pub struct KubernetesOptions {
     /// The limiters' Service, to share counts; the chart's is named after its release
     #[arg(long, value_name = "SERVICE.NAMESPACE[:PORT]")]
     limiter: Option<LimiterService>,
-    /// The Secret that holds the policy's variables, in the namespace of the Envoy pods
-    #[arg(long, value_name = "NAME", default_value = "nilgate", value_parser = dns_name)]
-    secret: String,
+    /// The Secret that holds the policy's variables, in the namespace of the Envoy pods [default: the Service's name, or nilgate]
+    #[arg(long, value_name = "NAME", value_parser = dns_name)]
+    secret: Option<String>,
     /// What Istio puts the filter on [default: waypoint if --gateway is so named, or else gateway]
     #[arg(long, value_enum)]
     target: Option<Target>,
@@ -95,9 +95,11 @@ pub fn generate(options: &KubernetesOptions, output: &dyn Output) -> anyhow::Res
         Platform::EnvoyGateway => envoy_gateway::resources(options, &file)?,
         Platform::Istio => istio::resources(options, &file)?,
     };
+    // kubectl reads YAML 1.1, in which these names are booleans.
+    let booleans = regex_lite::Regex::new(r"(?m)(name|namespace|app): (y|n|yes|no|on|off)$")?;
     let document = |(comment, resource): &Commented| {
         let comment = String::from_iter(comment.lines().map(|line| format!("# {line}\n")));
-        Ok(comment + &serde_norway::to_string(resource)?)
+        Ok(comment + &booleans.replace_all(&serde_norway::to_string(resource)?, "$1: '$2'"))
     };
     Ok(resources.iter().map(document).collect::<anyhow::Result<Vec<_>>>()?.join("---\n"))
 }
@@ -106,6 +108,14 @@ impl KubernetesOptions {
     fn target(&self) -> Target {
         let is_waypoint = self.platform == Platform::Istio && self.gateway.contains("waypoint");
         self.target.unwrap_or(if is_waypoint { Target::Waypoint } else { Target::Gateway })
+    }
+
+    /// The chart gives its Secret and its Service one name.
+    fn secret(&self) -> &str {
+        self.secret
+            .as_ref()
+            .or(self.limiter.as_ref().map(|limiter| &limiter.name))
+            .map_or("nilgate", |name| name)
     }
 
     fn check_target(&self, file: &PolicyFile) -> anyhow::Result<()> {
@@ -138,6 +148,13 @@ impl KubernetesOptions {
                     .into(),
             );
         }
+        if !file.variables.is_empty() {
+            let keys = Vec::from_iter(file.variables.iter().map(String::as_str)).join(", ");
+            notes.push(format!(
+                "note: the Secret `{}` must have {keys}, or every request passes unchecked",
+                self.secret()
+            ));
+        }
         if file.text.len() > MAX_APPLIED_BYTES {
             notes.push("note: a policy this large needs `kubectl apply --server-side`".into());
         }
@@ -159,7 +176,7 @@ impl KubernetesOptions {
 
     /// The Envoy container's variables. They are optional, so that a pod starts though the Secret is missing.
     fn variables(&self, file: &PolicyFile) -> Vec<Value> {
-        let from_secret = |name| json!({"name": name, "valueFrom": {"secretKeyRef": {"name": self.secret, "key": name, "optional": true}}});
+        let from_secret = |name| json!({"name": name, "valueFrom": {"secretKeyRef": {"name": self.secret(), "key": name, "optional": true}}});
         file.variables.iter().map(from_secret).collect()
     }
 
@@ -187,16 +204,16 @@ fn refuse_address(file: &PolicyFile, place: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A line for each gate that would tell the origin something after it has the headers.
+/// A line for each gate that would act on the headers after the origin has them.
 fn one_entry_warnings(file: &PolicyFile) -> Vec<String> {
     let gates =
         file.policy.declared_gates().map(|(_, planned)| planned).filter(|planned| planned.reads_body());
     let too_late = gates
         .filter_map(PlannedGate::gate)
-        .filter(|it| matches!(it.action, Action::Flag | Action::CacheOnly));
+        .filter(|it| matches!(it.action, Action::Flag | Action::CacheOnly | Action::Allow));
     let warning = |path| {
         format!(
-            "warning: {path}: on a gateway the headers go before the body is read, so this one cannot add any"
+            "warning: {path}: on a gateway the headers go before the body is read, so this one cannot change what they meet or carry"
         )
     };
     too_late.filter_map(|gate| gate.id.path()).map(warning).collect()

@@ -82,6 +82,11 @@ fn hosts<'a>(ingresses: &[&'a Ingress<'a>]) -> BTreeMap<&'a str, Host<'a>> {
             defaults.extend(names.into_iter().map(|name| (name, ingress, number)));
         }
     }
+    // A host's own Ingress wins over another's alias.
+    let own = Vec::from_iter(hosts.keys().copied());
+    for host in hosts.values_mut() {
+        host.aliases.retain(|alias| own.binary_search(&alias.as_str()).is_err());
+    }
     for (name, ingress, number) in defaults {
         let paths = &mut hosts.entry(name).or_default().paths;
         if paths.iter().all(|it| it.path != "/" || it.kind == "Exact") {
