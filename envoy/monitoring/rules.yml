@@ -189,6 +189,14 @@ groups:
           summary: "{{ $labels.instance }} lets every request by unchecked."
           runbook: docs/metrics.md#nilgateunprotected
 
+      - alert: NilgateListStale
+        expr: sum by (instance) (increase(nilgate_events_total{event=~"list_stale|list_missing"}[2m])) > 0
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a list that is out of date, or has never loaded."
+          runbook: docs/metrics.md#nilgateliststale
+
       - alert: NilgatePolicyRejected
         expr: |
           increase(envoy_extension_config_discovery_http_filter_nilgate_config_fail[15m]) > 0

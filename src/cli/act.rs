@@ -1,7 +1,7 @@
-//! `nilgate ban`, `unban` and `reset`.
+//! `nilgate ban`, `unban`, `reset` and `override`.
 
 use nilgate_engine::base::Span;
-use nilgate_limiter::operator::{ActionPlan, OperatorAction};
+use nilgate_limiter::operator::{ActionPlan, OperatorAction, OverrideRequest};
 use nilgate_tools::operate::{Customer, Named};
 use nilgate_tools::parse_span;
 use serde_json::json;
@@ -29,6 +29,25 @@ pub struct BanArguments {
     lasts: Span,
 }
 
+#[derive(clap::Args)]
+pub struct OverrideArguments {
+    #[command(flatten)]
+    common: Arguments,
+    /// The limit and its size, or `default` to end the override. A top-level limit has no ROUTE/
+    #[arg(long, value_name = "ROUTE/LIMIT=N", value_parser = sized_limit, allow_hyphen_values = true)]
+    limit: OverrideRequest,
+    /// How long it lasts [default: until it is ended]
+    #[arg(long = "for", value_name = "TIME", value_parser = parse_span)]
+    lasts: Option<Span>,
+}
+
+pub fn set_override(arguments: OverrideArguments) -> anyhow::Result<()> {
+    act(
+        arguments.common,
+        OperatorAction::Override(OverrideRequest { lasts: arguments.lasts, ..arguments.limit }),
+    )
+}
+
 pub fn ban(arguments: BanArguments) -> anyhow::Result<()> {
     act(arguments.common, OperatorAction::Ban(arguments.lasts))
 }
@@ -49,4 +68,11 @@ fn act(arguments: Arguments, action: OperatorAction) -> anyhow::Result<()> {
     } else {
         print(&format!("{}: {outcome}\n", names.join(", ")))
     }
+}
+
+fn sized_limit(text: &str) -> Result<OverrideRequest, &'static str> {
+    const FORM: &str = "write ROUTE/LIMIT=N, such as api/per-key=5000, or ROUTE/LIMIT=default";
+    let (limit, size) = text.split_once('=').ok_or(FORM)?;
+    let size = if size == "default" { None } else { Some(size.parse().map_err(|_| FORM)?) };
+    Ok(OverrideRequest { limit: limit.into(), size, lasts: None })
 }

@@ -62,12 +62,14 @@ enum Command {
     ImportIngress(IngressOptions),
     /// Show why a customer is blocked, and until when
     Inspect(inspect::Arguments),
-    /// Shut out an address, or an account that the policy can lock
+    /// Shut out an address, a network, or an account that the policy can lock
     Ban(act::BanArguments),
     /// Lift a customer's bans and tags
     Unban(act::Arguments),
     /// Clear a customer's counts
     Reset(act::Arguments),
+    /// Give one customer a limit of their own
+    Override(act::OverrideArguments),
     /// Fill an existence index, and see its state
     #[command(subcommand)]
     Ids(ids::Command),
@@ -104,6 +106,7 @@ pub fn main() -> ExitCode {
         Command::Ban(arguments) => act::ban(arguments),
         Command::Unban(arguments) => act::unban(arguments),
         Command::Reset(arguments) => act::reset(arguments),
+        Command::Override(arguments) => act::set_override(arguments),
         Command::Ids(command) => ids::main(command),
         Command::Ledger(arguments) => ledger::main(arguments),
         Command::Drill(arguments) => drill::main(arguments),

@@ -6,11 +6,13 @@ use std::rc::Rc;
 use log::warn;
 use nilgate_engine::base::{IDLE_TICK_MS, PROXIES_VARIABLE, Proxies, Time};
 use nilgate_engine::edge::{CallId, Callout, Output};
+use nilgate_engine::features::lists;
 use nilgate_engine::policy::{Envelope, Policy};
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{BufferType, ContextType, MapType};
 use rustc_hash::FxHashMap;
 
+use crate::shared::EnvoyHost;
 use crate::stream::{Stream, Unfiltered};
 use crate::worker::Worker;
 use crate::{envoy, protection, raw, system};
@@ -36,6 +38,10 @@ pub struct Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
+        if envoy::property_is(&["plugin_root_id"], "lists") {
+            let read = |most| envoy::buffer(BufferType::PluginConfiguration, most);
+            return lists::unpack(&EnvoyHost::default(), &read(lists::HEAD_BYTES), || read(size)).is_some();
+        }
         let text = envoy::buffer(BufferType::PluginConfiguration, size);
         let variables = system::environment();
         let Envelope { fail_open, policy } = Envelope::open(&String::from_utf8_lossy(&text));

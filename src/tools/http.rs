@@ -52,9 +52,14 @@ impl HttpClient {
 
     /// Sends a request for an absolute URL, and reads the whole response. No status is an error.
     pub async fn send(&self, request: Request<Bytes>) -> anyhow::Result<Response<Bytes>> {
+        self.send_for(request, MAX_BODY_BYTES).await
+    }
+
+    /// As [`Self::send`], for a body of up to `most` bytes.
+    pub async fn send_for(&self, request: Request<Bytes>, most: usize) -> anyhow::Result<Response<Bytes>> {
         let exchange = async {
             let (head, body) = self.pool.request(request.map(Full::new)).await.map_err(cause)?.into_parts();
-            let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+            let body = Limited::new(body, most).collect().await.map_err(|error| anyhow!(error))?;
             Ok(Response::from_parts(head, body.to_bytes()))
         };
         timeout(self.timeout, exchange).await?

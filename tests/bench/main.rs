@@ -13,6 +13,7 @@ mod faults;
 mod index;
 mod key_bytes;
 mod latency;
+mod lists;
 mod memory;
 mod pages;
 mod peers;
@@ -44,7 +45,7 @@ type Report = fn(SocketAddr) -> LocalBoxFuture<'static, bool>;
 
 /// The rows that run with no arguments: those that have a target, and the peers.
 const USUAL: &str = "empty-filter embedded keys asking all-gates embedded-1 keys-1 flood floor-flood local-keys local-flood \
-    lua-keys lua-flood limitador-keys limitador-flood latency drill";
+    lua-keys lua-flood limitador-keys limitador-flood latency drill lists";
 
 /// The rows that are no [`Scenario`].
 const REPORTS: &[(&str, Report)] = &[
@@ -59,6 +60,7 @@ const REPORTS: &[(&str, Report)] = &[
     (index::LAYOUTS, |_| Box::pin(index::report_layouts())),
     (index::DJANGO, |_| Box::pin(index::report_django())),
     (reloads::NAME, |origin| Box::pin(reloads::report(origin))),
+    (lists::NAME, |origin| Box::pin(lists::report(origin))),
     (bans::NAME, |_| Box::pin(bans::report())),
     (replay::NAME, |_| Box::pin(async { replay::report() })),
     (faults::NAME, |_| Box::pin(faults::report())),

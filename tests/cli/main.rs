@@ -12,6 +12,7 @@ mod explain;
 mod guide;
 mod kubernetes;
 mod like_nginx;
+mod lists;
 mod proxy;
 mod replay;
 mod run;

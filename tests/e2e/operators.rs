@@ -282,8 +282,8 @@ async fn mistakes_are_named_and_neither_token_does_the_others_job() {
     fails(&site, &["inspect", "192.0.2.1"], &all[..1], "key_secret").await;
     fails(&site, &["inspect", "192.0.2.1"], &all[1..], "set NILGATE_ADMIN_TOKEN").await;
     fails(&site, &["ban", "192.0.2.1"], &[("NILGATE_ADMIN_TOKEN", TOKEN), all[1]], "401").await;
-    fails(&site, &["ban", "192.0.2.0/24"], &all, "is a range").await;
-    fails(&site, &["ban", "2001:db8::/48"], &all, "is a range").await;
+    fails(&site, &["ban", "192.0.0.0/7"], &all, "wider than a /8").await;
+    fails(&site, &["ban", "2001:db8::/480"], &all, "not a valid network").await;
     fails(&site, &["ban", "192.0.2.300"], &all, "not a valid address").await;
     fails(&site, &["ban", "ann@example.com"], &all, "add a lockout").await;
     fails(&site, &["ban", "192.0.2.1", "--for", "10"], &all, "a number and a unit").await;
@@ -295,5 +295,82 @@ async fn mistakes_are_named_and_neither_token_does_the_others_job() {
     site.redis[0].process.kill();
     for verb in ["inspect", "ban", "reset"] {
         fails(&site, &[verb, "192.0.2.1"], &all, "503").await;
+    }
+}
+
+#[tokio::test]
+async fn a_network_is_banned_and_is_freed_only_by_its_own_name() {
+    let site = Site::start_small(Backend::Redis, login(Value::Null)).await;
+    for (network, inside, outside) in [
+        ("192.0.2.77/25", "192.0.2.1", "192.0.2.128"),
+        ("2001:db8::/33", "2001:db8:7fff::1", "2001:db8:8000::1"),
+    ] {
+        command(&site, &["ban", network, "--for", "1h"]).await;
+        everywhere(&site, 403, |envoy| envoy.get("/").from(inside)).await;
+        assert!(site.get("/").from(inside).send().await.text().contains("your network"));
+        assert_eq!(site.get("/").from(outside).status().await, 200);
+        assert_eq!(site.get("/").from("192.0.2.99").status().await, 200);
+        assert_eq!([blocks(&site, inside).await.len(), blocks(&site, outside).await.len()], [1, 0]);
+        assert!(command(&site, &["unban", inside]).await.contains("stays banned"));
+        assert_eq!(blocks(&site, network).await, ["ban ban"]);
+        assert!(command(&site, &["unban", network]).await.contains("bans lifted: 1"));
+        everywhere(&site, 200, |envoy| envoy.get("/").from(inside)).await;
+    }
+}
+
+#[tokio::test]
+async fn one_customer_gets_a_larger_quota_and_reads_it_in_every_response() {
+    let quota = json!({"name": "month", "key": ["header:x-api-key"], "on_missing": "reject", "limit": 2,
+        "algorithm": "fixed_window", "window": "366d", "headers": true});
+    let policy = json!({"routes": [{"name": "api", "match": {"prefix": "/"}, "limits": [quota]}]});
+    let site = Site::start(Backend::Redis, policy).await;
+    let call = |key: &str| site.get("/").header("x-api-key", key);
+    let first = call("ann").send().await;
+    assert!(first.header("ratelimit").unwrap().starts_with("\"month\";r=1;t="), "{first:?}");
+    assert_eq!(times(3, || call("ann")).await, [200, 429, 429]);
+
+    let said = command(&site, &["override", "ann", "--limit", "api/month=5", "--reason", "paid"]).await;
+    assert_eq!(said, "ann: api/month is 5 in place of 2, with no end\n");
+    everywhere(&site, 200, |envoy| envoy.get("/").header("x-api-key", "ann")).await;
+    let last = call("ann").send().await;
+    assert!(
+        last.header("ratelimit-policy").unwrap().contains(";q=5;")
+            && last.header("ratelimit").unwrap().contains(";r=0;")
+    );
+    assert_eq!(call("ann").status().await, 429);
+    assert_eq!(times(3, || call("bob")).await, [200, 200, 429]);
+    let seen = command(&site, &["inspect", "ann"]).await;
+    assert!(
+        seen.contains("at its limit of 5") && seen.contains("its own limit of 5 in place of 2: paid\n"),
+        "{seen}"
+    );
+    let audited = r#""operator":"support","detail":"limit 5; paid""#;
+    eventually("it is audited", async || site.limiters[1].process.log().contains(audited)).await;
+
+    command(&site, &["override", "ann", "--limit", "api/month=default"]).await;
+    assert!(!command(&site, &["inspect", "ann"]).await.contains("its own limit"));
+    let wrong = try_command(
+        &site,
+        &["override", "ann", "--limit", "month=5"],
+        &[("NILGATE_ADMIN_TOKEN", ADMIN_TOKEN)],
+    )
+    .await;
+    assert!(String::from_utf8_lossy(&wrong.stderr).contains("whose key this fills: api/month"));
+}
+
+#[tokio::test]
+async fn a_full_feed_of_overrides_drops_the_replaced_ones_and_keeps_the_oldest() {
+    let site = Site::without_envoys(Backend::Redis, login(Value::Null)).await;
+    let feed = "ng1:shop:feed:overrides:{shop}";
+    for address in ["192.0.2.1", "192.0.2.2"] {
+        command(&site, &["override", address, "--limit", "per-ip=7"]).await;
+    }
+    let repeat = "local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1][2]
+        for i = 1, 200000 do redis.call('XADD', KEYS[1], '*', 'life', i > 10 and 0 or last[2], 'body', i > 10 and '' or last[4]) end";
+    site.redis[0].run::<()>(&["EVAL", repeat, "1", feed]).await;
+    command(&site, &["override", "192.0.2.3", "--limit", "-/per-ip=7", "--for", "1h"]).await;
+    assert_eq!(site.redis[0].run::<u64>(&["XLEN", feed]).await, 3);
+    for address in ["192.0.2.1", "192.0.2.2", "192.0.2.3"] {
+        assert!(command(&site, &["inspect", address]).await.contains("its own limit of 7"), "{address}");
     }
 }

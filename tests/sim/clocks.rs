@@ -74,6 +74,7 @@ fn admissions(meter: Meter, start_ms: u64, pause_ms: u64, step_ms: u64) -> Resul
 fn meters() -> impl Strategy<Value = Meter> {
     (select(&ALGORITHMS[..]), select(&[4, 10, 20][..]), 1..300u64, any::<bool>()).prop_map(
         |(algorithm, limit, fifths, refundable)| Meter {
+            offset_ms: 0,
             algorithm,
             limit,
             window_ms: fifths * 200,

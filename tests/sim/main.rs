@@ -6,6 +6,7 @@ mod adaptive;
 mod bodies;
 mod clocks;
 mod counting;
+mod exemptions;
 mod existence;
 mod explain;
 mod fleet;
@@ -25,6 +26,7 @@ mod passes;
 mod policies;
 #[path = "../support/puzzle.rs"]
 mod puzzle;
+mod quotas;
 mod refusals;
 mod rounds;
 mod routes;

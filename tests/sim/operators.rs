@@ -113,7 +113,7 @@ impl Site {
 
     /// The Envoy hears of it at its next poll.
     fn act(&mut self, deed: OperatorAction) -> String {
-        let plan = self.with_case(|case| case.plan(deed, "support", "").unwrap());
+        let plan = self.with_case(|case| case.plan(&deed, "support", "").unwrap());
         self.marks.extend(plan.act.publish);
         plan.outcome
     }
@@ -181,7 +181,7 @@ fn each_lift_lives_as_long_as_the_next_ban_of_its_own_gate_would() {
         CustomerQuery::open(&policy, &["192.0.2.1".into()], &|_| Ok(LookupResponse::default()), START_MS)
             .unwrap();
 
-    let marks = case.plan(OperatorAction::Unban, "support", "").unwrap().act.publish;
+    let marks = case.plan(&OperatorAction::Unban, "support", "").unwrap().act.publish;
     let mut lives = Vec::from_iter(marks.iter().map(|mark| {
         let Ok(OperatorOrder::Ban(notice)) = serde_json::from_str(&mark.body) else {
             panic!("{}", mark.body)

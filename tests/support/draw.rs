@@ -37,7 +37,7 @@ pub fn meter(algorithm: Algorithm, limit: u32) -> Meter {
         Algorithm::LeakyBucket => limit - 1,
         _ => 0,
     };
-    Meter { algorithm, limit, window_ms: MAX_WINDOW_MS, burst, refundable: false, low: 0 }
+    Meter { algorithm, limit, window_ms: MAX_WINDOW_MS, burst, ..Meter::default() }
 }
 
 pub fn hourly(name: &str, limit: u32, client: u32) -> Draw {

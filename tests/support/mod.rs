@@ -9,6 +9,7 @@ pub mod client;
 pub mod database;
 pub mod draw;
 pub mod envoy;
+pub mod geoip;
 pub mod index;
 pub mod json;
 pub mod limiter;

@@ -35,9 +35,7 @@ impl Process {
 
     /// User and system time so far, of the threads that still run. Linux only.
     pub fn cpu_us(&self) -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
-        let texts = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("schedstat")).ok());
-        texts.map(|text| text.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0).sum()
+        cpu_us(self.id())
     }
 
     pub fn resident_mib(&self) -> f64 {
@@ -134,7 +132,7 @@ pub fn peak_mib(process: u32) -> Option<f64> {
     memory_mib(process, "VmHWM:")
 }
 
-fn memory_mib(process: u32, label: &str) -> Option<f64> {
+pub fn memory_mib(process: u32, label: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let kib = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"))?;
     Some(kib.trim().parse::<f64>().ok()? / 1024.0)
@@ -147,4 +145,11 @@ pub fn logging_to(script: &str, command: &Command) -> Command {
     wrapper.args(command.get_args()).current_dir(command.get_current_dir().unwrap());
     wrapper.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     wrapper
+}
+
+/// As [`Process::cpu_us`], for any process.
+pub fn cpu_us(process: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
+    let texts = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("schedstat")).ok());
+    texts.map(|text| text.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0).sum()
 }

@@ -1,12 +1,8 @@
-//! Client addresses, and lists of networks.
+//! Client addresses.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
-use serde::Deserialize;
-
-use super::json::List;
 
 /// Who sent a request, as Envoy sees it.
 #[derive(Clone, Copy, Debug)]
@@ -61,14 +57,17 @@ impl Grouping {
         if self.v6_prefix < 128 {
             address = carried_ipv4(address).unwrap_or(address);
         }
-        let prefix = if address.is_ipv4() { self.v4_prefix } else { self.v6_prefix };
-        IpNet::new(address, prefix).map_or(address, |network| network.network())
+        IpNet::new(address, self.prefix_for(address)).map_or(address, |network| network.network())
+    }
+
+    pub fn prefix_for(self, address: IpAddr) -> u8 {
+        if address.is_ipv4() { self.v4_prefix } else { self.v6_prefix }
     }
 }
 
 /// The public IPv4 address of a client that came through NAT64, 6to4 or Teredo. The IPv6 prefix of such a client
 /// is either shared with strangers or one of thousands that it can choose.
-fn carried_ipv4(address: IpAddr) -> Option<IpAddr> {
+pub(super) fn carried_ipv4(address: IpAddr) -> Option<IpAddr> {
     let IpAddr::V6(v6) = address else { return None };
     let bits = v6.to_bits();
     let inner = match v6.segments() {
@@ -90,85 +89,4 @@ pub fn address_text(address: IpAddr) -> Vec<u8> {
     }
     text.pop();
     text
-}
-
-/// An address, or a network such as "192.0.2.0/24".
-#[derive(Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
-#[serde(try_from = "String")]
-pub struct Network(IpNet);
-
-impl TryFrom<String> for Network {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        parse_network(text.trim())
-            .map(Self)
-            .ok_or_else(|| format!("{text:?} is not an address, or a network such as \"192.0.2.0/24\""))
-    }
-}
-
-/// A network, or one address.
-pub fn parse_network(text: &str) -> Option<IpNet> {
-    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-}
-
-/// Addresses and networks.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "List<Network>"))]
-#[serde(from = "List<Network>")]
-pub struct Networks {
-    // Sorted and disjoint, so that a long list costs a binary search.
-    v4: Vec<RangeInclusive<u128>>,
-    v6: Vec<RangeInclusive<u128>>,
-}
-
-impl From<List<Network>> for Networks {
-    fn from(list: List<Network>) -> Self {
-        list.iter().map(|Network(net)| *net).collect()
-    }
-}
-
-impl FromIterator<IpNet> for Networks {
-    fn from_iter<I: IntoIterator<Item = IpNet>>(nets: I) -> Self {
-        let mut ends: Vec<_> =
-            nets.into_iter().map(|net| (number(net.network()), number(net.broadcast()))).collect();
-        ends.sort_unstable();
-        let mut networks = Self::default();
-        for ((first, starts_v4), (last, ends_v4)) in ends {
-            let ranges = if starts_v4 && ends_v4 { &mut networks.v4 } else { &mut networks.v6 };
-            match ranges.last_mut() {
-                Some(range) if range.contains(&first) => *range = *range.start()..=last.max(*range.end()),
-                _ => ranges.push(first..=last),
-            }
-        }
-        networks
-    }
-}
-
-impl Networks {
-    pub fn is_empty(&self) -> bool {
-        self.v4.is_empty() && self.v6.is_empty()
-    }
-
-    pub fn contains(&self, address: IpAddr) -> bool {
-        self.lists(address) || carried_ipv4(address).is_some_and(|inner| self.lists(inner))
-    }
-
-    /// Whether `address` itself is listed. Unlike [`Self::contains`], it does not look inside an IPv6 address.
-    pub(crate) fn lists(&self, address: IpAddr) -> bool {
-        let (number, is_v4) = number(address);
-        let ranges = if is_v4 { &self.v4 } else { &self.v6 };
-        ranges
-            .get(ranges.partition_point(|range| *range.end() < number))
-            .is_some_and(|range| range.contains(&number))
-    }
-}
-
-/// The address in its IPv6 form, and whether it is really IPv4.
-fn number(address: IpAddr) -> (u128, bool) {
-    match address.to_canonical() {
-        IpAddr::V4(v4) => (v4.to_ipv6_mapped().into(), true),
-        IpAddr::V6(v6) => (v6.into(), false),
-    }
 }

@@ -37,12 +37,19 @@ pub enum Action {
     Challenge,
     /// Is closed with no response.
     Drop,
+    /// Meets no limit, tag, ban or challenge, and all other gates. Only for rules.
+    Exempt,
 }
 
 impl Action {
     /// Whether the origin does not get the request.
     pub fn stops(self) -> bool {
         matches!(self, Self::Refuse | Self::Challenge | Self::Drop)
+    }
+
+    /// Whether it lets a request past other gates.
+    pub fn spares(self) -> bool {
+        matches!(self, Self::Allow | Self::Exempt)
     }
 
     /// Whether the request meets no later gate.
@@ -136,6 +143,19 @@ impl Gate {
 
     pub fn allows(&self) -> bool {
         self.enforces(Action::Allow)
+    }
+
+    pub fn spares(&self) -> bool {
+        self.mode == Mode::Enforce && self.action.spares()
+    }
+
+    /// Whether an `exempt` rule lifts it.
+    pub fn can_be_lifted(&self) -> bool {
+        match self.id.slot {
+            GateSlot::OperatorsBan | GateSlot::Ban(_) | GateSlot::Tag | GateSlot::Limit(_) => true,
+            GateSlot::Rule(_) => self.action == Action::Challenge,
+            _ => false,
+        }
     }
 
     pub fn counts_passes(&self) -> bool {

@@ -16,6 +16,7 @@ pub enum Outcome {
     CacheOnly,
     Flagged,
     Allowed,
+    Exempt,
     Warned,
     Tagged,
     Banned,
@@ -25,6 +26,7 @@ pub enum Outcome {
     ShadowCacheOnly,
     ShadowFlagged,
     ShadowAllowed,
+    ShadowExempt,
     ShadowWarned,
     ShadowTagged,
     ShadowBanned,
@@ -56,7 +58,7 @@ pub fn latency_bound_ms(bin: usize) -> u64 {
 
 impl Outcome {
     /// All but the latencies.
-    const NAMED: [Self; 34] = [
+    const NAMED: [Self; 36] = [
         Self::Passed,
         Self::Delayed,
         Self::Waited,
@@ -68,6 +70,8 @@ impl Outcome {
         Self::CacheOnly,
         Self::Flagged,
         Self::Allowed,
+        Self::Exempt,
+        Self::ShadowExempt,
         Self::Warned,
         Self::Tagged,
         Self::Banned,
@@ -106,6 +110,8 @@ impl Outcome {
             Self::CacheOnly => "cache_only",
             Self::Flagged => "flagged",
             Self::Allowed => "allowed",
+            Self::Exempt => "exempt",
+            Self::ShadowExempt => "shadow_exempt",
             Self::Warned => "warned",
             Self::Tagged => "tagged",
             Self::Banned => "banned",
@@ -152,6 +158,7 @@ impl Outcome {
             Self::CacheOnly => Self::ShadowCacheOnly,
             Self::Flagged => Self::ShadowFlagged,
             Self::Allowed => Self::ShadowAllowed,
+            Self::Exempt => Self::ShadowExempt,
             Self::Warned => Self::ShadowWarned,
             Self::Tagged => Self::ShadowTagged,
             Self::Banned => Self::ShadowBanned,

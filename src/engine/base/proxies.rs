@@ -5,7 +5,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::address::{Networks, Peer, parse_network};
+use super::address::Peer;
+use super::networks::{Networks, parse_network};
 
 /// The variable of the filter's VM that holds what [`Proxies::parse`] reads.
 pub const PROXIES_VARIABLE: &str = "NILGATE_PROXIES";

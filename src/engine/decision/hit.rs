@@ -81,6 +81,7 @@ impl GateHit {
             Action::CacheOnly => Outcome::CacheOnly,
             Action::Flag => Outcome::Flagged,
             Action::Allow => Outcome::Allowed,
+            Action::Exempt => Outcome::Exempt,
         };
         enforced.in_mode(self.gate.mode)
     }

@@ -11,7 +11,7 @@ pub use self::hit::GateHit;
 pub(crate) use self::notice::{Audience, Notice};
 pub(crate) use self::page::{Language, Page, wants_page};
 pub use self::reply::Reply;
-use self::reply::quota_headers;
+pub(crate) use self::reply::quota_headers;
 use crate::base::Action;
 
 /// The headers that CDNs obey in place of Cache-Control.
@@ -59,14 +59,16 @@ impl Decision {
         if !flags.is_empty() {
             edits.push(Edit::Set("x-nilgate-flag", flags.join(", ")));
         }
-        let notable = hits.iter().filter(|hit| hit.gate.action != Action::Allow);
+        let notable = hits.iter().filter(|hit| !hit.gate.action.spares());
         let note = notable.min_by_key(|it| (!it.gate.action.stops(), it.gate.mode)).map(|it| it.note(route));
         Self { edits, note, ..Self::default() }
     }
 
-    /// Tells the client, in the origin's response, of the limits that it is near.
-    pub fn warn(&mut self, hits: &[GateHit]) {
-        let headers = quota_headers(hits.iter().filter(|hit| hit.warns()));
+    /// Tells the client, in the origin's response, of its `quotas` and of the other limits that it is near.
+    pub fn tell_quotas(&mut self, quotas: &[GateHit], hits: &[GateHit]) {
+        let is_told = |hit: &GateHit| quotas.iter().any(|quota| quota.gate.id == hit.gate.id);
+        let headers =
+            quota_headers(quotas.iter().chain(hits.iter().filter(|hit| hit.warns() && !is_told(hit))));
         self.edits.extend(headers.map(|(name, value)| Edit::Add(name, value)));
     }
 

@@ -72,7 +72,7 @@ struct ProblemDetails<'a> {
 }
 
 /// The headers RateLimit-Policy and RateLimit, or none if no hit is a limit's.
-pub(super) fn quota_headers<'a>(
+pub fn quota_headers<'a>(
     hits: impl Iterator<Item = &'a GateHit>,
 ) -> impl Iterator<Item = (&'static str, String)> {
     let joined = hits.filter_map(quota).reduce(|(a, b), (c, d)| (a + ", " + &c, b + ", " + &d));
@@ -83,15 +83,15 @@ pub(super) fn quota_headers<'a>(
 fn quota(hit: &GateHit) -> Option<(String, String)> {
     let name = &*hit.gate.name;
     let meter = hit.meter?;
-    let [mut limit, mut window, mut wait] = [itoa::Buffer::new(); 3];
+    let [mut limit, mut window, mut number] = [itoa::Buffer::new(); 3];
     let (parameter, value) = match meter.algorithm {
         Algorithm::Concurrency => (";qu=", "\"concurrent-requests\""),
         _ => (";w=", window.format(meter.window_ms.div_ceil(1000))),
     };
     let policy = ["\"", name, "\";q=", limit.format(meter.limit), parameter, value].concat();
-    let [state, number] = match hit.left {
-        Some(left) => ["\";r=", wait.format(left)],
-        None => ["\";r=0;t=", wait.format(hit.seconds()?)],
-    };
-    Some((policy, ["\"", name, state, number].concat()))
+    let mut state = ["\"", name, "\";r=", number.format(hit.left.unwrap_or(0))].concat();
+    if let Some(seconds) = hit.seconds() {
+        state.extend([";t=", number.format(seconds)]);
+    }
+    Some((policy, state))
 }

@@ -130,6 +130,7 @@ impl Edge {
             FeedEvent::Tag(entry) => self.tagger.apply_tag(entry, ttl_ms, now),
             FeedEvent::StreakEnd(end) => self.tagger.apply_streak_end(&end, now),
             FeedEvent::Ban(ban) => self.bans.apply(&ban, ttl_ms, false, now),
+            FeedEvent::Override(entry) => self.overrides.apply(&entry, ttl_ms, now),
             FeedEvent::Order(OperatorOrder::Ban(ban)) => self.bans.apply(&ban, ttl_ms, true, now),
             FeedEvent::Order(OperatorOrder::Reset(entry)) => self.counts.forget(entry, now),
             FeedEvent::Order(OperatorOrder::Recall(asked)) => self.bans.republish(asked, outbox, now),

@@ -4,7 +4,7 @@ use super::exchange::{Exchange, Phase};
 
 use super::{Edge, Output};
 use crate::base::{Action, Mode, Outcome, Time};
-use crate::decision::{Decision, GateHit, Notice};
+use crate::decision::{Decision, GateHit, Notice, quota_headers};
 use crate::features::adaptive::RouteMetric;
 use crate::features::tag::Admission;
 use crate::limit::ExceededCharge;
@@ -74,6 +74,10 @@ impl Edge {
         if let Some(refusal) = refusal
             && let Some(reply) = &mut decision.reply
         {
+            // A guess, for one, has spent its client's quota.
+            reply
+                .headers
+                .extend(quota_headers(exchange.quotas.iter()).map(|(name, value)| (name, value.into())));
             if let Some(cookie) = exchange.set_cookie.take() {
                 reply.headers.push(("set-cookie", cookie.into()));
             }
@@ -154,7 +158,7 @@ impl Edge {
             None => telemetry.route_decision(label, Outcome::Passed),
         }
         if let Some(stats) = &mut self.stats {
-            stats.count(exchange.stream, exchange.address, label, refusal, now);
+            stats.count(exchange.stream, exchange.address, exchange.place, label, &exchange.hits, now);
         }
     }
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use super::parts::Part;
 use super::rounds::AwaitedRound;
-use crate::base::{Mode, StreamId, Time};
+use crate::base::{Mode, Place, StreamId, Time};
 use crate::decision::{Audience, GateHit};
 use crate::features::challenge::{PassHolder, PassOffer, Prompt};
 use crate::features::existence::{ExistenceCheck, WriteRequest};
 use crate::features::tag::{Ticket, Visit};
-use crate::limit::{ExceededCharge, Hold, LimitHits, PendingCharge};
+use crate::limit::{ExceededCharge, Hold, LimitHits, PendingCharge, quotas};
 use crate::policy::{Empty, LONGEST_DELAY, Route};
 use crate::protocol::Verdict;
 use crate::state::BanCandidate;
@@ -23,12 +23,16 @@ pub struct Exchange {
     /// The route's name in metrics and logs.
     pub label: Arc<str>,
     pub address: IpAddr,
+    /// Known only where statistics are kept.
+    pub place: Place,
     pub audience: Audience,
     /// The path and query, where the answer may reset a count.
     pub target: Vec<u8>,
     pub phase: Phase,
     pub part: Part,
     pub hits: Vec<GateHit>,
+    /// What is left of the limits that always say so.
+    pub quotas: Vec<GateHit>,
 
     pub exceeded: Vec<ExceededCharge>,
     pub holds: Vec<Hold>,
@@ -109,6 +113,7 @@ impl Exchange {
         if self.is_refused() {
             return None;
         }
+        self.quotas = quotas(charges, verdict, now);
         self.holds = Hold::all(charges, verdict, local_ms, remote_ms);
         self.schedule_renewal(now);
         // Whatever a limiter says, no request hangs.
@@ -201,6 +206,7 @@ impl Exchange {
 
     fn needs_response(&self) -> bool {
         !self.holds.is_empty()
+            || !self.quotas.is_empty()
             || !self.pass_holders.is_empty()
             || self.write.is_some()
             || self.existence.is_some()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::trace::Recorder;
-use crate::base::{Body, Gate, Mode, Outcome, Problem, Random, Reason, Time};
+use crate::base::{Action, Body, Gate, Mode, Outcome, Problem, Random, Reason, Time};
 use crate::decision::{GateHit, GateResult};
 use crate::features::access::{check_list, check_routing, check_rule};
 use crate::features::ban::Bans;
@@ -16,6 +16,7 @@ use crate::protocol::Tag;
 use crate::state::BanCandidate;
 
 const AWAITS_BODY: GateResult = GateResult::Skipped("the body has not been read");
+const EXEMPT: GateResult = GateResult::Skipped("the client is exempt");
 const EXCUSED: GateResult = GateResult::Skipped("its challenge is excused");
 
 pub struct GateRun<'a, 'r> {
@@ -27,6 +28,8 @@ pub struct GateRun<'a, 'r> {
     pass: PassCheck,
     /// The strictest mode in which a gate has allowed or refused. No later gate of that mode is met, nor a laxer one.
     settled: Mode,
+    /// The strictest mode in which a rule has exempted the request.
+    exempt: Mode,
     /// The position of the next limit among the plan's.
     next_limit: u8,
     /// What the request's headers were charged, if they have gone ahead of its body.
@@ -77,6 +80,7 @@ impl<'a, 'r> GateRun<'a, 'r> {
             now,
             pass: PassCheck::default(),
             settled: Mode::Off,
+            exempt: Mode::Off,
             next_limit: 0,
             paid: &[],
             found,
@@ -157,11 +161,17 @@ impl<'a, 'r> GateRun<'a, 'r> {
             Some(GateResult::Off)
         } else if gate.mode >= self.settled {
             Some(GateResult::NotReached)
+        } else if self.is_lifted(gate) {
+            Some(EXEMPT)
         } else if reads_body && !self.has_body(planned, gate) {
             Some(AWAITS_BODY)
         } else {
             None
         }
+    }
+
+    fn is_lifted(&self, gate: &Gate) -> bool {
+        gate.mode >= self.exempt && gate.can_be_lifted()
     }
 
     /// Whether `gate` can read the body now. If the body is still to come, the request is made to wait for it.
@@ -185,7 +195,7 @@ impl<'a, 'r> GateRun<'a, 'r> {
             _ => return true,
         }
         // Until the body has come, nobody knows whether the later gates apply.
-        if gate.allows() {
+        if gate.spares() {
             self.settled = Mode::Enforce;
         }
         false
@@ -197,6 +207,13 @@ impl<'a, 'r> GateRun<'a, 'r> {
         for hit in hits {
             if hit.gate.mode >= self.settled {
                 continue;
+            }
+            if self.is_lifted(&hit.gate) {
+                result = EXEMPT;
+                continue;
+            }
+            if hit.gate.action == Action::Exempt {
+                self.exempt = self.exempt.min(hit.gate.mode);
             }
             if hit.gate.challenges() && self.pass.excuse(self.routed, &mut self.found.charges, self.now) {
                 result = EXCUSED;

@@ -138,6 +138,10 @@ impl Edge {
         let label = routed.route().map_or(NO_NAME, |route| &route.name);
         for charge in results.charges.iter_mut().chain(results.pass_offer.charges()) {
             self.adaptive.resize(charge, label, &mut self.reporting, now);
+            if let Some(meter) = charge.limit.meter_at(now) {
+                charge.set_meter(meter);
+            }
+            self.overrides.resize(charge, now);
         }
         let mut existence = None;
         let mut write = None;
@@ -189,6 +193,7 @@ impl Edge {
             part,
             route: choice.route,
             address: request.peer.address,
+            place: self.stats.as_mut().map(|stats| stats.place_of(request)).unwrap_or_default(),
             audience: Audience::of(request),
             target: if may_reset { request.target().to_vec() } else { Vec::new() },
             phase: Phase::Undecided,
@@ -196,6 +201,7 @@ impl Edge {
             visit: client.visit.filter(|visit| !visit.is_allowed_by(&results.hits)),
             label,
             hits: results.hits,
+            quotas: Vec::new(),
             exceeded: Vec::new(),
             ban_candidates: results.ban_candidates,
             prompt: results.prompt,
@@ -265,9 +271,9 @@ fn holds_on_every_route(hits: &[GateHit], routed: &RoutedRequest<'_>) -> bool {
         return false;
     }
     // Rules come before bans, and a ban is only as strict as the route.
-    let may_spare = |route: &Arc<Route>| route.mode != Mode::Enforce || route.gates.has_allow_rule();
+    let may_spare = |route: &Arc<Route>| route.mode != Mode::Enforce || route.gates.has_sparing_rule();
     refusal.gate.id.slot == GateSlot::Deny
-        || !(policy.gates.has_allow_rule() || policy.routes.iter().any(may_spare))
+        || !(policy.gates.has_sparing_rule() || policy.routes.iter().any(may_spare))
 }
 
 fn log_bad_metadata(choice: &RouteChoice, telemetry: &Telemetry) {

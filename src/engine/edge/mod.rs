@@ -34,6 +34,8 @@ use crate::decision::Decision;
 use crate::features::adaptive::AdaptiveLimits;
 use crate::features::ban::Bans;
 use crate::features::existence::MissMemory;
+use crate::features::lists::ListReader;
+use crate::features::overrides::Overrides;
 use crate::features::stats::StatsReporter;
 use crate::features::tag::{Tagger, Throttle};
 use crate::limit::LocalCounts;
@@ -66,6 +68,9 @@ pub struct Edge {
     throttle: Throttle,
     bans: Bans,
     adaptive: AdaptiveLimits,
+    overrides: Overrides,
+    /// `None` unless the policy has lists that it does not hold itself.
+    lists: Option<ListReader>,
     misses: MissMemory,
     /// `None` unless statistics go to the limiter.
     stats: Option<StatsReporter>,
@@ -89,7 +94,7 @@ pub struct Edge {
 
 impl Edge {
     /// Starts a worker. `seed` is secret, and differs for each worker.
-    pub fn new(policy: Policy, host: Rc<dyn Host>, seed: &[u8]) -> Self {
+    pub fn new(mut policy: Policy, host: Rc<dyn Host>, seed: &[u8]) -> Self {
         let mut random = Random::new(seed);
         let store = Store::new(host.clone(), random.key());
         let limiter = LimiterClient::new(&policy, &store);
@@ -110,6 +115,8 @@ impl Edge {
             throttle: Throttle::new(&store, &policy.namespace),
             bans: Bans::new(&store, &policy.namespace),
             adaptive: AdaptiveLimits::new(&store, &policy.namespace, random.key()),
+            overrides: Overrides::new(&store),
+            lists: ListReader::new(&mut policy, &store),
             misses: MissMemory::new(&store, &policy),
             stats,
             reporting: Reporting::new(host, &policy),
@@ -155,6 +162,9 @@ impl Edge {
             }
             self.report_held_bytes();
             self.adaptive.tick(&mut self.reporting, now);
+            if let Some(lists) = &mut self.lists {
+                lists.refresh(&mut self.policy, &mut self.reporting.telemetry, now);
+            }
             self.drive_allowances(now);
             self.drive_rounds(now);
             self.drive_limiter(now);

@@ -60,8 +60,9 @@ impl Exchange {
     /// Takes in all that its headers hold, if they went ahead. Returns the phase that they had come to.
     pub fn join(&mut self) -> Option<Phase> {
         let Part::Body(headers) = std::mem::replace(&mut self.part, Part::Whole) else { return None };
-        let Self { hits, holds, ticket, existence, renew_at, forwarded_at, phase, .. } = *headers;
+        let Self { hits, quotas, holds, ticket, existence, renew_at, forwarded_at, phase, .. } = *headers;
         self.hits.extend(hits);
+        self.quotas.extend(quotas);
         self.holds.extend(holds);
         self.ticket = ticket;
         self.existence = existence.or(self.existence.take());

@@ -57,7 +57,7 @@ impl Edge {
         let mut decision = self.judge_response(&mut exchange, response, now);
         if decision.reply.is_none() {
             decision.edits.extend(removals);
-            decision.warn(&exchange.hits);
+            decision.tell_quotas(&exchange.quotas, &exchange.hits);
             let telemetry = &mut self.reporting.telemetry;
             let holders = &exchange.pass_holders;
             decision.edits.extend(grant_pass(

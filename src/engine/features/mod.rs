@@ -5,5 +5,7 @@ pub mod adaptive;
 pub mod ban;
 pub(crate) mod challenge;
 pub mod existence;
+pub mod lists;
+pub(crate) mod overrides;
 pub(crate) mod stats;
 pub(crate) mod tag;

@@ -27,14 +27,26 @@ pub struct PendingCharge {
     pub may_reset: bool,
     /// The count is this client's alone.
     pub is_personal: bool,
-    /// An adaptive limit's size when the request came.
+    /// The counter as it was for this request, if the limit adapts, follows a calendar or is overridden.
     pub resized: Option<Arc<Counter>>,
+    pub overridden: OverrideStatus,
     /// The key with the client's address, where others can fill the limit and a penalty may follow.
     pub share: Option<Key>,
     /// The client's own requests would have fitted the limit.
     pub is_blameless: bool,
     /// Set just before the limiter is asked.
     pub reserve: Reserve,
+}
+
+/// Whether an operator has given a key a limit of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OverrideStatus {
+    None,
+    /// The key has no reserve, and so no allowance.
+    InForce,
+    /// It has ended within the last window. The count may be high though nothing has closed the key, so it still has
+    /// no allowance.
+    Ended,
 }
 
 impl PendingCharge {
@@ -50,6 +62,7 @@ impl PendingCharge {
             may_reset: true,
             is_personal: limit.is_personal,
             resized: None,
+            overridden: OverrideStatus::None,
             share: None,
             is_blameless: false,
             reserve: Reserve::None,
@@ -151,6 +164,15 @@ impl PendingCharge {
 
     pub fn meter(&self) -> &Meter {
         &self.counter().meter
+    }
+
+    pub fn set_meter(&mut self, meter: Meter) {
+        self.resized = Some(Arc::new(Counter { name: self.limit.counter.name.clone(), meter }));
+    }
+
+    /// The client is warned once less than this is left.
+    pub fn warns_below(&self) -> u32 {
+        Meter { low: self.limit.warns_below, ..*self.limit.meter() }.resized(self.meter().limit).low
     }
 
     pub fn table_key(&self) -> Key {

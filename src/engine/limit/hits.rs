@@ -1,7 +1,7 @@
 //! The limits that a verdict finds exceeded, or nearly so.
 
 use super::charge::PendingCharge;
-use crate::base::GateId;
+use crate::base::{GateId, Time};
 use crate::decision::GateHit;
 use crate::protocol::Verdict;
 
@@ -38,6 +38,7 @@ impl LimitHits {
                 }
                 found.hits.push(GateHit::over_limit(&limit.gate, charge.meter(), wait_ms));
             } else if let Some(left) = indexes.filter_map(|index| *verdict.left.get(index)?).min()
+                && left < charge.warns_below()
                 && PendingCharge::admitted(charges, verdict)
             {
                 found.hits.push(GateHit::warning(&limit.gate, charge.meter(), left));
@@ -45,4 +46,24 @@ impl LimitHits {
         }
         found
     }
+}
+
+/// What an admitted request has left of each limit with `headers`, and when that is whole again.
+pub fn quotas(charges: &[PendingCharge], verdict: &Verdict, now: Time) -> Vec<GateHit> {
+    let mut quotas: Vec<GateHit> = Vec::new();
+    for (index, charge) in charges.iter().enumerate().filter(|(_, charge)| charge.limit.has_headers) {
+        let meter = charge.meter();
+        let left = match verdict.wait_ms(index) {
+            0 => verdict.left.get(index).copied().flatten().unwrap_or(meter.capacity()),
+            _ => 0,
+        };
+        let quota = GateHit::warning(&charge.limit.gate, meter, left).lasting(meter.reset_ms(left, now.ms()));
+        // A request with several keys is told of the fullest.
+        match quotas.iter_mut().find(|known| known.gate.id == quota.gate.id) {
+            Some(known) if known.left > quota.left => *known = quota,
+            Some(_) => {}
+            None => quotas.push(quota),
+        }
+    }
+    quotas
 }

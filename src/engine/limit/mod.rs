@@ -10,9 +10,9 @@ mod known;
 mod last_refusal;
 mod local_counts;
 
-pub(crate) use self::charge::PendingCharge;
+pub(crate) use self::charge::{OverrideStatus, PendingCharge};
 pub(crate) use self::gate::{limit_applies, preflight_charges, read_charges};
-pub(crate) use self::hits::{ExceededCharge, LimitHits};
+pub(crate) use self::hits::{ExceededCharge, LimitHits, quotas};
 pub(crate) use self::hold::{Hold, LateCharge};
 pub(crate) use self::key::KeyReader;
 pub(crate) use self::known::Standings;

@@ -1,4 +1,4 @@
-//! One count, which starts again at each multiple of the window since the Unix epoch.
+//! One count, which starts again at each multiple of the window since the Unix epoch, plus its offset.
 //!
 //! The state is one log entry: the time of the latest spend, and the count.
 
@@ -50,6 +50,7 @@ fn store(state: &mut Vec<u8>, at_ms: u64, count: u32) {
     log::add(state, at_ms, count);
 }
 
-fn end_ms(meter: &Meter, at_ms: u64) -> u64 {
-    (at_ms + 1).next_multiple_of(meter.window_ms.max(1))
+pub fn end_ms(meter: &Meter, at_ms: u64) -> u64 {
+    let window_ms = meter.window_ms.max(1);
+    at_ms + window_ms - (at_ms + window_ms - meter.offset_ms % window_ms) % window_ms
 }

@@ -47,6 +47,9 @@ pub struct Meter {
     pub limit: u32,
     /// For `concurrency`, how long a slot is held unless it is renewed.
     pub window_ms: u64,
+    /// A fixed window ends this long after each multiple of its length.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub offset_ms: u64,
     /// A token bucket's size, or how much may wait in a leaky bucket's queue.
     #[serde(default, skip_serializing_if = "is_default")]
     pub burst: u32,
@@ -82,6 +85,27 @@ trait Counting {
 impl Meter {
     pub fn sliding_window(limit: u32, window_ms: u64) -> Self {
         Self { limit, window_ms, ..Self::default() }
+    }
+
+    /// The same with another `limit`, and the rest in proportion.
+    #[must_use]
+    pub fn resized(&self, limit: u32) -> Self {
+        let scale = |part: u32| {
+            (u64::from(part) * u64::from(limit)).div_ceil(self.limit.into()).min(MAX_LIMIT.into()) as u32
+        };
+        Self { limit, burst: scale(self.burst), low: scale(self.low), ..*self }
+    }
+
+    /// The longest that it takes to have all its room again, when `left` is left and nothing more is spent.
+    pub fn reset_ms(&self, left: u32, now_ms: u64) -> u64 {
+        match self.algorithm {
+            Algorithm::FixedWindow => fixed_window::end_ms(self, now_ms) - now_ms,
+            Algorithm::TokenBucket => u64::from(self.burst.saturating_sub(left))
+                .saturating_mul(self.window_ms)
+                .div_ceil(self.limit.into()),
+            Algorithm::SlidingCounter => fixed_window::end_ms(self, now_ms) - now_ms + self.window_ms,
+            _ => self.window_ms,
+        }
     }
 
     /// The largest cost that can ever fit.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::index::Indexes;
+use super::lists::ListSources;
 use super::route::Route;
 use crate::base::{Action, Checked, Gate, GateSlot, Mode, PolicyLevel, require};
 use crate::request::{Source, SourceKind};
@@ -16,6 +17,7 @@ pub struct CompileContext<'a> {
     pub mode: Mode,
     pub has_secrets: bool,
     pub indexes: &'a Indexes,
+    pub lists: &'a ListSources,
     /// `None` at the top level. Its own gates are not in it yet.
     pub route: Option<&'a Route>,
 }
@@ -42,7 +44,7 @@ impl Gate {
     }
 
     pub(super) fn checked_as_penalty(self, context: CompileContext<'_>) -> Checked<Self> {
-        require(self.action != Action::Allow, "action", "only a rule can `allow`")?;
+        require(!self.action.spares(), "action", "only a rule can `allow` or `exempt`")?;
         self.checked(context)
     }
 }

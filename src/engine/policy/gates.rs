@@ -91,8 +91,8 @@ impl Gates {
         self.iter().any(PlannedGate::reads_body)
     }
 
-    pub fn has_allow_rule(&self) -> bool {
-        self.iter().any(|gate| matches!(gate, PlannedGate::Rule(rule) if rule.gate.allows()))
+    pub fn has_sparing_rule(&self) -> bool {
+        self.iter().any(|gate| matches!(gate, PlannedGate::Rule(rule) if rule.gate.spares()))
     }
 
     pub fn lists_as_allowed(&self, address: IpAddr) -> bool {

@@ -8,9 +8,10 @@ use super::adaptive::{Adaptive, AdaptiveDocument, AdaptiveMethod};
 use super::answers::Answers;
 use super::ban::{BanDocument, BanRule};
 use super::context::CompileContext;
+use super::window::{Calendar, Window};
 use crate::base::{
-    Action, Checked, Either, Gate, GateSlot, Key, KeyHasher, List, Mode, Name, Span, Status, Within, between,
-    fault, require,
+    Action, Checked, Either, Gate, GateSlot, Key, KeyHasher, List, Mode, Name, Span, Status, Time, Within,
+    between, fault, require,
 };
 use crate::meter::{Algorithm, Counter, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
 use crate::request::{Condition, Cost, Source};
@@ -20,6 +21,9 @@ pub const MAX_KEY_PARTS: usize = 8;
 const DEFAULT_LEASE: Span = Span::seconds(10);
 const DEFAULT_MAX_DELAY: Span = Span::seconds(30);
 pub const LONGEST_DELAY: Span = Span::seconds(120);
+
+const SHADOW_SUFFIX: &str = "~shadow";
+const NOTHING_LEFT: &str = "is not for `concurrency`, `distinct` or `leaky_bucket`";
 
 /// At most `limit` in `window`, for each value of `key`.
 #[derive(Deserialize)]
@@ -31,7 +35,9 @@ pub struct LimitDocument {
     key: List<Source>,
     limit: u32,
     /// Optional only for `concurrency`, where it is how long a dead Envoy's slots stay taken.
-    window: Option<Span>,
+    window: Option<Window>,
+    /// Makes a `fixed_window` of 1d or 1mo follow this zone's calendar, such as "Europe/Berlin"; UTC by default.
+    zone: Option<String>,
     algorithm: Option<AlgorithmName>,
     /// A token bucket's size, or a leaky bucket's queue; `limit` by default.
     burst: Option<u32>,
@@ -53,6 +59,9 @@ pub struct LimitDocument {
     when: Option<Condition>,
     /// From this much use on, the client and the origin are told.
     warn_at: Option<u32>,
+    /// Puts RateLimit on the response to every request that it admits.
+    #[serde(default)]
+    headers: bool,
     /// Refusals in one window, past which a client gets no response.
     drop_after: Option<u32>,
     ban: Option<BanDocument>,
@@ -110,6 +119,12 @@ pub struct Limit {
     pub counter: Arc<Counter>,
     /// Stands for namespace, algorithm and counter in the Envoy's own table.
     pub table_id: Key,
+    /// Stands for namespace and counter in overrides, which outlast a change of mode or algorithm.
+    pub override_id: Key,
+    pub(super) calendar: Option<Calendar>,
+    /// A client is warned once less than this is left, of the limit's own size.
+    pub warns_below: u32,
+    pub has_headers: bool,
     pub cost: Cost,
     pub delay_after: u32,
     pub distinct: Option<Source>,
@@ -128,7 +143,21 @@ pub struct Limit {
 
 impl LimitDocument {
     pub fn compile(self, context: CompileContext<'_>, position: usize) -> Checked<Limit> {
-        let meter = self.meter()?;
+        let mut meter = self.meter()?;
+        let calendar = Calendar::of(self.window, self.zone.as_deref())?;
+        if calendar.is_some() {
+            require(
+                meter.algorithm == Algorithm::FixedWindow,
+                "algorithm",
+                "a calendar day or month needs `fixed_window`",
+            )?;
+            require(self.adaptive.is_none(), "adaptive", "a calendar quota does not adapt")?;
+        }
+        let warns_below = meter.low;
+        if self.headers {
+            require(tells_what_is_left(&meter), "headers", NOTHING_LEFT)?;
+            meter.low = meter.capacity();
+        }
         self.check_sources(context)?;
         self.check_counting(context, &meter)?;
         let mode = context.mode.max(self.mode.unwrap_or_default());
@@ -138,7 +167,7 @@ impl LimitDocument {
         };
         let adaptive = self.adaptive.map(|it| it.compile(&name, &meter)).transpose().within("adaptive")?;
         // Counts of its own, so that a shadow limit never spends an enforced one's quota.
-        let name = if mode == Mode::Shadow { name + "~shadow" } else { name };
+        let name = if mode == Mode::Shadow { name + SHADOW_SUFFIX } else { name };
         let action = self.action.unwrap_or_default();
         if let Some(refusals) = self.drop_after {
             require(
@@ -168,6 +197,9 @@ impl LimitDocument {
             when: self.when,
             drop_after: self.drop_after,
             adaptive,
+            calendar,
+            warns_below,
+            has_headers: self.headers && mode == Mode::Enforce,
             ..Limit::built_in(gate, context.namespace, name, meter)
         };
         let reads_body = mode != Mode::Off && limit.sources().any(Source::reads_body);
@@ -195,7 +227,11 @@ impl LimitDocument {
         require(!lists_items || self.cost.is_none(), "cost", "`concurrency` and `distinct` take no cost")?;
 
         let lease = if algorithm == Algorithm::Concurrency { Some(DEFAULT_LEASE) } else { None };
-        let window = self.window.or(lease).ok_or_else(|| fault("window", "missing field `window`"))?;
+        let window = self
+            .window
+            .map(Window::length)
+            .or(lease)
+            .ok_or_else(|| fault("window", "missing field `window`"))?;
         window.up_to(Span { ms: MAX_WINDOW_MS }, "window")?;
         require(lease.is_none() || window.ms >= 1000, "window", "a slot's lease must be at least 1s")?;
 
@@ -217,10 +253,10 @@ impl LimitDocument {
             _ => return Err(fault("burst", "only `token_bucket` and `leaky_bucket` have a burst")),
         };
         let refundable = lease.is_some() || matches!(self.count, Some(Either::Long(_)));
-        let meter = Meter { algorithm, limit, window_ms: window.ms, burst, refundable, low: 0 };
+        let meter = Meter { algorithm, limit, window_ms: window.ms, offset_ms: 0, burst, refundable, low: 0 };
         let Some(warn_at) = self.warn_at else { return Ok(meter) };
         let most = meter.capacity();
-        require(!lists_items && !leaky, "warn_at", "is not for `concurrency`, `distinct` or `leaky_bucket`")?;
+        require(tells_what_is_left(&meter), "warn_at", NOTHING_LEFT)?;
         between(warn_at, 1, most, "warn_at")?;
         Ok(Meter { low: most - warn_at + 1, ..meter })
     }
@@ -233,7 +269,7 @@ impl LimitDocument {
         }
         self.distinct.iter().try_for_each(check).within("distinct")?;
         self.cost.iter().filter_map(Cost::source).try_for_each(check).within("cost")?;
-        self.when.iter().flat_map(Condition::sources).try_for_each(check).within("when")?;
+        self.when.iter().try_for_each(|when| when.check(context)).within("when")?;
         match self.key.iter().chain(&self.distinct).find(|part| part.can_be_missing(context.route)) {
             Some(part) if self.on_missing.is_none() => {
                 let choices =
@@ -275,6 +311,10 @@ impl LimitDocument {
     }
 }
 
+fn tells_what_is_left(meter: &Meter) -> bool {
+    !meter.algorithm.lists_items() && meter.algorithm != Algorithm::LeakyBucket
+}
+
 impl Limit {
     /// Counts every request under the counter `name`, by keys that the caller makes.
     pub fn built_in(gate: Gate, namespace: &str, name: String, meter: Meter) -> Self {
@@ -285,6 +325,12 @@ impl Limit {
             table_id: KeyHasher::new(namespace.as_bytes())
                 .part(meter.algorithm as u8, name.as_bytes())
                 .finish(),
+            override_id: KeyHasher::new(namespace.as_bytes())
+                .part(b'O', name.trim_end_matches(SHADOW_SUFFIX).as_bytes())
+                .finish(),
+            calendar: None,
+            warns_below: 0,
+            has_headers: false,
             counter: Arc::new(Counter { name, meter }),
             cost: Cost::Fixed(1),
             delay_after: 0,
@@ -315,6 +361,17 @@ impl Limit {
 
     pub fn meter(&self) -> &Meter {
         &self.counter.meter
+    }
+
+    /// The meter of the day or the month that `now` is in. `None` unless it follows a calendar.
+    pub fn meter_at(&self, now: Time) -> Option<Meter> {
+        let period = self.calendar.as_ref()?.period(now);
+        let window_ms = (period.end - period.start).max(1);
+        Some(Meter { window_ms, offset_ms: period.end % window_ms, ..*self.meter() })
+    }
+
+    pub fn follows_calendar(&self) -> bool {
+        self.calendar.is_some()
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Source> {

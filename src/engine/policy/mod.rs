@@ -11,6 +11,7 @@ mod gates;
 mod id;
 mod index;
 mod limit;
+mod lists;
 mod outline;
 mod plan;
 mod refusal;
@@ -19,6 +20,7 @@ mod route;
 mod routing;
 mod rule;
 mod warnings;
+mod window;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -43,6 +45,8 @@ pub(crate) use self::index::Indexes;
 pub use self::index::{Index, TableSource};
 use self::limit::LimitDocument;
 pub use self::limit::{Count, LONGEST_DELAY, Limit, OnMissing};
+pub use self::lists::ListSource;
+use self::lists::{ListDocument, ListSources};
 pub use self::outline::{MAX_OUTLINE_BYTES, Outline, OutlineError};
 pub use self::plan::PlannedGate;
 pub(crate) use self::plan::RoutePlan;
@@ -61,7 +65,7 @@ use crate::base::{
     Checked, Env, Gate, KeyHasher, List, Mode, Name, Networks, OrFalse, PolicyError, PolicyLevel, Scope,
     Secret, Signer, Span, Within, read_json, require,
 };
-use crate::request::{Match, Source, SourceKind};
+use crate::request::{Lists, Match, Source, SourceKind};
 
 const MAX_SECRETS: usize = 4;
 /// The most site-wide bans, and the most challenges with a `url`. Each costs every request a little.
@@ -94,6 +98,9 @@ struct PolicyDocument {
     allow: Option<Networks>,
     /// Addresses that get 403.
     deny: Option<Networks>,
+    /// Lists of networks, by the names that conditions use.
+    #[serde(default)]
+    lists: BTreeMap<String, ListDocument>,
     #[serde(default)]
     rules: Vec<RuleDocument>,
     #[serde(default)]
@@ -161,6 +168,9 @@ pub struct Policy {
     pub limiter: Option<LimiterSettings>,
     pub gates: Gates,
     pub indexes: Indexes,
+    pub list_sources: ListSources,
+    /// Those of the lists that have loaded.
+    pub lists: Lists,
     pub routes: Vec<Arc<Route>>,
     pub site_bans: Vec<Arc<BanRule>>,
     pub challenge: Arc<Challenge>,
@@ -210,12 +220,14 @@ impl Policy {
         let namespace = document.namespace.map_or_else(|| "default".into(), |name| name.0);
         let mode = document.mode.unwrap_or_default();
         let has_secrets = !document.secrets.is_empty();
+        let (list_sources, named_lists) = lists::compile(document.lists).within("lists")?;
         let context = CompileContext {
             namespace: &namespace,
             level: PolicyLevel::Top,
             mode,
             has_secrets,
             indexes: &Indexes::new(),
+            lists: &list_sources,
             route: None,
         };
         let indexes = document.indexes.compile(context).within("indexes")?;
@@ -264,6 +276,8 @@ impl Policy {
             granted,
             mode,
             indexes,
+            list_sources,
+            lists: named_lists,
             signer: Signer::new(&namespace, &secrets),
             hasher: KeyHasher::new(key_secret.as_bytes()),
             states_key_secret: document.key_secret.is_some(),
@@ -293,6 +307,7 @@ impl Policy {
             mode: self.mode,
             has_secrets: self.signer.can_sign(),
             indexes: &self.indexes,
+            lists: &self.list_sources,
             route: None,
         };
         let route = read_json::<RouteDocument>(text)?.compile(context, PolicyLevel::Metadata)?;
@@ -364,6 +379,14 @@ impl Policy {
         gates.filter_map(PlannedGate::gate).find(|gate| gate.mode != Mode::Off)
     }
 
+    /// Whether a gate that is not off reads a source of this `kind`.
+    pub fn reads(&self, kind: &SourceKind) -> bool {
+        let gates = self.declared_gates().map(|(_, planned)| planned);
+        let in_use = gates.filter(|planned| planned.gate().is_some_and(|gate| gate.mode != Mode::Off));
+        let sources = in_use.flat_map(PlannedGate::sources).flat_map(|(_, sources)| sources);
+        sources.flat_map(Source::kinds).any(|read| read == kind)
+    }
+
     /// Every limit, with its path in the document.
     pub fn limits(&self) -> impl Iterator<Item = (String, &Arc<Limit>)> {
         self.declared_gates().filter_map(|(_, gate)| match gate {
@@ -377,7 +400,7 @@ impl Policy {
     fn check_shared_counters(&self) -> Checked {
         let mut first_uses = BTreeMap::new();
         for (path, limit) in self.limits() {
-            let shape = (limit.meter().algorithm, limit.meter().window_ms);
+            let shape = (limit.meter().algorithm, limit.meter().window_ms, &limit.calendar);
             let (first, first_shape) = first_uses.entry(&limit.counter.name).or_insert((path.clone(), shape));
             let cause = format_args!("is shared with {first}, which has another `algorithm` or `window`");
             require(*first_shape == shape, "counter", cause).within(path)?;

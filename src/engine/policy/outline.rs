@@ -42,6 +42,7 @@ impl Policy {
     pub fn outline(&self) -> Outline {
         let mut fields: Map<String, Value> = read_json(&self.text).unwrap_or_default();
         fields.remove("limiter");
+        fields.remove("lists");
         replace(&mut fields, "key_secret", json!({"env": KEY_SECRET}));
         let secrets = if self.signer.can_sign() { json!([{"env": SIGNING_SECRET}]) } else { json!([]) };
         replace(&mut fields, "secrets", secrets);

@@ -29,9 +29,7 @@ pub struct Rule {
 impl RuleDocument {
     pub fn compile(self, context: CompileContext<'_>, position: usize) -> Checked<Rule> {
         let Self { name, when, mode, action, status, message } = self;
-        for source in when.sources() {
-            source.check(context.route).within("when")?;
-        }
+        when.check(context).within("when")?;
         let gate = context.gate(GateSlot::Rule(position), name.0, mode);
         let gate = Gate { action: action.unwrap_or_default(), status, message, ..gate }.checked(context)?;
         Ok(Rule { reads_body: gate.mode != Mode::Off && when.reads_body(), gate, when })

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::feed::{FeedEntry, FeedEvent};
-use crate::base::{Key, KeyHasher, Mode};
+use crate::base::{Grouping, Key, KeyHasher, Mode, Network};
 use crate::policy::BanRule;
 
 /// The most subjects of a [`BanEntry`], so that it fits a feed entry.
@@ -13,6 +14,9 @@ pub const MAX_SUBJECTS: usize = 9;
 
 /// The gate of an operator's ban of an address.
 pub const OPERATORS_GATE: &str = "ban";
+
+/// The widest networks that an operator can ban.
+pub const WIDEST_BAN: Grouping = Grouping { v4_prefix: 8, v6_prefix: 16 };
 
 /// The life of a feed entry that only running Envoys and a waiting operator need.
 pub const BRIEF_MS: u64 = 10_000;
@@ -35,6 +39,9 @@ pub struct BanEntry {
     /// An operator's reason.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub note: String,
+    /// Set for an operator's ban of a whole network. Its one subject is the [widest](WIDEST_BAN) network round it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
 }
 
 impl BanEntry {
@@ -52,6 +59,14 @@ impl BanEntry {
     /// What is left of the ban, when its entry has `ttl_ms` to live.
     pub fn left_ms(&self, ttl_ms: u64) -> u64 {
         if self.count == 0 { 0 } else { ttl_ms.saturating_sub(self.memory_ms) }
+    }
+}
+
+pub fn network_key(hasher: KeyHasher, network: IpNet) -> Key {
+    let hasher = hasher.part(b'N', &[network.prefix_len()]);
+    match network.trunc() {
+        IpNet::V4(v4) => hasher.part(4, &v4.addr().octets()).finish(),
+        IpNet::V6(v6) => hasher.part(6, &v6.addr().octets()).finish(),
     }
 }
 

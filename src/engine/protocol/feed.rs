@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::bans::{BanEntry, OperatorOrder};
+use super::overrides::OverrideEntry;
 use crate::base::{Action, Key, Scope};
 
 /// The body of an entry in [`Feed::Tags`].
@@ -40,6 +41,7 @@ pub enum Feed {
     Bans,
     /// What operators do.
     Orders,
+    Overrides,
     /// From a later release; skipped.
     #[serde(other)]
     Unknown,
@@ -79,6 +81,7 @@ pub enum FeedEvent {
     StreakEnd(StreakEnd),
     Ban(BanEntry),
     Order(OperatorOrder),
+    Override(OverrideEntry),
 }
 
 impl FeedEntry {
@@ -96,6 +99,7 @@ impl FeedEntry {
             FeedEvent::StreakEnd(_) => Feed::Resets,
             FeedEvent::Ban(_) => Feed::Bans,
             FeedEvent::Order(_) => Feed::Orders,
+            FeedEvent::Override(_) => Feed::Overrides,
         };
         Self { feed, ttl_ms, body: serde_json::to_string(event).unwrap_or_default() }
     }
@@ -107,6 +111,7 @@ impl FeedEntry {
             Feed::Resets => serde_json::from_str(&self.body).ok().map(FeedEvent::StreakEnd),
             Feed::Bans => serde_json::from_str(&self.body).ok().map(FeedEvent::Ban),
             Feed::Orders => serde_json::from_str(&self.body).ok().map(FeedEvent::Order),
+            Feed::Overrides => serde_json::from_str(&self.body).ok().map(FeedEvent::Override),
             Feed::Unknown => None,
         }
     }

@@ -8,6 +8,7 @@ mod audit;
 mod bans;
 mod batch;
 mod feed;
+mod overrides;
 mod series;
 mod stats;
 mod sync;
@@ -21,7 +22,9 @@ pub use self::allowance::{
     MAX_REPORT_AGE_MS, MEMBER_LIFE_MS, ReportReceipt, ReportedAdmission, Reserve, WHOLE_SHARE, reserve_of,
 };
 pub use self::audit::AuditEvent;
-pub use self::bans::{BRIEF_MS, BanEntry, MAX_SUBJECTS, OPERATORS_GATE, OperatorOrder, OperatorTables};
+pub use self::bans::{
+    BRIEF_MS, BanEntry, MAX_SUBJECTS, OPERATORS_GATE, OperatorOrder, OperatorTables, WIDEST_BAN, network_key,
+};
 pub(crate) use self::batch::GRACE_MS;
 pub use self::batch::{
     Batch, Change, Charge, Existence, ExistenceQuery, QueryTarget, Question, RoundWait, Rounds, Settlement,
@@ -29,10 +32,12 @@ pub use self::batch::{
 };
 pub use self::feed::{Feed, FeedEntry, FeedEvent, MAX_BANS, MAX_ORDERS, Tag};
 pub(crate) use self::feed::{StreakEnd, TagEntry};
+pub use self::overrides::{FOR_GOOD_MS, OverrideEntry};
 pub(crate) use self::series::{ClientUsage, Norm, Onset};
 pub use self::series::{MAX_SAMPLED_CLIENTS, MINUTE_MS, Outlook, SeriesReport, SeriesSample};
 pub use self::stats::{
-    Announcement, Anomaly, Incident, LimitSize, MAX_ENVOY_NAME_BYTES, MAX_STATS_ITEMS, OTHER, StatsReport,
+    Announcement, Anomaly, ClientGroup, GroupCount, Incident, LimitSize, MAX_ENVOY_NAME_BYTES,
+    MAX_STATS_ITEMS, OTHER, SHOWN_NETWORK, StatsReport,
 };
 pub use self::sync::{
     FeedHorizon, MissReport, Publication, StreakMiss, StreakReport, Strike, SyncRequest, SyncResponse, Tally,

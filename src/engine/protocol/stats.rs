@@ -6,12 +6,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::sync::Tally;
-use crate::base::Key;
+use crate::base::{Grouping, Key, Network};
 use crate::policy::Outline;
 
 /// The most items in each list of a [`StatsReport`] but its tallies.
 pub const MAX_STATS_ITEMS: usize = 128;
 pub const MAX_ENVOY_NAME_BYTES: usize = 96;
+/// The size of the networks that are counted.
+pub const SHOWN_NETWORK: Grouping = Grouping { v4_prefix: 24, v6_prefix: 48 };
 
 /// What one worker saw since its last report. It is sent until it is stored, and stored once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +28,8 @@ pub struct StatsReport {
     pub heavy: Vec<(IpAddr, u64)>,
     /// Likewise for the requests that were stopped.
     pub refused: Vec<(IpAddr, u64)>,
+    /// Likewise for groups of clients.
+    pub groups: Vec<(GroupCount, u64)>,
     /// A sample of the stopped requests, each with its Unix time in milliseconds.
     pub incidents: Vec<(Incident, u64)>,
     pub sizes: Vec<LimitSize>,
@@ -44,6 +48,25 @@ pub struct Announcement {
     /// [`Policy::digest`](crate::policy::Policy::digest).
     pub policy: Key,
     pub version: Arc<str>,
+}
+
+/// The requests of a group that passed, or those that were stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupCount {
+    #[serde(rename = "g")]
+    pub group: ClientGroup,
+    #[serde(rename = "r")]
+    pub is_refused: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClientGroup {
+    Network(Network),
+    Asn(u32),
+    Country([char; 2]),
+    /// One client's requests that a rule exempted.
+    Exempt(IpAddr),
 }
 
 /// A request that was stopped.

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::schedule::Schedule;
-use super::source::{Reader, Source, Value};
-use crate::base::{Action, Budget, Gate, Networks, Pattern, Problem, Time};
+use super::source::{Reader, Source, SourceKind, Value};
+use crate::base::{Budget, Gate, Name, Networks, Pattern, Place, Problem, Time};
 
 /// One of `all`, `any`, `not`, `time`, or `from` with its tests.
 #[derive(Deserialize)]
@@ -40,6 +40,8 @@ struct ConditionDocument {
     /// Found anywhere in the value unless anchored.
     regex: Option<Pattern>,
     cidr: Option<Networks>,
+    /// One of the policy's `lists`.
+    list: Option<Name>,
     above: Option<f64>,
     below: Option<f64>,
 }
@@ -48,6 +50,7 @@ pub enum Test {
     In(BTreeSet<String>),
     Regex(Pattern),
     Cidr(Networks),
+    List(Name),
     Above(f64),
     Below(f64),
 }
@@ -60,20 +63,30 @@ struct Trial<'a, 'r> {
     /// Whether `method` is the one that the request asks to be taken for.
     obeys_override: bool,
     has_met_override: Cell<bool>,
+    lacks_list: &'r Cell<bool>,
 }
 
 impl Condition {
     /// Whether `gate` applies. For a request with two methods it does if either fits; an `allow`, only if both do.
     /// A value that cannot be read is a problem, never "false": it would be a way around the gate.
+    /// No gate applies whose condition needs a list that has yet to load, as it would catch the wrong clients.
     pub fn holds(&self, gate: &Gate, reader: &Reader<'_>, now: Time) -> Result<bool, Problem> {
         let budget = reader.budget(gate.mode);
-        let trial = Trial { reader, budget, now, obeys_override: false, has_met_override: Cell::new(false) };
-        let as_sent = self.holds_in(&trial)?;
-        let is_settled = if gate.action == Action::Allow { !as_sent } else { as_sent };
-        if is_settled || !trial.has_met_override.get() {
-            return Ok(as_sent);
+        let lacks_list = &Cell::new(false);
+        let trial = Trial {
+            reader,
+            budget,
+            now,
+            obeys_override: false,
+            has_met_override: Cell::new(false),
+            lacks_list,
+        };
+        let mut holds = self.holds_in(&trial)?;
+        let is_settled = if gate.action.spares() { !holds } else { holds };
+        if !is_settled && trial.has_met_override.get() {
+            holds = self.holds_in(&Trial { obeys_override: true, ..trial })?;
         }
-        self.holds_in(&Trial { obeys_override: true, ..trial })
+        Ok(holds && !lacks_list.get())
     }
 
     fn holds_in(&self, trial: &Trial<'_, '_>) -> Result<bool, Problem> {
@@ -84,7 +97,7 @@ impl Condition {
             Self::Time(schedule) => Ok(schedule.includes(trial.now)),
             Self::Present(source) => Ok(!trial.reader.copies(source)?.is_empty()),
             Self::Passes(source, tests) => {
-                let passes = |value: &Value<'_>| all(tests, |test| test.passes(value, source, trial.budget));
+                let passes = |value: &Value<'_>| all(tests, |test| test.passes(value, source, trial));
                 match trial.reader.scalars(source)?.as_slice() {
                     [sent, named] if sent.is_method() => {
                         trial.has_met_override.set(true);
@@ -100,6 +113,19 @@ impl Condition {
         self.sources().into_iter().any(Source::reads_body)
     }
 
+    /// The names of the lists that it reads.
+    pub fn lists(&self) -> Vec<&str> {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::lists).collect(),
+            Self::Not(part) => part.lists(),
+            Self::Time(_) | Self::Present(_) => Vec::new(),
+            Self::Passes(_, tests) => tests
+                .iter()
+                .filter_map(|test| if let Test::List(name) = test { Some(&**name) } else { None })
+                .collect(),
+        }
+    }
+
     pub fn sources(&self) -> Vec<&Source> {
         match self {
             Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::sources).collect(),
@@ -111,17 +137,24 @@ impl Condition {
 }
 
 impl Test {
-    fn passes(&self, value: &Value<'_>, source: &Source, budget: &Budget) -> Result<bool, Problem> {
+    fn passes(&self, value: &Value<'_>, source: &Source, trial: &Trial<'_, '_>) -> Result<bool, Problem> {
+        let is_in =
+            |networks: &Networks| value.text().trim().parse().is_ok_and(|address| networks.contains(address));
         Ok(match self {
             Self::In(listed) => listed.contains(&*value.text()),
             Self::Regex(pattern) => {
                 let text = value.short(source)?.text();
-                budget.spend(pattern, &text, text.len())?;
+                trial.budget.spend(pattern, &text, text.len())?;
                 pattern.0.is_match(&text)
             }
-            Self::Cidr(networks) => {
-                value.text().trim().parse().is_ok_and(|address| networks.contains(address))
-            }
+            Self::Cidr(networks) => is_in(networks),
+            Self::List(name) => match trial.reader.list(name) {
+                Some(networks) => is_in(networks),
+                None => {
+                    trial.lacks_list.set(true);
+                    false
+                }
+            },
             Self::Above(bound) => value.number(source)? > *bound,
             Self::Below(bound) => value.number(source)? < *bound,
         })
@@ -163,6 +196,7 @@ impl TryFrom<ConditionDocument> for Condition {
             listed.map(Test::In),
             given.regex.map(Test::Regex),
             given.cidr.map(Test::Cidr),
+            given.list.map(Test::List),
             given.above.map(Test::Above),
             given.below.map(Test::Below),
         ];
@@ -171,7 +205,9 @@ impl TryFrom<ConditionDocument> for Condition {
             (None, None, true) => None,
             (None, ..) => return Err("a test needs `from`, the value to test"),
             (Some(_), None, true) => {
-                return Err("`from` needs a test: `in`, `regex`, `cidr`, `present`, `above` or `below`");
+                return Err(
+                    "`from` needs a test: `in`, `regex`, `cidr`, `list`, `present`, `above` or `below`",
+                );
             }
             (Some(_), Some(false), false) => return Err("a value that is not present passes no other test"),
             (Some(source), Some(false), true) => Some(Self::Not(Box::new(Self::Present(source)))),
@@ -207,6 +243,14 @@ fn listed(values: &[Json], source: Option<&Source>) -> Result<BTreeSet<String>, 
             Json::Number(_) | Json::Bool(_) => value.to_string(),
             _ => return Err("`in` lists strings, numbers or booleans"),
         };
+        let is_wrong = match source.and_then(Source::only_kind) {
+            Some(SourceKind::Country) => Place::country_code(&text).is_none() || text == "UK",
+            Some(SourceKind::Asn) => text.parse::<u32>().is_err(),
+            _ => false,
+        };
+        if is_wrong {
+            return Err("a `country` is an ISO code such as \"GB\", and an `asn` is a number such as 64500");
+        }
         texts.insert(text);
     }
     Ok(texts)

@@ -73,7 +73,7 @@ impl TryFrom<ScheduleDocument> for Schedule {
     }
 }
 
-fn zone(name: &str) -> Result<TimeZone, String> {
+pub fn zone(name: &str) -> Result<TimeZone, String> {
     let zones = || ZONES.lines().filter_map(|line| line.split_once(' '));
     let zone = match (offset_seconds(name), zones().find(|(known, _)| known.eq_ignore_ascii_case(name))) {
         (Some(offset), _) => TimeZone::fixed(offset).ok(),

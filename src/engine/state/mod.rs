@@ -1,6 +1,7 @@
 //! What outlives a request: the tables that an Envoy's workers share, telemetry, and the outbox.
 
 mod chore;
+mod horizons;
 mod outbox;
 mod outcome_counts;
 mod shares;
@@ -12,6 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use self::chore::Chore;
+pub(crate) use self::horizons::Horizons;
 pub(crate) use self::outbox::{
     BanCandidate, ClientKeys, Outbox, PenaltyCandidate, QueuedStreak, SyncEvent, TagCandidate,
 };

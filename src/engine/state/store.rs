@@ -41,8 +41,12 @@ impl Store {
         hasher.finish() % BUCKETS
     }
 
+    pub fn bytes(&self, cell: &str) -> Vec<u8> {
+        self.host.load(cell).0
+    }
+
     pub fn read<T: Default + DeserializeOwned>(&self, cell: &str) -> T {
-        postcard::from_bytes(&self.host.load(cell).0).unwrap_or_default()
+        postcard::from_bytes(&self.bytes(cell)).unwrap_or_default()
     }
 
     /// Changes a cell atomically. `change` may run more than once.

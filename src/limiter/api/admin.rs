@@ -9,11 +9,11 @@ use nilgate_engine::protocol::{
 use tokio::time::{Instant, sleep};
 
 use super::refusal::Refusal;
-use super::validate;
+use super::validate::{self, Invalid};
 use crate::allowance::report;
 use crate::redis::Store;
 use crate::sync::search::FeedSearch;
-use crate::sync::{feeds, series};
+use crate::sync::{feeds, overrides, series};
 use crate::{Service, decide};
 
 /// How long to wait for Redis: enough to read every feed at its cap.
@@ -39,9 +39,14 @@ pub async fn act(service: &Service, act: ActRequest) -> Result<(), Refusal> {
     validate::act(&act).map_err(Refusal::Invalid)?;
     service.usable()?;
     let _permit = service.take_place()?;
+    let deadline = Instant::now() + PATIENCE;
+    let has_room = overrides::make_room(&service.store, &act.batch.namespace, &act.publish, deadline).await;
+    if !has_room.ok_or(Refusal::Unfinished)? {
+        let cause = format!("there are over {} overrides; end some first", overrides::MOST_KEPT);
+        return Err(Refusal::Invalid(Invalid::TooLarge(cause)));
+    }
     // The audit line comes first, as an action that fails may yet have been done in part.
     service.audit.write(&AuditEvent { time: timestamp(service.store.now_ms()), ..act.event });
-    let deadline = Instant::now() + PATIENCE;
     if !report::note_resets(&service.store, &act.batch, deadline).await
         || !decide::settle(&service.store, &act.batch, deadline).await
     {

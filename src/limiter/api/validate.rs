@@ -5,11 +5,11 @@ use nilgate_engine::id::{MAX_ID_CHARS, is_plausible};
 use nilgate_engine::meter::{Algorithm, MAX_ITEMS, MAX_LIMIT, MAX_WINDOW_MS, Meter};
 use nilgate_engine::policy::{MAX_OUTLINE_BYTES, MAX_REMEMBER_MS, MAX_STREAK};
 use nilgate_engine::protocol::{
-    ActRequest, AdmissionReport, AuditEvent, Batch, Change, Charge, FeedEntry, LeaseRequest, LookupRequest,
-    MAX_ACT_ENTRIES, MAX_ADMISSIONS, MAX_BATCH_CHARGES, MAX_CLOSINGS, MAX_ENTRY_BYTES, MAX_ENVOY_NAME_BYTES,
-    MAX_NAME_BYTES, MAX_QUESTION_CHARGES, MAX_REPORT_AGE_MS, MAX_REPORTED_MISSES, MAX_REPORTS,
-    MAX_SAMPLED_CLIENTS, MAX_STATS_ITEMS, MAX_SYNC_ITEMS, MINUTE_MS, QueryTarget, Reserve, SeriesReport,
-    StatsReport, SyncRequest, WHOLE_SHARE, is_name, reserve_of,
+    ActRequest, AdmissionReport, AuditEvent, Batch, Change, Charge, FOR_GOOD_MS, Feed, FeedEntry,
+    LeaseRequest, LookupRequest, MAX_ACT_ENTRIES, MAX_ADMISSIONS, MAX_BATCH_CHARGES, MAX_CLOSINGS,
+    MAX_ENTRY_BYTES, MAX_ENVOY_NAME_BYTES, MAX_NAME_BYTES, MAX_QUESTION_CHARGES, MAX_REPORT_AGE_MS,
+    MAX_REPORTED_MISSES, MAX_REPORTS, MAX_SAMPLED_CLIENTS, MAX_STATS_ITEMS, MAX_SYNC_ITEMS, MINUTE_MS,
+    QueryTarget, Reserve, SeriesReport, StatsReport, SyncRequest, WHOLE_SHARE, is_name, reserve_of,
 };
 
 /// The latest times that Lua can take: as a double, and as six bytes of milliseconds.
@@ -230,9 +230,10 @@ fn queries(batch: &Batch) -> Checked {
 }
 
 fn stats(stats: &StatsReport) -> Checked {
-    let StatsReport { tallies, heavy, refused, incidents, sizes, anomalies, envoy, outline, .. } = stats;
+    let StatsReport { tallies, heavy, refused, groups, incidents, sizes, anomalies, envoy, outline, .. } =
+        stats;
     at_most("tallies", tallies.len(), MAX_SYNC_ITEMS)?;
-    for count in [heavy.len(), refused.len(), incidents.len(), sizes.len(), anomalies.len()] {
+    for count in [heavy.len(), refused.len(), groups.len(), incidents.len(), sizes.len(), anomalies.len()] {
         at_most("items in a bulletin's list", count, MAX_STATS_ITEMS)?;
     }
     let incidents = incidents.iter().flat_map(|(it, _)| [&it.route, &it.gate, &it.outcome, &it.reason]);
@@ -268,7 +269,8 @@ fn entries(entries: &[FeedEntry], most: usize) -> Checked {
     at_most("marks", entries.len(), most)?;
     for entry in entries {
         at_most("bytes in a mark", entry.body.len(), MAX_ENTRY_BYTES)?;
-        between("a mark's ttl_ms", entry.ttl_ms, 0, MAX_WINDOW_MS)?;
+        let longest_ms = if entry.feed == Feed::Overrides { 2 * FOR_GOOD_MS } else { MAX_WINDOW_MS };
+        between("a mark's ttl_ms", entry.ttl_ms, 0, longest_ms)?;
     }
     Ok(())
 }
@@ -281,6 +283,7 @@ fn meter(meter: &Meter) -> Checked {
     };
     between("limit", meter.limit.into(), 1, most.into())?;
     between("window_ms", meter.window_ms, 1, MAX_WINDOW_MS)?;
+    between("offset_ms", meter.offset_ms, 0, meter.window_ms)?;
     between("low", meter.low.into(), 0, meter.capacity().into())?;
     between("burst", meter.burst.into(), least_burst, MAX_LIMIT.into())
 }

@@ -1,12 +1,16 @@
-//! Looks a client up, bans, unbans or resets it, with the code that the commands use.
+//! Looks a client or a network up, and acts on it, with the code that the commands use.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use nilgate_engine::protocol::is_name;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
+use super::fleet::Span;
+use super::groups::Passing;
 use super::policies::{self, Opened};
+use super::snapshot::Snapshot;
 use super::{off_thread, snapshot};
 use crate::api::admin::{act, look_up};
 use crate::api::refusal::Refusal;
@@ -37,6 +41,10 @@ pub struct ClientResponse {
     outcome: Option<String>,
     /// After an unban: a limit still blocks the client.
     needs_reset: bool,
+    /// The limits on which it can have an override.
+    limits: BTreeSet<String>,
+    /// For a network, what a ban would have hit in the last hour.
+    passing: Option<Passing>,
     #[serde(flatten)]
     answer: Inspection,
 }
@@ -67,13 +75,25 @@ impl ClientRequest {
                 query.plan(action, operator.trim_start(), &self.reason)?;
             runtime.block_on(act(service, order)).map(|()| outcome).map_err(|refusal| refusal.to_string())
         };
-        let outcome = self.action.map(carry_out).transpose()?;
+        let outcome = self.action.as_ref().map(carry_out).transpose()?;
         let mut answer = query.inspect()?;
         if opened.lacks_lists {
             answer.unchecked.push("allow and deny (too long to announce)".into());
         }
         let needs_reset =
             matches!(self.action, Some(OperatorAction::Unban)) && answer.blocked && query.needs_reset()?;
-        Ok(ClientResponse { names: query.names, outcome, needs_reset, answer })
+        let passing = query.network.and_then(|network| {
+            let snapshot =
+                runtime.block_on(Snapshot::take(&service.store, &self.site, Span::Hour, now_ms()))?;
+            Some(Passing::of(network, &snapshot))
+        });
+        Ok(ClientResponse {
+            limits: query.own_limits(),
+            names: query.names,
+            outcome,
+            needs_reset,
+            passing,
+            answer,
+        })
     }
 }

@@ -5,6 +5,7 @@
 mod board;
 mod clients;
 mod fleet;
+mod groups;
 mod policies;
 mod snapshot;
 mod view;

@@ -14,6 +14,7 @@ pub struct Snapshot {
     pub counts: Vec<Stored>,
     pub heavy: Vec<Stored>,
     pub refused: Vec<Stored>,
+    pub groups: Vec<Stored>,
     /// For each step of the last minute.
     pub recent_counts: Vec<Stored>,
     pub recent_refused: Vec<Stored>,
@@ -29,7 +30,8 @@ impl Snapshot {
         let tables = |series, span: Span, last| {
             span.steps(now_ms).rev().take(last).map(move |step| Table::series(namespace, series, span, step))
         };
-        let whole = [Series::Counts, Series::Heavy, Series::Refused].map(|it| tables(it, span, steps));
+        let whole = [Series::Counts, Series::Heavy, Series::Refused, Series::Groups]
+            .map(|it| tables(it, span, steps));
         let recent = [Series::Counts, Series::Refused].map(|it| tables(it, Span::Minutes, STEPS_IN_A_MINUTE));
         let lists = [ListTable::Incidents, ListTable::Sizes, ListTable::Anomalies]
             .map(|it| Table::list(namespace, it));
@@ -44,6 +46,7 @@ impl Snapshot {
             counts: next(steps),
             heavy: next(steps),
             refused: next(steps),
+            groups: next(steps),
             recent_counts: next(STEPS_IN_A_MINUTE),
             recent_refused: next(STEPS_IN_A_MINUTE),
             incidents: stored.next()?,

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::board::{Evidence, GateSummary, Statement, Summary, Totals, gates_on, summarize};
 use super::fleet::{self, Envoy, Limiter, Sighting, Span, Stored, Table, ranking};
+use super::groups::Groups;
 use super::off_thread;
 use super::policies::{self, Opened, SILENCE_MS};
 use super::snapshot::{self, LISTED_MS, Snapshot};
@@ -53,6 +54,7 @@ pub struct View {
     anomalies: Vec<Sighting<Anomaly>>,
     heavy: Vec<(IpAddr, u64)>,
     refused: Vec<(IpAddr, u64)>,
+    groups: Groups,
     incidents: Vec<Sighting<Incident>>,
 }
 
@@ -159,6 +161,7 @@ fn compose(fleet: FleetView, query: &Query, snapshot: &Snapshot, opened: Option<
         anomalies,
         heavy: ranking(&[&snapshot.heavy, &snapshot.refused], RANKED_CLIENTS),
         refused: ranking(&[&snapshot.refused], RANKED_CLIENTS),
+        groups: Groups::of(&snapshot.groups),
         incidents,
         fleet,
     }

@@ -1,26 +1,29 @@
-//! Works out what a ban, an unban or a reset must change. Each is one line of the audit log.
+//! Works out what a ban, an unban, a reset or an override must change. Each is one line of the audit log.
 
 use std::net::IpAddr;
 
-use nilgate_engine::base::{Action, Span, timestamp};
+use nilgate_engine::base::{Action, Network, Span, timestamp};
 use nilgate_engine::policy::LONGEST_BAN;
 use nilgate_engine::protocol::{
-    ActRequest, AuditEvent, BRIEF_MS, BanEntry, Batch, Change, OperatorOrder, SPREAD_MS, Settlement,
+    ActRequest, AuditEvent, BRIEF_MS, BanEntry, Batch, Change, FeedEntry, OperatorOrder, SPREAD_MS,
+    Settlement,
 };
 use serde::Deserialize;
 
 use super::customer::Probe;
+use super::overrides::OverrideRequest;
 use super::query::{CustomerQuery, OperatorResult, ensure};
 use super::record::CustomerRecord;
 
 const MAX_REASON_BYTES: usize = 200;
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OperatorAction {
     Ban(Span),
     Unban,
     Reset,
+    Override(OverrideRequest),
 }
 
 /// An action, worked out. Nothing has changed until a limiter has `act`.
@@ -30,36 +33,39 @@ pub struct ActionPlan {
     pub outcome: String,
 }
 
-struct Draft {
-    event: AuditEvent,
-    /// Each with the life of its feed entry.
-    orders: Vec<(OperatorOrder, u64)>,
-    batch: Batch,
-    outcome: String,
+pub(super) struct Draft {
+    pub event: AuditEvent,
+    pub orders: Vec<FeedEntry>,
+    pub batch: Batch,
+    pub outcome: String,
 }
 
 impl CustomerQuery<'_> {
-    pub fn plan(&self, action: OperatorAction, operator: &str, reason: &str) -> OperatorResult<ActionPlan> {
+    pub fn plan(&self, action: &OperatorAction, operator: &str, reason: &str) -> OperatorResult<ActionPlan> {
         ensure(
             reason.len() <= MAX_REASON_BYTES,
             format!("the reason may be at most {MAX_REASON_BYTES} bytes"),
         )?;
         ensure(!reason.contains(char::is_control), "the reason must be one line of plain text")?;
         let Draft { event, orders, batch, outcome } = match action {
-            OperatorAction::Ban(lasts) => self.ban(lasts, reason)?,
+            OperatorAction::Ban(lasts) => self.ban(*lasts, reason)?,
             OperatorAction::Unban => self.unban()?,
             OperatorAction::Reset => self.reset()?,
+            OperatorAction::Override(request) => self.set_override(request, reason)?,
         };
+        let network = self.network.map(|network| network.to_string());
+        let mut details =
+            Vec::from_iter(network.into_iter().chain(event.detail.clone()).chain([reason.to_owned()]));
+        details.retain(|detail| !detail.is_empty());
         let event = AuditEvent {
             namespace: self.policy.namespace.clone(),
             address: self.names.iter().find_map(|name| name.parse::<IpAddr>().ok()),
             subjects: self.customer().subjects(),
             operator: Some(operator.into()),
-            detail: if reason.is_empty() { None } else { Some(reason.into()) },
+            detail: if details.is_empty() { None } else { Some(details.join("; ")) },
             ..event
         };
-        let publish = orders.into_iter().map(|(order, ttl_ms)| order.into_entry(ttl_ms)).collect();
-        Ok(ActionPlan { act: ActRequest { batch, publish, event }, outcome })
+        Ok(ActionPlan { act: ActRequest { batch, publish: orders, event }, outcome })
     }
 
     fn ban(&self, lasts: Span, reason: &str) -> OperatorResult<Draft> {
@@ -81,7 +87,7 @@ impl CustomerQuery<'_> {
             let (at_ms, ttl_ms) = record.successor(ban.entry, lasts.ms, now_ms);
             let memory_ms = ttl_ms - lasts.ms;
             let note = reason.to_owned();
-            (OperatorOrder::Ban(BanEntry { at_ms, count: 1, memory_ms, note, ..ban }), ttl_ms)
+            OperatorOrder::Ban(BanEntry { at_ms, count: 1, memory_ms, note, ..ban }).into_entry(ttl_ms)
         };
         let is_allowed = customer.listings().iter().any(|(_, gate)| gate.action == Action::Allow);
         let exception = if is_allowed { ", but not where the policy's `allow` lists it" } else { "" };
@@ -104,11 +110,17 @@ impl CustomerQuery<'_> {
         let mut orders = Vec::new();
         for (ban, lasts_ms) in pardons {
             let (at_ms, ttl_ms) = record.successor(ban.entry, lasts_ms, now_ms);
-            orders
-                .push((OperatorOrder::Ban(BanEntry { at_ms, memory_ms: ttl_ms - lasts_ms, ..ban }), ttl_ms));
+            orders.push(
+                OperatorOrder::Ban(BanEntry { at_ms, memory_ms: ttl_ms - lasts_ms, ..ban })
+                    .into_entry(ttl_ms),
+            );
         }
-        let bans = record.bans().filter(|(ban, _)| customer.may_bear(ban)).count();
-        let mut outcome = format!("bans lifted: {bans}; tags lifted: {}", orders.len());
+        let borne = record.bans().map(|(ban, _)| ban).filter(|ban| customer.may_bear(ban));
+        let (own, others): (Vec<_>, Vec<_>) = borne.partition(|ban| self.can_lift(ban));
+        let mut outcome = format!("bans lifted: {}; tags lifted: {}", own.len(), orders.len());
+        for Network(network) in others.iter().filter_map(|ban| ban.network) {
+            outcome += &format!("; {network} stays banned, unless you name it");
+        }
         if record.is_partial {
             outcome +=
                 "; the list from Redis is incomplete, so a ban whose key needs another name may remain";
@@ -129,7 +141,7 @@ impl CustomerQuery<'_> {
             let counter = u16::try_from(batch.counters.len()).map_err(|_| "too many counts to reset")?;
             batch.counters.push(limit.counter.clone());
             batch.settlements.push(Settlement { counter, key, change: Change::Reset, cost: 1, item: 0 });
-            orders.push((OperatorOrder::Reset(key.within(limit.table_id)), BRIEF_MS));
+            orders.push(OperatorOrder::Reset(key.within(limit.table_id)).into_entry(BRIEF_MS));
         }
         ensure(
             !orders.is_empty(),
@@ -153,22 +165,28 @@ impl CustomerQuery<'_> {
         Ok(Draft { event: AuditEvent::new("reset", self.now_ms), orders, batch, outcome })
     }
 
+    /// A network's ban is lifted only by its own name.
+    fn can_lift(&self, ban: &BanEntry) -> bool {
+        ban.network == self.network.map(Network)
+    }
+
     /// Those of `known` that may be the customer's, and a blank for each other ban whose key the names fill.
     fn with_bannable<'n>(&self, known: impl Iterator<Item = &'n BanEntry>) -> Vec<BanEntry> {
         let customer = self.customer();
-        let mut entries = Vec::from_iter(known.filter(|ban| customer.may_bear(ban)).cloned());
+        let mut entries =
+            Vec::from_iter(known.filter(|ban| customer.may_bear(ban) && self.can_lift(ban)).cloned());
         entries.extend(customer.bannable());
         entries.sort_by_key(|ban| ban.entry);
         entries.dedup_by_key(|ban| ban.entry);
         entries
     }
 
-    /// The order that lifts and forgets every ban on the key of `ban` up to `at_ms`, and its life.
-    fn lift(&self, ban: BanEntry, record: &CustomerRecord, at_ms: u64) -> (OperatorOrder, u64) {
+    /// The order that lifts and forgets every ban on the key of `ban` up to `at_ms`.
+    fn lift(&self, ban: BanEntry, record: &CustomerRecord, at_ms: u64) -> FeedEntry {
         // The lift must outlive the next ban too, which an Envoy may have yet to publish.
         let ban_rule = self.customer().ban_rule_of(&ban);
         let next_ms = ban_rule.map_or(0, |rule| rule.length_ms(ban.count) + rule.longest_ms);
         let (at_ms, ttl_ms) = record.successor(ban.entry, next_ms.max(BRIEF_MS), at_ms);
-        (OperatorOrder::Ban(BanEntry { at_ms, count: 0, note: String::new(), ..ban }), ttl_ms)
+        OperatorOrder::Ban(BanEntry { at_ms, count: 0, note: String::new(), ..ban }).into_entry(ttl_ms)
     }
 }

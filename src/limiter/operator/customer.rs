@@ -3,10 +3,13 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use nilgate_engine::base::{Action, Gate, Key, Mode, NO_NAME};
+use ipnet::IpNet;
+use nilgate_engine::base::{Action, Gate, Grouping, Key, Mode, NO_NAME, Network};
 use nilgate_engine::features::ban::operators_gate;
 use nilgate_engine::policy::{BanRule, Limit, OnMissing, PlannedGate, Policy};
-use nilgate_engine::protocol::{BanEntry, MAX_SUBJECTS, OPERATORS_GATE, OperatorTables};
+use nilgate_engine::protocol::{
+    BanEntry, MAX_SUBJECTS, OPERATORS_GATE, OperatorTables, WIDEST_BAN, network_key,
+};
 use nilgate_engine::request::{Cost, Source, SourceKind, Value};
 
 /// The most names of one customer. The keys of a limit multiply with each.
@@ -17,6 +20,8 @@ const MAX_KEYS: usize = 64;
 pub struct Customer<'a> {
     pub policy: &'a Policy,
     pub names: &'a [String],
+    /// In place of any name.
+    pub network: Option<IpNet>,
 }
 
 /// One count that may be the customer's.
@@ -37,6 +42,11 @@ impl Probe<'_> {
     /// Whether a reset clears it: not if everybody shares it, or running requests hold it as slots.
     pub fn can_be_reset(&self) -> bool {
         self.is_personal() && !self.limit.holds_slots()
+    }
+
+    /// As `override` takes it.
+    pub fn limit_name(&self) -> String {
+        format!("{}/{}", self.route, self.limit.gate.name)
     }
 
     pub fn least_cost(&self) -> u32 {
@@ -70,6 +80,14 @@ impl<'a> Customer<'a> {
                 ..BanEntry::default()
             }
         };
+        if let Some(network) = self.network {
+            let blank = of_address(network_key(self.policy.hasher, network));
+            return vec![BanEntry {
+                subjects: self.widest_networks(),
+                network: Some(Network(network)),
+                ..blank
+            }];
+        }
         let mut entries: Vec<_> = self.addresses().into_iter().map(of_address).collect();
         for rule in self.ban_rules() {
             let subjects: Vec<_> =
@@ -117,7 +135,7 @@ impl<'a> Customer<'a> {
     /// The rules that can block a request, each with its route. Only a request shows whom they catch.
     pub fn blocking_rules(&self) -> impl Iterator<Item = (&'a str, &'a Gate)> + use<'a> {
         let can_block =
-            |gate: &Gate| gate.mode == Mode::Enforce && !matches!(gate.action, Action::Allow | Action::Flag);
+            |gate: &Gate| gate.mode == Mode::Enforce && !gate.action.spares() && gate.action != Action::Flag;
         self.gates().filter_map(move |(route, planned)| match planned {
             PlannedGate::Rule(rule) if can_block(&rule.gate) => Some((route, &rule.gate)),
             _ => None,
@@ -142,7 +160,30 @@ impl<'a> Customer<'a> {
 
     /// Whether a ban that has one of the names in its key may be this customer's.
     pub fn may_bear(&self, ban: &BanEntry) -> bool {
-        self.addresses().is_empty() || !self.is_elsewhere(ban)
+        match ban.network {
+            Some(Network(banned)) => {
+                self.networks().any(|own| banned.contains(&own) || own.contains(&banned))
+            }
+            None => self.addresses().is_empty() || !self.is_elsewhere(ban),
+        }
+    }
+
+    /// The subjects of any ban of a network that the customer is in.
+    pub fn widest_networks(&self) -> Vec<Key> {
+        let widest = |own: IpNet| IpNet::new(own.addr(), WIDEST_BAN.prefix_for(own.addr())).ok();
+        self.networks().filter_map(widest).map(|network| network_key(self.policy.hasher, network)).collect()
+    }
+
+    /// The network that is named, or each address as one.
+    fn networks(&self) -> impl Iterator<Item = IpNet> {
+        let addresses = self.names.iter().filter_map(|name| name.parse::<IpAddr>().ok());
+        addresses.map(|address| Grouping::CLIENT.apply(address.to_canonical()).into()).chain(self.network)
+    }
+
+    /// The hashes by which an override of `limit` names the customer.
+    pub fn subjects_of(&self, limit: &Limit) -> Vec<Key> {
+        let parts = limit.key.iter().flat_map(|part| self.hashes(part));
+        self.addresses().into_iter().chain(parts).take(MAX_SUBJECTS).collect()
     }
 
     pub fn operator_tables(&self) -> OperatorTables {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use nilgate_engine::base::{Action, Gate, Key, Mode, NO_NAME, Time, timestamp};
+use nilgate_engine::base::{Action, Gate, Key, Mode, NO_NAME, Network, Time, timestamp};
 use nilgate_engine::meter::{Algorithm, Counter, Meter};
 use nilgate_engine::protocol::{
-    Batch, Charge, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question, Reserve,
+    Batch, Charge, FOR_GOOD_MS, LookupRequest, MAX_REPORTS, OPERATORS_GATE, Question, Reserve,
 };
 use serde::Serialize;
 
@@ -52,6 +52,7 @@ impl CustomerQuery<'_> {
         for probe in self.customer().probes() {
             match probe.key {
                 Some(key) => probes.push((probe, key)),
+                None if self.network.is_some() => {}
                 None => {
                     let parts: Vec<_> = probe.limit.key.iter().map(ToString::to_string).collect();
                     let route = probe.route;
@@ -62,8 +63,9 @@ impl CustomerQuery<'_> {
         }
         let rules = self.customer().blocking_rules();
         unchecked.extend(rules.map(|(route, gate)| format!("{route}/{} (a rule)", gate.name)));
+        observations.extend(overrides(&probes, &record));
         for probes in probes.chunks(MAX_REPORTS) {
-            observations.extend(self.counts(probes)?);
+            observations.extend(self.counts(probes, &record)?);
         }
         // The allow list beats all else.
         for (route, gate) in self.customer().listings() {
@@ -83,8 +85,9 @@ impl CustomerQuery<'_> {
     pub fn needs_reset(&self) -> OperatorResult<bool> {
         let probes = self.customer().probes().into_iter().filter(Probe::can_be_reset);
         let probes = Vec::from_iter(probes.filter_map(|probe| probe.key.map(|key| (probe, key))));
+        let record = self.record()?;
         for probes in probes.chunks(MAX_REPORTS) {
-            if self.counts(probes)?.iter().any(|observation| observation.blocks) {
+            if self.counts(probes, &record)?.iter().any(|observation| observation.blocks) {
                 return Ok(true);
             }
         }
@@ -113,6 +116,9 @@ impl CustomerQuery<'_> {
                 ("", count) => format!("banned {count} times running"),
                 (note, _) => format!("banned by an operator: {note}"),
             };
+            if let Some(Network(network)) = ban.network {
+                detail += &format!(", with all of {network}");
+            }
             if customer.is_elsewhere(ban) {
                 detail += ", at one address that may be a stranger's";
             }
@@ -130,8 +136,12 @@ impl CustomerQuery<'_> {
         observations
     }
 
-    fn counts(&self, probes: &[(Probe<'_>, Key)]) -> OperatorResult<Vec<Observation>> {
-        let meters = self.meters(probes)?;
+    fn counts(
+        &self,
+        probes: &[(Probe<'_>, Key)],
+        record: &CustomerRecord,
+    ) -> OperatorResult<Vec<Observation>> {
+        let meters = self.meters(probes, record)?;
         let mut batch: Batch = self.batch();
         for (counter, ((probe, key), meter)) in (0..).zip(probes.iter().zip(&meters)) {
             let charge = Charge {
@@ -185,17 +195,21 @@ impl CustomerQuery<'_> {
     }
 
     /// Each limit at its present size, set to tell of any use at all.
-    fn meters(&self, probes: &[(Probe<'_>, Key)]) -> OperatorResult<Vec<Meter>> {
+    fn meters(&self, probes: &[(Probe<'_>, Key)], record: &CustomerRecord) -> OperatorResult<Vec<Meter>> {
         let limits = || probes.iter().map(|(probe, _)| probe.limit);
         let reports =
             limits().filter_map(|it| Some(it.adaptive.as_ref()?.empty_report(it.meter()))).collect();
         let lookup = LookupRequest { batch: self.batch(), reports, ..LookupRequest::default() };
         let mut outlooks = (self.ask)(lookup)?.outlooks.into_iter();
-        let meters = limits().map(|limit| {
-            let meter = limit.adaptive.as_ref().map_or(*limit.meter(), |adaptive| {
+        let meters = probes.iter().map(|(Probe { limit, .. }, key)| {
+            let own = limit.meter_at(Time::from_ms(self.now_ms)).unwrap_or(*limit.meter());
+            let mut meter = limit.adaptive.as_ref().map_or(own, |adaptive| {
                 let outlook = outlooks.next().flatten().unwrap_or_default();
-                adaptive.resize(limit.meter(), adaptive.learned(limit.meter(), &outlook, self.now_ms))
+                adaptive.resize(&own, adaptive.learned(&own, &outlook, self.now_ms))
             });
+            if let Some((entry, _)) = record.override_on(key.within(limit.override_id)) {
+                meter = own.resized(entry.limit);
+            }
             Meter { low: meter.capacity(), ..meter }
         });
         Ok(meters.collect())
@@ -213,7 +227,7 @@ impl Observation {
     ) -> Self {
         let treatment = match gate.action {
             _ if !catches => "",
-            Action::Refuse | Action::Allow => "; refused",
+            Action::Refuse | Action::Allow | Action::Exempt => "; refused",
             Action::Challenge => "; challenged",
             Action::Drop => "; dropped",
             Action::CacheOnly => "; served from cache only",
@@ -230,6 +244,24 @@ impl Observation {
             until_ms,
         }
     }
+}
+
+fn overrides(probes: &[(Probe<'_>, Key)], record: &CustomerRecord) -> Vec<Observation> {
+    let mut observations = Vec::new();
+    for (Probe { route, limit, .. }, key) in probes {
+        let Some((entry, left_ms)) = record.override_on(key.within(limit.override_id)) else { continue };
+        let mut detail = format!("has its own limit of {} in place of {}", entry.limit, limit.meter().limit);
+        if !entry.note.is_empty() {
+            detail += &format!(": {}", entry.note);
+        }
+        let until_ms = if left_ms > FOR_GOOD_MS / 2 { None } else { Some(record.now_ms + left_ms) };
+        observations.push(Observation::new("override", route, &limit.gate, detail, false, until_ms));
+    }
+    // A token has a key for each scheme that it may come with.
+    observations.dedup_by(|one, other| {
+        (&one.route, &one.gate, &one.detail) == (&other.route, &other.gate, &other.detail)
+    });
+    observations
 }
 
 /// When the last block ends. `None` if there is none, or one has no end.

@@ -2,10 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use ipnet::IpNet;
 use nilgate_engine::base::Grouping;
 use nilgate_engine::policy::Policy;
 use nilgate_engine::protocol::{
     BRIEF_MS, BanEntry, Batch, FeedEntry, LookupRequest, LookupResponse, MAX_SYNC_ITEMS, OperatorOrder,
+    WIDEST_BAN,
 };
 
 use super::customer::{Customer, MAX_NAMES};
@@ -18,6 +20,8 @@ pub type Ask<'a> = &'a dyn Fn(LookupRequest) -> OperatorResult<LookupResponse>;
 
 pub struct CustomerQuery<'a> {
     pub names: Vec<String>,
+    /// Set if the one name is a network.
+    pub network: Option<IpNet>,
     pub(super) policy: &'a Policy,
     pub(super) ask: Ask<'a>,
     pub(super) now_ms: u64,
@@ -27,12 +31,16 @@ impl<'a> CustomerQuery<'a> {
     pub fn open(policy: &'a Policy, names: &[String], ask: Ask<'a>, now_ms: u64) -> OperatorResult<Self> {
         ensure(!names.is_empty(), "give an address, an account or a phone number")?;
         ensure(names.len() <= MAX_NAMES, format!("give at most {MAX_NAMES} names, all of one customer"))?;
-        let names = names.iter().map(|name| read_name(name.trim())).collect::<OperatorResult<_>>()?;
-        Ok(Self { names, policy, ask, now_ms })
+        let names: Vec<String> =
+            names.iter().map(|name| read_name(name.trim())).collect::<OperatorResult<_>>()?;
+        let network = names.iter().find_map(|name| name.parse().ok());
+        ensure(network.is_none() || names.len() == 1, "give a network by itself")?;
+        Ok(Self { names, network, policy, ask, now_ms })
     }
 
     pub(super) fn customer(&self) -> Customer<'_> {
-        Customer { policy: self.policy, names: &self.names }
+        let names = if self.network.is_some() { &[][..] } else { &self.names };
+        Customer { policy: self.policy, names, network: self.network }
     }
 
     pub(super) fn batch(&self) -> Batch {
@@ -41,7 +49,7 @@ impl<'a> CustomerQuery<'a> {
 
     /// The live tags, bans and orders that name the customer.
     pub(super) fn record(&self) -> OperatorResult<CustomerRecord> {
-        let subjects = self.customer().subjects();
+        let subjects = [self.customer().subjects(), self.customer().widest_networks()].concat();
         let lookup = LookupRequest {
             batch: self.batch(),
             subjects,
@@ -74,15 +82,21 @@ pub(super) fn ensure(holds: bool, otherwise: impl Into<String>) -> OperatorResul
     if holds { Ok(()) } else { Err(otherwise.into()) }
 }
 
-/// Reads a name. A range or a mistyped address is refused, and not taken for an account.
+/// Reads a name. A mistyped address or network is refused, and not taken for an account.
 fn read_name(name: &str) -> OperatorResult<String> {
-    if let Ok(network) = name.parse::<ipnet::Ipv6Net>()
-        && network.prefix_len() == Grouping::CLIENT.v6_prefix
-    {
-        return Ok(network.network().to_string());
+    if let Ok(network) = name.parse::<IpNet>() {
+        let widest = WIDEST_BAN.prefix_for(network.addr());
+        ensure(
+            network.prefix_len() >= widest,
+            format!("{name} is wider than a /{widest}; put it in the policy's `deny`"),
+        )?;
+        let is_mapped = network.addr().to_canonical() != network.addr();
+        ensure(!is_mapped, format!("write {name} as an IPv4 network"))?;
+        let is_one_client = network.prefix_len() >= Grouping::CLIENT.prefix_for(network.addr());
+        return Ok(if is_one_client { network.network().to_string() } else { network.trunc().to_string() });
     }
-    let advice = "name one address or one IPv6 /64, or put the range in the policy's `deny`";
-    ensure(name.parse::<ipnet::IpNet>().is_err(), format!("{name} is a range; {advice}"))?;
+    let is_range = name.split_once('/').is_some_and(|(start, _)| start.parse::<IpAddr>().is_ok());
+    ensure(!is_range, format!("{name} is not a valid network"))?;
     let is_octet = |part: &str| part.len() <= 3 && part.parse::<u16>().is_ok();
     let is_dotted = name.split('.').count() == 4 && name.split('.').all(is_octet);
     ensure(!is_dotted || name.parse::<IpAddr>().is_ok(), format!("{name} is not a valid address"))?;

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use nilgate_engine::base::Key;
-use nilgate_engine::protocol::{BanEntry, FeedEvent, LookupResponse, OperatorOrder, OperatorTables, Tag};
+use nilgate_engine::protocol::{
+    BanEntry, FeedEvent, LookupResponse, OperatorOrder, OperatorTables, OverrideEntry, Tag,
+};
 
 const PARDON: &str = "pardon";
 /// How long a pardon outlasts its tags, whose cookies and feed entries end by different clocks.
@@ -17,10 +19,12 @@ pub struct CustomerRecord {
     pub is_partial: bool,
     /// For each ban's key, the latest entry and the life that it has left.
     latest: BTreeMap<Key, (BanEntry, u64)>,
-    /// For each ban's key, the longest life among its entries.
+    /// For each ban's or override's key, the longest life among its entries.
     lives_ms: BTreeMap<Key, u64>,
     /// Each tag with its address, and with `until_ms` counted from now.
     tags: Vec<(Key, Tag)>,
+    /// As `latest`, for overrides.
+    overrides: BTreeMap<Key, (OverrideEntry, u64)>,
 }
 
 impl CustomerRecord {
@@ -35,6 +39,13 @@ impl CustomerRecord {
                     *life_ms = ttl_ms.max(*life_ms);
                     if record.latest.get(&ban.entry).is_none_or(|(known, _)| known.at_ms < ban.at_ms) {
                         record.latest.insert(ban.entry, (ban, ttl_ms));
+                    }
+                }
+                Some(FeedEvent::Override(it)) => {
+                    let life_ms = record.lives_ms.entry(it.entry()).or_default();
+                    *life_ms = ttl_ms.max(*life_ms);
+                    if record.overrides.get(&it.entry()).is_none_or(|(known, _)| known.at_ms < it.at_ms) {
+                        record.overrides.insert(it.entry(), (it, ttl_ms));
                     }
                 }
                 Some(FeedEvent::Tag(it)) => {
@@ -55,6 +66,12 @@ impl CustomerRecord {
     /// The latest entry for each ban, be it in force, remembered or lifted.
     pub fn latest_entries(&self) -> impl Iterator<Item = &BanEntry> {
         self.latest.values().map(|(ban, _)| ban).filter(|it| &*it.gate != PARDON)
+    }
+
+    /// The override that is in force on `entry`, with the time that it has left.
+    pub fn override_on(&self, entry: Key) -> Option<(&OverrideEntry, u64)> {
+        let (found, ttl_ms) = self.overrides.get(&entry)?;
+        if *ttl_ms > found.memory_ms { Some((found, ttl_ms - found.memory_ms)) } else { None }
     }
 
     /// The tags in force, each with the time that it has left.
@@ -82,7 +99,9 @@ impl CustomerRecord {
 
     /// The time and the life for a new order on `entry`. It follows and outlives the others, whatever the clocks.
     pub fn successor(&self, entry: Key, lasts_ms: u64, now_ms: u64) -> (u64, u64) {
-        let at_ms = self.latest.get(&entry).map_or(now_ms, |(known, _)| now_ms.max(known.at_ms + 1));
+        let of_ban = self.latest.get(&entry).map(|(known, _)| known.at_ms);
+        let known_ms = of_ban.or(self.overrides.get(&entry).map(|(known, _)| known.at_ms));
+        let at_ms = known_ms.map_or(now_ms, |known_ms| now_ms.max(known_ms + 1));
         (at_ms, self.lives_ms.get(&entry).map_or(lasts_ms, |life_ms| lasts_ms.max(*life_ms)))
     }
 

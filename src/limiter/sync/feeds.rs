@@ -9,6 +9,7 @@ use nilgate_engine::protocol::{
 use redis::Value;
 use tokio::time::Instant;
 
+use super::overrides;
 use crate::redis::lua::{self, Call};
 use crate::redis::{Store, keys};
 
@@ -21,6 +22,7 @@ pub const FEEDS: &[(Feed, &str, u32)] = &[
     (Feed::Resets, "resets", 10_000),
     (Feed::Bans, "bans", MAX_BANS),
     (Feed::Orders, "orders", MAX_ORDERS),
+    (Feed::Overrides, overrides::FEED, overrides::MAX_ENTRIES),
 ];
 /// The most entries of one feed in a reply. Each has its own share, so a backlog in one does not delay another.
 const PAGE_ENTRIES: usize = MAX_SYNC_ITEMS / FEEDS.len();
@@ -37,7 +39,7 @@ pub type Position = (u64, u64);
 
 /// A feed entry as its stream holds it.
 pub struct StoredEntry {
-    id: String,
+    pub id: String,
     pub position: Position,
     life_ms: u64,
     body: String,

@@ -1,6 +1,7 @@
 //! Takes in what a filter saw alone, and serves its poll of the feeds. Each part succeeds or fails by itself.
 
 pub mod feeds;
+pub mod overrides;
 pub mod search;
 pub mod series;
 mod streaks;

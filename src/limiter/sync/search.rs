@@ -15,7 +15,7 @@ use crate::redis::lua::{self, Call};
 use crate::redis::{Store, keys};
 
 /// The entries read in one call. Verdicts wait behind it, so it may take only some milliseconds.
-const STRETCH: u32 = 4000;
+pub const STRETCH: u32 = 4000;
 
 /// A search of the feeds, which can read on from where it stopped.
 pub struct FeedSearch<'a> {
@@ -40,12 +40,48 @@ struct Progress {
     entries: u32,
 }
 
+/// Part of a feed.
+pub struct Stretch {
+    pub now_ms: u64,
+    /// How many entries were read, and the ID of the last.
+    pub count: u32,
+    pub last: String,
+    /// Those that hold one of the texts.
+    pub entries: Vec<StoredEntry>,
+}
+
 struct Match {
     position: Position,
     entry: FeedEntry,
     /// How many of the subjects it names.
     named: usize,
     ban: Option<BanEntry>,
+}
+
+impl Stretch {
+    /// `start` is as `XRANGE` takes it. `None` if Redis failed.
+    pub async fn read(
+        store: &Store,
+        key: &str,
+        start: &str,
+        texts: Vec<String>,
+        deadline: Instant,
+    ) -> Option<Self> {
+        let head = [start.to_owned(), STRETCH.to_string(), texts.len().to_string()];
+        let arguments = head.into_iter().chain(texts).map(String::into_bytes).collect();
+        let call = Call { script: &lua::SEARCH, keys: vec![key.to_owned()], arguments };
+        let reply = store.run(&[call], deadline).await.pop()??;
+        let [Value::Int(now_ms), Value::Int(count), last, Value::Array(entries)] = reply.as_sequence()?
+        else {
+            return None;
+        };
+        Some(Self {
+            now_ms: *now_ms as u64,
+            count: u32::try_from(*count).ok()?,
+            last: text(last),
+            entries: entries.iter().filter_map(StoredEntry::read).collect(),
+        })
+    }
 }
 
 impl<'a> FeedSearch<'a> {
@@ -58,7 +94,7 @@ impl<'a> FeedSearch<'a> {
             entries: 0,
         };
         // Orders first, so that a ban is known to be lifted by the time that it is found.
-        let feeds = FEEDS.iter().rev().filter(|(feed, ..)| Feed::ON_RECORD.contains(feed));
+        let feeds = FEEDS.iter().rev().filter(|(feed, ..)| *feed != Feed::Resets);
         Self {
             store,
             namespace,
@@ -104,24 +140,16 @@ impl<'a> FeedSearch<'a> {
     /// Reads the next stretch of one feed, and returns how many entries it had.
     async fn read_stretch(&mut self, index: usize) -> Option<u32> {
         let progress = &mut self.feeds[index];
-        let mut arguments =
-            vec![progress.start.clone(), STRETCH.to_string(), self.subjects.len().to_string()];
-        arguments.extend(self.subjects.iter().map(Key::to_string));
-        let arguments = arguments.into_iter().map(String::into_bytes).collect();
-        let call = Call { script: &lua::SEARCH, keys: vec![progress.key.clone()], arguments };
-        let reply = self.store.run(&[call], self.deadline).await.pop()??;
-        let [Value::Int(now_ms), Value::Int(count), last, Value::Array(entries)] = reply.as_sequence()?
-        else {
-            return None;
-        };
-        let count = u32::try_from(*count).ok()?;
+        let texts = self.subjects.iter().map(Key::to_string).collect();
+        let Stretch { now_ms, count, last, entries } =
+            Stretch::read(self.store, &progress.key, &progress.start, texts, self.deadline).await?;
         if count > 0 {
-            progress.start = format!("({}", text(last));
+            progress.start = format!("({last}");
             progress.entries = progress.entries.saturating_add(count);
         }
         let feed = progress.feed;
-        for stored in entries.iter().filter_map(StoredEntry::read) {
-            if let Some(entry) = stored.live(feed, *now_ms as u64) {
+        for stored in entries {
+            if let Some(entry) = stored.live(feed, now_ms) {
                 self.add(stored.position, entry);
             }
         }
@@ -171,6 +199,7 @@ impl<'a> FeedSearch<'a> {
 fn names(event: &FeedEvent, subject: Key) -> bool {
     match event {
         FeedEvent::Tag(tag) => tag.client == subject || tag.address == Some(subject),
+        FeedEvent::Override(entry) => entry.subjects.contains(&subject),
         FeedEvent::StreakEnd(end) => end.entry == subject,
         FeedEvent::Ban(ban) | FeedEvent::Order(OperatorOrder::Ban(ban) | OperatorOrder::Recall(ban)) => {
             ban.entry == subject || ban.subjects.contains(&subject)

@@ -3,10 +3,12 @@
 use nilgate_engine::base::PROXIES_VARIABLE;
 use serde_json::{Value, json};
 
-use super::{Trust, type_url};
+use super::{Trust, extension, type_url};
 use crate::policy_file::PolicyFile;
 
 pub const WASM: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
+
+pub const LISTS: &str = "nilgate-lists";
 
 /// The Wasm module, and what it is told besides the policy.
 pub struct Module<'a> {
@@ -61,12 +63,31 @@ pub fn entries(file: &PolicyFile, module: &Module) -> Vec<Value> {
     FilterEntry::ALL.into_iter().filter_map(listed).collect()
 }
 
-fn vm(file: &PolicyFile, module: &Module) -> Value {
-    let mut vm = json!({
-        "vm_id": "nilgate",
-        "runtime": "envoy.wasm.runtime.v8",
-        "code": {"local": {"filename": module.path}},
+/// An entry that leaves a value for nilgate in the filter state `key`.
+pub fn filter_state(name: &str, key: &str, format: &str) -> Value {
+    let value = json!({"text_format_source": {"inline_string": format}});
+    let config = json!({"on_request_headers": [{"object_key": key, "factory_key": "envoy.string", "format_string": value}]});
+    extension(name, "envoy.extensions.filters.http.set_filter_state.v3.Config", config)
+}
+
+/// The `typed_config` of the entry that carries the lists. It has the filter's `vm_id`, and so its shared data.
+pub fn lists_config(package: &str, module_path: &str) -> Value {
+    let plugin = json!({
+        "name": LISTS,
+        "root_id": "lists",
+        "failure_policy": "FAIL_OPEN",
+        "vm_config": plain_vm(module_path),
+        "configuration": string_value(package),
     });
+    json!({"@type": type_url(WASM), "config": plugin})
+}
+
+fn plain_vm(module_path: &str) -> Value {
+    json!({"vm_id": "nilgate", "runtime": "envoy.wasm.runtime.v8", "code": {"local": {"filename": module_path}}})
+}
+
+fn vm(file: &PolicyFile, module: &Module) -> Value {
+    let mut vm = plain_vm(module.path);
     let mut environment = Vec::from_iter(file.variables.iter().cloned());
     if !file.variables.is_empty() {
         vm["environment_variables"]["host_env_keys"] = json!(file.variables);

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::routes::route_config;
-use super::{Endpoint, Proxy, access_log, cors, extension, limits, tls, trust};
+use super::{Endpoint, Proxy, access_log, cors, extension, geoip, limits, tls, trust};
 
 pub const MANAGER: &str = "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
 /// Any protocol but WebSocket. RE2 has no negation, so it takes a name of another length or another letter.
@@ -139,7 +139,7 @@ pub fn manager_fields(
     if proxy.tls.is_on() {
         filters.insert(0, tls::ja4_filter());
     }
-    set("http_filters", filters.into());
+    set("http_filters", [geoip::filters(&proxy.geoip), filters].concat().into());
     Ok(fields)
 }
 

@@ -7,6 +7,7 @@ pub(crate) mod cluster;
 mod cors;
 mod endpoint;
 pub(crate) mod filter;
+mod geoip;
 pub(crate) mod limits;
 pub(crate) mod listener;
 mod proxy;
@@ -30,8 +31,8 @@ pub(crate) use self::filter::Module;
 pub(crate) use self::proxy::Proxy;
 pub(crate) use self::trust::Trust;
 pub(crate) use self::upstream::{Share, Target};
-use crate::Output;
 use crate::policy_file::PolicyFile;
+use crate::{Output, lists};
 
 #[derive(clap::Args)]
 #[command(mut_arg("upstream", |upstream| upstream.required_unless_present("snippet")))]
@@ -58,7 +59,8 @@ pub fn generate(options: ConfigOptions, output: &dyn Output) -> anyhow::Result<S
     for warning in proxy.check()? {
         output.note(&warning);
     }
-    let mut file = proxy.with_pools(PolicyFile::load(&policy)?)?;
+    let mut file = proxy.with_pools(lists::put_in(PolicyFile::load(&policy)?, &policy, output)?)?;
+    proxy.geoip.check_policy(&file.policy)?;
     if !proxy.limiters.is_empty() {
         file = file.with_limiter()?;
     }

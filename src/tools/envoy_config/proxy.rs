@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::upstream::{Pool, Share, Target, Upstream, pools};
 use super::{Endpoint, Trust, cors, limits, tls, trust};
+use crate::geoip::GeoIp;
 use crate::policy_file::PolicyFile;
 
 #[derive(clap::Args)]
@@ -47,6 +48,8 @@ pub(crate) struct Proxy {
     /// Let pages at this origin read refusals, such as https://app.example or * (repeats)
     #[arg(long = "cors-origin", value_name = "ORIGIN", value_parser = cors::origin, value_delimiter = ',')]
     pub cors_origins: Vec<String>,
+    #[command(flatten)]
+    pub geoip: GeoIp,
     /// Append every request to this file, as JSON that `replay` reads
     #[arg(long, value_name = "FILE")]
     pub access_log: Option<PathBuf>,
@@ -72,6 +75,7 @@ impl Proxy {
             client_header: None,
             cors_origins: Vec::new(),
             access_log: None,
+            geoip: GeoIp::default(),
             max_heap: limits::DEFAULT_MAX_HEAP_MIB,
         }
     }

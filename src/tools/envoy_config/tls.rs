@@ -143,12 +143,7 @@ pub fn inspector() -> Value {
 
 /// The HTTP filter that puts the fingerprint where `tls:ja4` reads it.
 pub fn ja4_filter() -> Value {
-    let value = json!({"text_format_source": {"inline_string": "%TLS_JA4_FINGERPRINT%"}});
-    extension(
-        "nilgate-ja4",
-        "envoy.extensions.filters.http.set_filter_state.v3.Config",
-        json!({"on_request_headers": [{"object_key": "nilgate.ja4", "factory_key": "envoy.string", "format_string": value}]}),
-    )
+    super::filter::filter_state("nilgate-ja4", "nilgate.ja4", "%TLS_JA4_FINGERPRINT%")
 }
 
 fn by_name(files: &CertificateFiles) -> io::Result<Value> {

@@ -17,7 +17,8 @@ use nilgate_limiter::now_ms;
 use self::curl::Curl;
 pub use self::explanation::Explanation;
 pub use self::text::render;
-use crate::offline::{Memory, load, start};
+use crate::geoip::GeoIp;
+use crate::offline::{Memory, Surroundings, load, start};
 
 #[derive(clap::Args)]
 pub struct ExplainOptions {
@@ -35,6 +36,8 @@ pub struct ExplainOptions {
     /// A claim that Envoy's JWT filter has verified; repeats
     #[arg(long, value_name = "NAME=VALUE", value_parser = claim)]
     claim: Vec<(String, String)>,
+    #[command(flatten)]
+    geoip: GeoIp,
     /// The TLS fingerprint
     #[arg(long, value_name = "FINGERPRINT")]
     ja4: Option<String>,
@@ -45,6 +48,9 @@ pub struct ExplainOptions {
 
 pub fn explain(options: &ExplainOptions) -> anyhow::Result<Explanation> {
     let file = load(&options.policy)?;
+    options.geoip.check_policy(&file.policy)?;
+    let surroundings = Surroundings::load(&file, &options.policy, &options.geoip)?;
+    let address = options.ip.to_canonical();
     let memory = Rc::new(Memory::default());
     if let Some(name) = &options.route {
         ensure!(file.policy.route(name).is_some(), "the policy has no route {name:?}");
@@ -58,13 +64,15 @@ pub fn explain(options: &ExplainOptions) -> anyhow::Result<Explanation> {
     let is_too_large = message.body.len() > file.policy.max_body;
     let request = Request {
         headers,
-        peer: Peer { address: options.ip.to_canonical(), forwarded: false },
+        peer: Peer { address, forwarded: false },
         route: options.route.as_ref().map_or(RouteHint::None, |name| RouteHint::Name(name.as_bytes())),
         body: if is_too_large { Body::TooLarge } else { Body::Whole(&message.body) },
-        attribute: &|path| options.attribute(path).map(Vec::from),
+        attribute: &|path| {
+            options.attribute(path).map(Vec::from).or_else(|| surroundings.attribute(address, path))
+        },
     };
 
-    let mut edge = start(&file, &memory)?;
+    let mut edge = start(&file, &surroundings, &memory)?;
     let (Step::Decided(decision), trace) = edge.explain(1, &request, Time::from_ms(now_ms)) else {
         bail!("the request waits, though nothing came before it");
     };

@@ -6,7 +6,8 @@ use anyhow::{Context, bail, ensure};
 use nilgate_engine::policy::Envelope;
 use serde_json::Value;
 
-use super::{one_entry_warnings, refuse_address};
+use super::{one_entry_warnings, refuse_address, refuse_unserved};
+use crate::lists;
 use crate::policy_file::{self, PolicyFile};
 use crate::yaml::{self, Document};
 
@@ -44,6 +45,7 @@ pub fn policies_in(path: &Path) -> anyhow::Result<Vec<Checked>> {
         Err(error) if text.lines().any(|line| line.starts_with("apiVersion:")) => return Err(error),
         _ => {
             let file = PolicyFile::parse_file(path, text)?;
+            lists::check_files(&file.policy, path)?;
             return Ok(vec![Checked { resource: None, warnings: file.unset_variable_warnings(), file }]);
         }
     };
@@ -118,6 +120,7 @@ impl Plugin<'_> {
         if let Some(name) = file.variables.iter().find(|name| !self.variables.contains(&name.as_str())) {
             bail!("line {line}: the policy needs {name}, which the plugin's `env` does not let in");
         }
+        refuse_unserved(&file)?;
         let spec = &self.resource["spec"];
         let mut targets = spec["targetRefs"].as_array().into_iter().flatten().chain([&spec["targetRef"]]);
         let is_waypoint = |it: &Value| {

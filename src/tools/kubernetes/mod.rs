@@ -8,16 +8,17 @@ mod names;
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
-use nilgate_engine::base::Action;
-use nilgate_engine::policy::{Envelope, PlannedGate};
+use nilgate_engine::base::{Action, Networks};
+use nilgate_engine::policy::{Envelope, ListSource, PlannedGate};
+use nilgate_engine::request::SourceKind;
 use serde_json::{Value, json};
 
 pub use self::check::{Checked, policies_in};
 use self::names::{LimiterService, dns_name, image};
-use crate::Output;
 use crate::envoy_config::Trust;
 use crate::envoy_config::filter::on_plain_lines;
 use crate::policy_file::PolicyFile;
+use crate::{Output, lists};
 
 /// `kubectl apply` keeps a copy of a resource in an annotation, and those may have 256 KiB.
 const MAX_APPLIED_BYTES: usize = 200 << 10;
@@ -70,7 +71,8 @@ type Commented = (String, Value);
 
 /// Returns the resources, as YAML.
 pub fn generate(options: &KubernetesOptions, output: &dyn Output) -> anyhow::Result<String> {
-    let mut file = PolicyFile::load(&options.policy)?;
+    let mut file = lists::put_in(PolicyFile::load(&options.policy)?, &options.policy, output)?;
+    refuse_unserved(&file)?;
     options.check_target(&file)?;
     if let Some(limiter) = &options.limiter {
         let cluster = match options.platform {
@@ -133,8 +135,8 @@ impl KubernetesOptions {
         );
         if target != Target::Gateway {
             refuse_address(file, "on a waypoint or a sidecar")?;
-        } else if ranges.iter().any(|range| range.prefix_len() == 0) {
-            refuse_address(file, "where every address is a trusted proxy")?;
+        } else if Networks::from_iter(ranges).covers_most() {
+            refuse_address(file, "where most addresses are trusted proxies")?;
         }
         Ok(())
     }
@@ -192,6 +194,19 @@ impl KubernetesOptions {
     }
 }
 
+/// Fails if the policy needs what only `nilgate run` or `nilgate envoy` gives the filter.
+fn refuse_unserved(file: &PolicyFile) -> anyhow::Result<()> {
+    let policy = &file.policy;
+    ensure!(
+        !policy.reads(&SourceKind::Country) && !policy.reads(&SourceKind::Asn),
+        "a gateway gives the filter no `country` or `asn`"
+    );
+    if let Some((name, _)) = policy.list_sources.iter().find(|(_, source)| **source != ListSource::Policy) {
+        bail!("lists.{name}: a gateway reads no file or URL; `nilgate kubernetes` puts the list in");
+    }
+    Ok(())
+}
+
 /// Fails if the policy rests on an address that clients can choose in this `place`.
 fn refuse_address(file: &PolicyFile, place: &str) -> anyhow::Result<()> {
     if let Some(gate) = file.policy.gate_on_address() {
@@ -210,7 +225,7 @@ fn one_entry_warnings(file: &PolicyFile) -> Vec<String> {
         file.policy.declared_gates().map(|(_, planned)| planned).filter(|planned| planned.reads_body());
     let too_late = gates
         .filter_map(PlannedGate::gate)
-        .filter(|it| matches!(it.action, Action::Flag | Action::CacheOnly | Action::Allow));
+        .filter(|it| matches!(it.action, Action::Flag | Action::CacheOnly) || it.action.spares());
     let warning = |path| {
         format!(
             "warning: {path}: on a gateway the headers go before the body is read, so this one cannot change what they meet or carry"

@@ -1,4 +1,4 @@
-//! Inspects, bans, unbans and resets a customer through a limiter. Keys are made from the policy, as the filter does.
+//! Looks a customer up, and acts on them, through a limiter. Keys are made from the policy, as the filter does.
 
 mod client;
 
@@ -20,7 +20,7 @@ use crate::policy_file::PolicyFile;
     after_help = "NILGATE_ADMIN_TOKEN must hold the limiter's admin token. For `inspect`, NILGATE_READ_TOKEN will do."
 )]
 pub struct Customer {
-    /// An address, an account or a phone number; up to three of one customer's
+    /// An address, an account or a phone number; up to three of one customer's. Or one network
     #[arg(required = true, value_name = "WHO")]
     names: Vec<String>,
     /// The policy that the Envoys run
@@ -50,7 +50,7 @@ impl Customer {
     pub fn act(&self, action: OperatorAction, reason: &str) -> anyhow::Result<Named<ActionPlan>> {
         self.query(|query, client| {
             let operator = std::env::var("USER").unwrap_or_else(|_| "unknown".into());
-            let mut plan = query.plan(action, &operator, reason).map_err(Error::msg)?;
+            let mut plan = query.plan(&action, &operator, reason).map_err(Error::msg)?;
             client.post::<()>(ACT_PATH, &plan.act)?;
             // The unban is done, so a failure to look further is no failure of the command.
             if matches!(action, OperatorAction::Unban) && query.needs_reset().unwrap_or(false) {

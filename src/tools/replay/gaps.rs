@@ -196,6 +196,8 @@ impl GapFinder<'_> {
             SourceKind::Ip { .. } | SourceKind::Route | SourceKind::Text(_) => true,
             SourceKind::Path { .. } | SourceKind::Capture(_) | SourceKind::Segment(_) => true,
             SourceKind::Method => has(Fact::Method),
+            SourceKind::Country => has(Fact::Country),
+            SourceKind::Asn => has(Fact::Asn),
             SourceKind::Host => has(Fact::Host),
             SourceKind::Query(_) | SourceKind::QueryString => has(Fact::Query),
             SourceKind::Header(name) if name == ":path" => has(Fact::Query),

@@ -17,7 +17,7 @@ use std::sync::mpsc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 
-use self::log::{Log, Options, Skips};
+use self::log::{Fact, Log, Options, Skips};
 use self::order::{OrderedEntry, Timeline};
 use self::player::Player;
 use self::report::LogSummary;
@@ -26,7 +26,8 @@ use self::suggest::Suggester;
 use self::tally::Tally;
 pub use self::text::render;
 use crate::Output;
-use crate::offline::{load, printable};
+use crate::geoip::GeoIp;
+use crate::offline::{Surroundings, load, printable};
 
 const MAX_LOGS: usize = 1000;
 const STANDARD_INPUT: &str = "-";
@@ -44,6 +45,8 @@ pub struct ReplayOptions {
     policy: PathBuf,
     #[command(flatten)]
     reading: Options,
+    #[command(flatten)]
+    geoip: GeoIp,
     /// Propose limits, and values of max_age, from the traffic
     #[arg(long)]
     suggest: bool,
@@ -58,7 +61,11 @@ pub fn replay(options: &ReplayOptions, output: &dyn Output) -> anyhow::Result<Re
     let logs = open(&options.logs, &options.reading, &mut skips, output)?;
     let inputs =
         Vec::from_iter(logs.iter().map(|log| LogSummary { file: log.name.clone(), format: log.format.name }));
-    let facts = logs.iter().map(|log| log.facts.clone()).reduce(|common, facts| &common & &facts);
+    let mut facts = logs.iter().map(|log| log.facts.clone()).reduce(|common, facts| &common & &facts);
+    if let Some(facts) = &mut facts {
+        facts.extend(options.geoip.for_country().map(|_| Fact::Country));
+        facts.extend(options.geoip.for_asn().map(|_| Fact::Asn));
+    }
     let (file, unfed) = match &facts {
         Some(facts) => gaps::fit(file, facts)?,
         None => (file, Vec::new()),
@@ -66,7 +73,8 @@ pub fn replay(options: &ReplayOptions, output: &dyn Output) -> anyhow::Result<Re
     let mut notes = notes::on_logs(&inputs, &facts.unwrap_or_default(), &options.reading, &file.policy);
 
     let suggester = if options.suggest { Some(Suggester::new(&file.policy)) } else { None };
-    let mut player = Player::new(&file, suggester)?;
+    let mut player =
+        Player::new(&file, Surroundings::load(&file, &options.policy, &options.geoip)?, suggester)?;
     let mut timeline = Timeline::new(logs, skips)?;
     let tally = play(&mut timeline, &mut player)?;
     notes.extend(notes::on_run(&timeline, &player, &tally));

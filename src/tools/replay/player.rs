@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::rc::Rc;
 
 use nilgate_engine::base::{
-    BUSY_TICK_MS, Grouping, Headers, IDLE_TICK_MS, Outcome, Response, StreamId, Time,
+    BUSY_TICK_MS, Grouping, Headers, IDLE_TICK_MS, Outcome, Request, Response, StreamId, Time,
 };
 use nilgate_engine::edge::{Edge, Output, Step};
 
 use super::log::LogEntry;
 use super::suggest::Suggester;
 use super::tally::{Journal, RequestSummary};
-use crate::offline::{Memory, start};
+use crate::offline::{Memory, Surroundings, start};
 use crate::policy_file::PolicyFile;
 
 /// The most requests that are delayed, and the most at the origin. Past it, they end early.
@@ -24,6 +24,7 @@ const LONGEST_QUIET_US: u64 = 86_400_000_000;
 
 pub struct Player<'a> {
     file: &'a PolicyFile,
+    surroundings: Surroundings<'a>,
     edge: Edge,
     pub memory: Rc<Memory>,
     journal: Journal,
@@ -39,11 +40,16 @@ pub struct Player<'a> {
 }
 
 impl<'a> Player<'a> {
-    pub fn new(file: &'a PolicyFile, suggester: Option<Suggester>) -> anyhow::Result<Self> {
+    pub fn new(
+        file: &'a PolicyFile,
+        surroundings: Surroundings<'a>,
+        suggester: Option<Suggester>,
+    ) -> anyhow::Result<Self> {
         let memory = Rc::new(Memory::default());
         Ok(Self {
             file,
-            edge: start(file, &memory)?,
+            edge: start(file, &surroundings, &memory)?,
+            surroundings,
             memory,
             journal: Journal::default(),
             suggester,
@@ -60,12 +66,13 @@ impl<'a> Player<'a> {
     pub fn play(&mut self, stretch: u32, entry: &LogEntry) -> anyhow::Result<()> {
         if stretch != self.stretch {
             self.finish();
-            self.edge = start(self.file, &self.memory)?;
+            self.edge = start(self.file, &self.surroundings, &self.memory)?;
             self.stretch = stretch;
             self.now_us = 0;
         }
         self.advance(entry.start_us);
-        let request = entry.request();
+        let attribute = |path: &[&str]| self.surroundings.attribute(entry.peer.address, path);
+        let request = Request { attribute: &attribute, ..entry.request() };
         let client = Grouping::CLIENT.apply(entry.peer.address);
         let summary =
             RequestSummary { client, start_us: entry.start_us, took_us: entry.took_us, status: entry.status };
@@ -74,9 +81,12 @@ impl<'a> Player<'a> {
         self.memory.take_decisions(|decisions, labels| {
             self.journal.request(&summary, decisions);
             if let Some(suggester) = &mut self.suggester {
-                let is_allowed = decisions
-                    .iter()
-                    .any(|it| matches!(labels[*it].outcome, Outcome::Allowed | Outcome::ShadowAllowed));
+                let is_allowed = decisions.iter().any(|it| {
+                    matches!(
+                        labels[*it].outcome,
+                        Outcome::Allowed | Outcome::ShadowAllowed | Outcome::Exempt | Outcome::ShadowExempt
+                    )
+                });
                 suggester.add(&self.file.policy, &request, &summary, is_allowed, self.now_us / 1000);
             }
         });

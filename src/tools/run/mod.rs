@@ -7,6 +7,7 @@ mod envoy;
 mod followers;
 mod handover;
 mod limiter_flags;
+mod lists;
 mod ports;
 mod systemd;
 
@@ -34,6 +35,7 @@ use self::envoy::{ENVOY, Envoy};
 use self::followers::{Followers, names_tables};
 use self::handover::{Heirloom, Inheritance, Lineage, Offer, Predecessor};
 pub(crate) use self::limiter_flags::LimiterFlags;
+use self::lists::Lists;
 use crate::database::Database;
 use crate::envoy_config::{Module, Proxy, bootstrap, filter, limits, watched};
 use crate::flags::parse_span;
@@ -89,6 +91,7 @@ pub(crate) struct Gateway {
     /// The size of the listener's buffers, once Envoy runs. No reload changes it.
     buffer_bytes: Option<usize>,
     followers: Option<Followers>,
+    lists: Lists,
     offer: Offer,
     heirloom: Heirloom,
 }
@@ -149,11 +152,12 @@ impl Gateway {
             folder,
             buffer_bytes: None,
             followers: None,
+            lists: Lists::default(),
             offer: Offer::default(),
             heirloom: Heirloom::of(None),
         };
 
-        let (file, filters) = gateway.publish(text).context(path)?;
+        let (file, filters) = gateway.publish(text).await.context(path)?;
         wasm::write(module, &gateway.module_path())?;
         let mut addresses = gateway.options.proxy.addresses();
         addresses.extend(gateway.options.limiter_listen.map(|address| ("--limiter-listen", address)));
@@ -208,6 +212,12 @@ impl Gateway {
         loop {
             let text = tokio::select! {
                 text = self.changes.next() => text,
+                () = self.lists.changed() => {
+                    if let Err(error) = self.publish_lists() {
+                        say!("error: cannot hand Envoy the lists: {error}");
+                    }
+                    continue;
+                }
                 () = self.rotations.next() => {
                     children.signal(LIMITER, Signal::USR1);
                     children.signal(ENVOY, Signal::USR1);
@@ -216,8 +226,12 @@ impl Gateway {
                 () = self.offer.taken() => return self.retire(children).await,
                 error = children.exit() => return Err(error),
             };
+            let published = match text {
+                Ok(text) => self.publish(text).await,
+                Err(error) => Err(error),
+            };
             let path = self.options.policy.display();
-            match text.and_then(|text| self.publish(text)) {
+            match published {
                 Ok((file, _)) => {
                     if let Some(followers) = &mut self.followers {
                         followers.reload(&file);
@@ -239,9 +253,10 @@ impl Gateway {
         children.unless_one_exits(sleep_until(until)).await
     }
 
-    fn publish(&self, text: String) -> anyhow::Result<(PolicyFile, Vec<Value>)> {
+    async fn publish(&mut self, text: String) -> anyhow::Result<(PolicyFile, Vec<Value>)> {
         let file = self.counting.fit(PolicyFile::parse_file(&self.options.policy, text)?)?;
         let file = self.options.proxy.with_pools(file)?;
+        self.options.proxy.geoip.check_policy(&file.policy)?;
         if self.buffer_bytes.is_some_and(|bytes| file.policy.max_body > bytes) {
             bail!("max_body: more than Envoy's buffers hold; restart to raise it this far");
         }
@@ -257,10 +272,21 @@ impl Gateway {
         for warning in [file.warnings(), file.unused_index_warnings()].concat() {
             say!("{warning}");
         }
+        // The lists go first, so that the policy finds them.
+        self.lists.adopt(&file.policy, &self.options.policy).await?;
+        let mut filters = vec![self.publish_lists()?];
         let path = self.module_path();
         let module = Module { path: &path.to_string_lossy(), trust: &self.options.proxy.header_trust() };
-        let filters = watched::publish(self.folder.path(), &file, &module)?;
+        filters.extend(watched::publish(self.folder.path(), &file, &module)?);
         Ok((file, filters))
+    }
+
+    /// Returns the entry for `http_filters`.
+    fn publish_lists(&mut self) -> std::io::Result<Value> {
+        let module = self.module_path();
+        let config =
+            self.lists.package().map(|package| filter::lists_config(&package, &module.to_string_lossy()));
+        watched::publish_lists(self.folder.path(), config)
     }
 
     /// The console's URL. A token that was made up for this run is in the link, as nobody could know it otherwise.

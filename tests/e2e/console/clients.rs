@@ -73,7 +73,7 @@ async fn mistakes_are_named() {
     let site = start(super::shop()).await;
     for (errand, cause) in [
         (json!({"site": "shop", "names": []}), "give an address"),
-        (json!({"site": "shop", "names": ["192.0.2.0/24"]}), "is a range"),
+        (json!({"site": "shop", "names": ["192.0.2.0/24", "ann"]}), "a network by itself"),
         (json!({"site": "shop", "names": ["ann"], "deed": {"ban": "1h"}}), "add a lockout"),
         (json!({"site": "shop", "names": ["192.0.2.1"], "deed": {"ban": "900d"}}), "at most 180d"),
         (json!({"site": "shop", "names": ["192.0.2.1"], "deed": "unban", "reason": "a\nb"}), "one line"),

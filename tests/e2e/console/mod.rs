@@ -3,6 +3,7 @@
 mod access;
 mod clients;
 mod demo;
+mod networks;
 mod page;
 mod statistics;
 

@@ -17,7 +17,7 @@ async fn sign_in(browser: &mut Browser, token: &str) {
     browser.press("Enter", 13).await;
 }
 
-async fn open(site: &Site) -> Browser {
+pub async fn open(site: &Site) -> Browser {
     let mut browser = Browser::start(site.limiters[1].address, "en").await;
     browser.open("/").await;
     sign_in(&mut browser, ADMIN_TOKEN).await;

@@ -37,7 +37,8 @@ pub fn case(algorithm: Algorithm) -> impl Strategy<Value = Case> {
     let window_ms = prop_oneof![1..40u64, 40..100_000u64, 1..=MAX_WINDOW_MS, Just(MAX_WINDOW_MS)];
     let sizes = (size(if has_items { MAX_ITEMS } else { MAX_LIMIT }), window_ms, size(MAX_LIMIT));
     (sizes, any::<bool>()).prop_flat_map(move |((limit, window_ms, burst), refundable)| {
-        let meter = Meter { algorithm, limit, window_ms, burst, refundable, low: 0 };
+        let offset_ms = if algorithm == Algorithm::FixedWindow { window_ms / 3 } else { 0 };
+let meter = Meter { algorithm, limit, window_ms, offset_ms, burst, refundable, low: 0 };
         let meter = Meter { low: if refundable { meter.capacity() } else { 0 }, ..meter };
         let cost = prop_oneof![10 => 0..3u32, 5 => 1..=meter.capacity(), 1 => any::<u32>()];
         let take = (cost, 0..8u32).prop_map(|(cost, item)| Take { cost, item });

@@ -43,7 +43,7 @@ pub fn case(algorithm: Algorithm) -> impl Strategy<Value = Case> {
         move |(limit, window_ms, quarters, refundable)| {
             let burst = (u64::from(limit) * quarters / 4).min(MAX_LIMIT.into()) as u32;
             let burst = burst.max((algorithm == Algorithm::TokenBucket).into());
-            Meter { algorithm, limit, window_ms, burst, refundable, low: 0 }
+            Meter { algorithm, limit, window_ms, offset_ms: 0, burst, refundable, low: 0 }
         },
     );
     meter.prop_flat_map(move |meter| {

@@ -331,6 +331,20 @@ tests:
               runbook: docs/metrics.md#nilgateunprotected
       - {alertname: NilgateUnprotected, eval_time: 9m}
 
+  - name: a list that cannot be refreshed
+    interval: 1m
+    input_series:
+      - {series: 'nilgate_events_total{instance="e1", event="list_stale"}', values: 6+6x6 42x6}
+    alert_rule_test:
+      - alertname: NilgateListStale
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: e1}
+            exp_annotations:
+              summary: e1 has a list that is out of date, or has never loaded.
+              runbook: docs/metrics.md#nilgateliststale
+      - {alertname: NilgateListStale, eval_time: 12m}
+
   - name: only nilgate's targets are missed
     interval: 1m
     input_series:

@@ -7,6 +7,7 @@ mod exactness;
 mod limits;
 mod network;
 mod outages;
+mod overrides;
 mod penalties;
 mod redis;
 mod worker;

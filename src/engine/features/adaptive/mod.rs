@@ -34,7 +34,6 @@ impl Adaptive {
     /// The meter for a limit of about `size`, within the floor and the ceiling.
     pub fn resize(&self, ceiling: &Meter, size: Option<f64>) -> Meter {
         let limit = size.map_or(ceiling.limit, |size| (size.round() as u32).max(self.min).min(ceiling.limit));
-        let scale = |part: u32| (u64::from(part) * u64::from(limit)).div_ceil(ceiling.limit.into()) as u32;
-        Meter { limit, burst: scale(ceiling.burst), low: scale(ceiling.low), ..*ceiling }
+        ceiling.resized(limit)
     }
 }

@@ -3,31 +3,30 @@
 mod strikes;
 mod table;
 
+use ipnet::IpNet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use self::table::{BanState, BanTable};
-use crate::base::{Gate, GateSlot, Key, Mode, PolicyLevel, Problem, Reason, Time};
+use crate::base::{Gate, GateSlot, Grouping, Key, Mode, Network, PolicyLevel, Problem, Reason, Time};
 use crate::decision::GateHit;
 use crate::limit::{KeyReader, LocalCounts};
 use crate::policy::{BanRule, RoutedRequest};
 use crate::protocol::{
-    BRIEF_MS, BanEntry, FeedEvent, MAX_SUBJECTS, OPERATORS_GATE, OperatorOrder, OperatorTables,
+    BRIEF_MS, BanEntry, FeedEvent, MAX_SUBJECTS, OPERATORS_GATE, OperatorOrder, OperatorTables, network_key,
 };
 use crate::request::Reader;
-use crate::state::{BanCandidate, Outbox, Store};
-
-/// How stale a worker's knowledge may be of whether operators have banned anybody.
-const HORIZON_REFRESH: Duration = Duration::from_millis(100);
+use crate::state::{BanCandidate, Horizons, Outbox, Store};
 
 pub struct Bans {
     table: BanTable,
     strikes: LocalCounts,
     operator_tables: OperatorTables,
-    /// When the operators' longest ban ends.
-    horizon_ms: u64,
-    horizon_read_at: Time,
+    /// The sizes of what operators have banned.
+    sizes: Horizons<BanSize>,
 }
+
+/// Whether a network is of IPv4, and the length of its prefix. `None` is one client.
+type BanSize = Option<(bool, u8)>;
 
 impl Bans {
     pub fn new(store: &Store, namespace: &str) -> Self {
@@ -35,23 +34,30 @@ impl Bans {
             table: BanTable::new(store),
             strikes: LocalCounts::new(store),
             operator_tables: OperatorTables::new(namespace),
-            horizon_ms: 0,
-            horizon_read_at: Time::default(),
+            sizes: Horizons::new(store, "bans"),
         }
     }
 
-    /// Looks for an operator's ban of the request's address. With none in force, this costs a request nothing.
+    /// Looks for an operator's ban of the request's address, or of a network round it. With none in force, this costs a request nothing.
     pub fn check_operators(&mut self, routed: &RoutedRequest<'_>, now: Time) -> Option<GateHit> {
-        if now.distance(self.horizon_read_at) >= HORIZON_REFRESH {
-            self.extend_horizon(0, now);
+        let mut longest = None;
+        for size in self.sizes.in_force(now) {
+            let address = Grouping::CLIENT.apply(routed.request.peer.address);
+            let (key, detail) = match size {
+                None => (routed.reader.address_key(), "This site has blocked your address for now."),
+                Some((is_v4, bits)) => match IpNet::new(address, bits) {
+                    Ok(network) if is_v4 == address.is_ipv4() => (
+                        network_key(routed.policy.hasher, network),
+                        "This site has blocked your network for now.",
+                    ),
+                    _ => continue,
+                },
+            };
+            let left_ms = self.table.get(key.within(self.operator_tables.bans), now).left_ms(now);
+            longest = longest.max(left_ms.map(|left_ms| (left_ms, detail)));
         }
-        if self.horizon_ms <= now.ms() {
-            return None;
-        }
-        let ban = self.table.get(routed.reader.address_key().within(self.operator_tables.bans), now);
-        let left_ms = ban.left_ms(now)?;
-        let gate = operators_gate(routed.choice.mode(routed.policy));
-        Some(banned(&gate, "This site has blocked your address for now.", left_ms))
+        let (left_ms, detail) = longest?;
+        Some(banned(&operators_gate(routed.choice.mode(routed.policy)), detail, left_ms))
     }
 
     /// Looks for a ban under `rule`. Each of the request's keys that has none joins `candidates`.
@@ -105,7 +111,8 @@ impl Bans {
         let is_later = |known: &BanState| known.at_ms < state.at_ms;
         self.table.put(ban.entry, state, now.ms().saturating_add(ttl_ms), is_order, is_later, now);
         if is_order {
-            self.extend_horizon(until_ms, now);
+            let size = ban.network.map(|Network(network)| (network.addr().is_ipv4(), network.prefix_len()));
+            self.sizes.extend(size, until_ms, now);
         }
     }
 
@@ -126,11 +133,6 @@ impl Bans {
         } else {
             outbox.publish(FeedEvent::Ban(ban), until);
         }
-    }
-
-    fn extend_horizon(&mut self, until_ms: u64, now: Time) {
-        self.horizon_ms = self.table.horizon(until_ms);
-        self.horizon_read_at = now;
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Key, Time};
-use crate::state::{Keep, Store, Table, cell_name};
+use crate::state::{Keep, Store, Table};
 
 /// The entries that one bucket holds. The feeds of bans and orders keep 300,000, which is 18 to a bucket on average.
 /// Keys spread unevenly, but the chance that any bucket gets more than this is under one in a trillion.
@@ -21,7 +21,6 @@ pub struct BanState {
 
 pub struct BanTable {
     table: Table<BanState>,
-    store: Store,
 }
 
 impl BanState {
@@ -34,7 +33,7 @@ impl BanState {
 impl BanTable {
     pub fn new(store: &Store) -> Self {
         let table = Table::new(store, "bans", "ban_evicted").with_bucket_entries(BUCKET_ENTRIES);
-        Self { table, store: store.clone() }
+        Self { table }
     }
 
     pub fn get(&self, entry: Key, now: Time) -> BanState {
@@ -58,14 +57,6 @@ impl BanTable {
             }
             *known = ban;
             (Some(Keep { worth: is_order.into(), until_ms: forget_ms }), true)
-        })
-    }
-
-    /// Notes when an operator's ban ends, and returns the latest such time so far.
-    pub fn horizon(&self, until_ms: u64) -> u64 {
-        self.store.update(&cell_name("horizon", ""), |latest: &mut u64| {
-            *latest = until_ms.max(*latest);
-            *latest
         })
     }
 }

@@ -4,5 +4,6 @@ mod reporter;
 mod sketch;
 mod stopwatch;
 mod top_clients;
+mod top_groups;
 
 pub(crate) use self::reporter::StatsReporter;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::stopwatch::Stopwatch;
 use super::top_clients::TopClients;
-use crate::base::{Key, Random, StreamId, Time};
+use crate::base::{Key, Place, Random, Request, StreamId, Time};
 use crate::decision::GateHit;
 use crate::policy::Policy;
 use crate::protocol::{Announcement, Anomaly, LimitSize, MAX_ENVOY_NAME_BYTES, MAX_STATS_ITEMS, StatsReport};
@@ -30,6 +30,8 @@ pub struct StatsReporter {
     top_clients: TopClients,
     stopwatch: Stopwatch,
     is_policy_wanted: bool,
+    /// False once a request has shown that Envoy has no GeoIP filter. Asking costs a host call.
+    has_places: bool,
     /// `None` when the next report need not wait.
     last_period_at: Option<Time>,
     store: Store,
@@ -53,6 +55,7 @@ impl StatsReporter {
             counts: OutcomeCounts::default(),
             stopwatch: Stopwatch::default(),
             is_policy_wanted: false,
+            has_places: true,
             last_period_at: None,
             store: store.clone(),
             unsent_cell: cell_name("estate", &name),
@@ -63,17 +66,24 @@ impl StatsReporter {
         self.announcement.name = name[..name.floor_char_boundary(MAX_ENVOY_NAME_BYTES)].into();
     }
 
+    pub fn place_of(&mut self, request: &Request<'_>) -> Place {
+        let place = if self.has_places { Place::of(request) } else { None };
+        self.has_places = place.is_some();
+        place.unwrap_or_default()
+    }
+
     /// Counts a request that has been decided.
     pub fn count(
         &mut self,
         stream: StreamId,
         address: IpAddr,
+        place: Place,
         route: &Arc<str>,
-        refusal: Option<&GateHit>,
+        hits: &[GateHit],
         now: Time,
     ) {
-        self.top_clients.count(address, route, refusal, now);
-        if refusal.is_none() {
+        self.top_clients.count(address, place, route, hits, now);
+        if !hits.iter().any(GateHit::stops) {
             self.stopwatch.offer(stream, route, now);
         }
     }

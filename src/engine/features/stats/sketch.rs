@@ -1,4 +1,4 @@
-//! Finds the most frequent addresses in fixed memory, by a majority vote in each bucket (Misra and Gries).
+//! Finds the most frequent clients in fixed memory, by a majority vote in each bucket (Misra and Gries).
 
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv6Addr};
@@ -10,18 +10,18 @@ const BUCKETS: usize = 256;
 const WAYS: usize = 4;
 
 /// An IPv4 address, or the /64 that one IPv6 subscriber has, in the form of an IPv6 address.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Subscriber(u128);
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Subscriber(pub u128);
 
 /// Counts requests by client. It never counts more than a client sent, and is exact until a bucket has more than
 /// [`WAYS`] clients.
-pub struct Sketch {
-    buckets: Vec<[Slot; WAYS]>,
+pub struct Sketch<T> {
+    buckets: Vec<[Slot<T>; WAYS]>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Slot {
-    client: Subscriber,
+struct Slot<T> {
+    client: T,
     /// The client's requests since it took the slot.
     count: u32,
     votes: u32,
@@ -42,19 +42,19 @@ impl Subscriber {
         (high.wrapping_add((self.0 as u64).wrapping_mul(seed as u64 | 1)) >> 56) as usize
     }
 
-    fn address(self) -> IpAddr {
+    pub fn address(self) -> IpAddr {
         Ipv6Addr::from(self.0).to_canonical()
     }
 }
 
-impl Default for Sketch {
+impl<T: Copy + Default> Default for Sketch<T> {
     fn default() -> Self {
         Self { buckets: vec![Default::default(); BUCKETS] }
     }
 }
 
-impl Sketch {
-    pub fn add(&mut self, client: Subscriber, hash: usize) {
+impl<T: Copy + Default + PartialEq> Sketch<T> {
+    pub fn add(&mut self, client: T, hash: usize) {
         let bucket = &mut self.buckets[hash % BUCKETS];
         if let Some(slot) = bucket.iter_mut().find(|slot| slot.client == client) {
             slot.count = slot.count.saturating_add(1);
@@ -68,11 +68,11 @@ impl Sketch {
     }
 
     /// Returns the `most` heaviest clients, and starts afresh.
-    pub fn take(&mut self, most: usize) -> Vec<(IpAddr, u64)> {
+    pub fn take(&mut self, most: usize) -> Vec<(T, u64)> {
         let all = self.buckets.as_flattened_mut().iter_mut().map(std::mem::take);
         let mut slots: Vec<_> = all.filter(|slot| slot.count > 0).collect();
         slots.sort_unstable_by_key(|slot| Reverse(slot.count));
-        slots.iter().take(most).map(|slot| (slot.client.address(), slot.count.into())).collect()
+        slots.iter().take(most).map(|slot| (slot.client, slot.count.into())).collect()
     }
 }
 
@@ -99,8 +99,8 @@ mod tests {
             add(light + 10);
         }
         let mut found = sketch.take(10);
-        found.sort_unstable();
-        assert!(found.iter().map(|it| it.0).eq((0..10).map(address)));
+        found.sort_unstable_by_key(|it| it.0.address());
+        assert!(found.iter().map(|it| it.0.address()).eq((0..10).map(address)));
         assert!(found.iter().all(|(_, count)| (950..=1000).contains(count)), "{found:?}");
         assert_eq!(sketch.take(10), []);
     }
@@ -111,6 +111,6 @@ mod tests {
         for address in ["2001:db8::1", "2001:db8::ffff:2"] {
             sketch.add(Subscriber::of(address.parse().unwrap()), 0);
         }
-        assert_eq!(sketch.take(2), [("2001:db8::".parse().unwrap(), 2)]);
+        assert_eq!(sketch.take(2), [(Subscriber::of("2001:db8::".parse().unwrap()), 2)]);
     }
 }

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::sketch::{Sketch, Subscriber};
-use crate::base::{Key, Outcome, Time};
-use crate::decision::GateHit;
+use super::top_groups::TopGroups;
+use crate::base::{Action, Key, Outcome, Place, Time};
+use crate::decision::{Decision, GateHit};
 use crate::protocol::{Incident, StatsReport};
 
 /// The clients from each sketch that go into a statistics report.
@@ -15,8 +16,9 @@ const SAMPLED_STOPS: usize = 8;
 #[derive(Default)]
 pub struct TopClients {
     seed: Key,
-    heavy: Sketch,
-    refused: Sketch,
+    heavy: Sketch<Subscriber>,
+    refused: Sketch<Subscriber>,
+    groups: TopGroups,
     /// A sample of refusals. A client has one slot, so its flood does not crowd out the others.
     stops: [Option<SampledRefusal>; SAMPLED_STOPS],
 }
@@ -35,7 +37,10 @@ impl TopClients {
         Self { seed, ..Self::default() }
     }
 
-    pub fn count(&mut self, address: IpAddr, route: &Arc<str>, refusal: Option<&GateHit>, now: Time) {
+    pub fn count(&mut self, address: IpAddr, place: Place, route: &Arc<str>, hits: &[GateHit], now: Time) {
+        let refusal = Decision::refusal(hits);
+        let is_exempt = hits.iter().any(|hit| hit.gate.enforces(Action::Exempt));
+        self.groups.count(address, place, refusal.is_some(), is_exempt, self.seed);
         let client = Subscriber::of(address);
         let hash = client.hash(self.seed);
         self.heavy.add(client, hash);
@@ -62,10 +67,15 @@ impl TopClients {
             incidents.push((incident, at_ms));
         }
         StatsReport {
-            heavy: self.heavy.take(REPORTED_CLIENTS),
-            refused: self.refused.take(REPORTED_CLIENTS),
+            heavy: heaviest(&mut self.heavy),
+            refused: heaviest(&mut self.refused),
+            groups: self.groups.take(),
             incidents,
             ..StatsReport::default()
         }
     }
+}
+
+fn heaviest(sketch: &mut Sketch<Subscriber>) -> Vec<(IpAddr, u64)> {
+    sketch.take(REPORTED_CLIENTS).into_iter().map(|(client, count)| (client.address(), count)).collect()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cookie::Visitor;
 use super::streak::Streak;
 use super::tagger::Tagger;
-use crate::base::{Action, Key, Mode, Signer, Time};
+use crate::base::{Key, Mode, Signer, Time};
 use crate::decision::GateHit;
 use crate::policy::{RoutedRequest, TagRule};
 use crate::protocol::Tag;
@@ -99,7 +99,7 @@ fn rule_to_count<'a>(routed: &'a RoutedRequest<'_>, tags: &[Tag], now: Time) -> 
 impl Visit {
     /// Whether one of `hits` has allowed the request, so that its result does not count.
     pub fn is_allowed_by(&self, hits: &[GateHit]) -> bool {
-        hits.iter().any(|hit| hit.gate.action == Action::Allow && hit.gate.mode <= self.rule.gate.mode)
+        hits.iter().any(|hit| hit.gate.action.spares() && hit.gate.mode <= self.rule.gate.mode)
     }
 
     pub(super) fn candidate(&self) -> TagCandidate {

@@ -17,7 +17,7 @@ use self::lease::LeaseState;
 use self::reports::Reports;
 use self::terms::{ReservedLimit, Terms};
 use crate::base::{Key, Time};
-use crate::limit::PendingCharge;
+use crate::limit::{OverrideStatus, PendingCharge};
 use crate::policy::Policy;
 use crate::protocol::{Closing, MEMBER_LIFE_MS, Reserve, Verdict};
 use crate::state::{Store, cell_name};
@@ -203,8 +203,10 @@ impl Allowances {
 
     fn allowance(&self, charge: &PendingCharge, now: Time) -> u32 {
         match self.terms.of(charge) {
-            Some(limit) => self.lease.allowance(self.terms.digest, limit.reserve, limit.closing_ms(), now),
-            None => 0,
+            Some(limit) if charge.overridden == OverrideStatus::None => {
+                self.lease.allowance(self.terms.digest, limit.reserve, limit.closing_ms(), now)
+            }
+            _ => 0,
         }
     }
 

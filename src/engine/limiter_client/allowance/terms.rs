@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::base::{Key, KeyHasher, Mode};
-use crate::limit::PendingCharge;
+use crate::limit::{OverrideStatus, PendingCharge};
 use crate::meter::Meter;
 use crate::policy::{Count, Limit, PlannedGate, Policy};
 use crate::protocol::reserve_of;
@@ -64,12 +64,19 @@ impl Terms {
     pub fn of(&self, charge: &PendingCharge) -> Option<ReservedLimit> {
         let reserved = self.limits.get(&charge.limit.table_id)?;
         let is_alike = reserved.meter == *charge.meter() && reserved.can_refuse == charge.can_refuse();
-        if is_alike && is_plain(&charge.limit) { Some(*reserved) } else { None }
+        if is_alike && is_plain(&charge.limit) && charge.overridden != OverrideStatus::InForce {
+            Some(*reserved)
+        } else {
+            None
+        }
     }
 
     /// Whether `charge` counts in its own way on a counter that has a reserve, as a route in Envoy's metadata may.
+    /// An override does not count, as no Envoy has an allowance on its key.
     pub fn is_broken_by(&self, charge: &PendingCharge) -> bool {
-        self.limits.contains_key(&charge.limit.table_id) && self.of(charge).is_none()
+        charge.overridden != OverrideStatus::InForce
+            && self.limits.contains_key(&charge.limit.table_id)
+            && self.of(charge).is_none()
     }
 }
 
@@ -101,5 +108,6 @@ fn is_plain(limit: &Limit) -> bool {
     matches!(limit.count, Count::Requests)
         && limit.reset_on.is_empty()
         && limit.adaptive.is_none()
+        && !limit.follows_calendar()
         && limit.meter().low == 0
 }

@@ -81,7 +81,8 @@ impl RouteChoice {
 
     /// Whether a route's own list or rule may let the request by.
     pub(super) fn can_allow(&self, routed: &RoutedRequest<'_>) -> bool {
-        self.own().any(|gates| gates.has_allow_rule() || gates.lists_as_allowed(routed.request.peer.address))
+        self.own()
+            .any(|gates| gates.has_sparing_rule() || gates.lists_as_allowed(routed.request.peer.address))
     }
 
     /// The same routes in another copy of the policy. `None` if a reload has taken one away.

@@ -24,6 +24,7 @@ impl<'a> RoutedRequest<'a> {
             hasher: &policy.hasher,
             jwt_payloads: &policy.jwt_payloads,
             max_body: policy.max_body,
+            lists: &policy.lists,
         };
         Self { policy, request, choice: RouteChoice::default(), reader: Reader::new(settings, request) }
     }

@@ -7,7 +7,7 @@ use super::{Alternative, Source, SourceKind};
 use crate::base::path::fold_case;
 use crate::base::{Either, suggestion};
 
-const NAMES: [&str; 14] = [
+const NAMES: [&str; 16] = [
     "ip",
     "route",
     "host",
@@ -22,6 +22,8 @@ const NAMES: [&str; 14] = [
     "jwt",
     "tls:ja4",
     "suspicion",
+    "country",
+    "asn",
 ];
 
 #[derive(Deserialize)]
@@ -148,6 +150,8 @@ impl Alternative {
             ("method", None) => SourceKind::Method,
             ("path", None) if name.is_none() => SourceKind::Path { strict: false },
             ("query_string", None) => SourceKind::QueryString,
+            ("country", None) => SourceKind::Country,
+            ("asn", None) => SourceKind::Asn,
             ("suspicion", None) => SourceKind::Suspicion,
             ("header", Some(name)) => match lower(name) {
                 name if name == "host" => SourceKind::Host,

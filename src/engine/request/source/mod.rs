@@ -21,6 +21,7 @@ use serde::Deserialize;
 
 use self::document::SourceDocument;
 pub(crate) use self::json::count_items;
+pub use self::reader::Lists;
 pub(crate) use self::reader::{JWT_METADATA, MAX_COOKIE_COPIES, ReadSettings, Reader};
 use self::spelling::Spelling;
 pub use self::value::Value;
@@ -40,7 +41,7 @@ const METHOD: u8 = b'm';
 const PARAMETER: u8 = b'p';
 
 /// A value of the request: "ip", "route", "host", "method", "path", "header:N", "cookie:N", "query:N", "query_string", "path:N",
-/// "json:/pointer", "form:N", "jwt:CLAIM", "tls:ja4" or "suspicion"; or an object with options.
+/// "json:/pointer", "form:N", "jwt:CLAIM", "tls:ja4", "country", "asn" or "suspicion"; or an object with options.
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(
     feature = "schema",
@@ -90,6 +91,8 @@ pub enum SourceKind {
     Form(String),
     Claim(String),
     Ja4,
+    Country,
+    Asn,
     Suspicion,
     Text(String),
     /// No part is joined itself.
@@ -133,6 +136,8 @@ impl Source {
                     | SourceKind::Route
                     | SourceKind::Method
                     | SourceKind::Claim(_)
+                    | SourceKind::Country
+                    | SourceKind::Asn
                     | SourceKind::Suspicion
                     | SourceKind::Text(_)
             )
@@ -148,6 +153,8 @@ impl Source {
                     | SourceKind::Host
                     | SourceKind::Method
                     | SourceKind::Ja4
+                    | SourceKind::Country
+                    | SourceKind::Asn
                     | SourceKind::Suspicion
                     | SourceKind::Text(_)
             )
@@ -193,7 +200,8 @@ impl Source {
             return spelled;
         }
         match &first.kind {
-            SourceKind::Method => text.to_ascii_uppercase(),
+            SourceKind::Method | SourceKind::Country => text.to_ascii_uppercase(),
+            SourceKind::Asn => text.to_ascii_uppercase().trim_start_matches("AS").trim().to_owned(),
             SourceKind::Path { strict: false } => {
                 fold_case(&PathReading::as_nginx(text.as_bytes()).text()).into_owned()
             }
@@ -217,7 +225,7 @@ impl Source {
 
 impl SourceKind {
     pub fn rests_on_address(&self) -> bool {
-        matches!(self, Self::Ip { .. })
+        matches!(self, Self::Ip { .. } | Self::Country | Self::Asn)
     }
     fn is_personal(&self) -> bool {
         match self {
@@ -253,6 +261,8 @@ impl SourceKind {
             | Self::Form(_) => PARAMETER,
             Self::Claim(_) => b'j',
             Self::Ja4 => b't',
+            Self::Country => b'y',
+            Self::Asn => b'n',
             Self::Suspicion => b's',
             Self::Text(_) | Self::Joined(_) => b'x',
         }

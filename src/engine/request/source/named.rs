@@ -29,7 +29,9 @@ impl Source {
                 SourceKind::Host | SourceKind::Method | SourceKind::Path { .. } | SourceKind::Suspicion => {
                     continue;
                 }
-                SourceKind::Text(_) | SourceKind::Joined(_) => continue,
+                SourceKind::Country | SourceKind::Asn | SourceKind::Text(_) | SourceKind::Joined(_) => {
+                    continue;
+                }
                 _ => {}
             }
             for name in names.iter().filter(|name| as_address(name).is_none()) {

@@ -1,6 +1,7 @@
 //! Reads sources from one request, each of them once.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use super::value::{MAX_SHORT_BYTES, Value, too_long};
 use super::{ADDRESS, Alternative, COOKIE, MAX_COPIES, METHOD, Source, SourceKind, header, suspicion};
 use crate::base::path::{PathReading, fold_case};
 use crate::base::{
-    Budget, Grouping, Key, KeyHasher, Mode, NO_NAME, Problem, Reason, Request, address_text, host_name, path,
+    Budget, Grouping, Key, KeyHasher, Mode, NO_NAME, Networks, Place, Problem, Reason, Request, address_text,
+    host_name, path,
 };
 use crate::request::matcher::Captures;
 
@@ -28,12 +30,16 @@ pub const JWT_METADATA: [&str; 3] = ["metadata", "filter_metadata", "envoy.filte
 /// Every copy of a value; none if it is missing or empty.
 type Copies<'a> = Result<Rc<[Value<'a>]>, Problem>;
 
+/// Named lists of networks.
+pub type Lists = BTreeMap<Arc<str>, Networks>;
+
 /// What the policy says about reading requests.
 #[derive(Clone, Copy)]
 pub struct ReadSettings<'a> {
     pub hasher: &'a KeyHasher,
     pub jwt_payloads: &'a [String],
     pub max_body: usize,
+    pub lists: &'a Lists,
 }
 
 pub struct Reader<'a> {
@@ -81,6 +87,11 @@ impl<'a> Reader<'a> {
     /// The start of every client key.
     pub fn hasher(&self) -> KeyHasher {
         *self.settings.hasher
+    }
+
+    /// `None` until the list has loaded.
+    pub fn list(&self, name: &str) -> Option<&Networks> {
+        self.settings.lists.get(name)
     }
 
     pub fn budget(&self, mode: Mode) -> &Budget {
@@ -301,6 +312,13 @@ impl<'a> Reader<'a> {
                 Some(text) if text != b"-" => vec![Value::new(letter, text)],
                 _ => Vec::new(),
             },
+            SourceKind::Country => match Place::of(request).and_then(|place| place.country) {
+                Some(code) => vec![Value::new(letter, code.to_vec())],
+                None => Vec::new(),
+            },
+            SourceKind::Asn => Place::of(request)
+                .and_then(|place| place.asn)
+                .map_or_else(Vec::new, |asn| one(asn.to_string())),
             SourceKind::Suspicion => one(suspicion::score(headers).to_string()),
             SourceKind::Text(text) => one(text.clone()),
             SourceKind::Joined(parts) => vec![Value::new(letter, self.join(parts)?)],

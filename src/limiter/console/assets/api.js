@@ -24,6 +24,7 @@
 /** @typedef {{methods?: string | string[], hosts?: string | string[], path?: string, prefix?: string, regex?: string}} Match */
 /** @typedef {{address: string, route: string, gate: string, outcome: string, reason: string, seen_ms: number}} Incident */
 /** @typedef {{id: string, name: string, address: string, policy: string, version: string, seen_ms: number}} Envoy */
+/** @typedef {{heavy: [string, number][], refused: [string, number][]}} Rankings */
 /** @typedef {{up: number, full: number, down: number}} Shards */
 /** @typedef {{name: string, version: string, draining: boolean, shards: Shards, seen_ms: number}} Limiter */
 /** @typedef {{state: string, ids: number, bytes: number, fill: number, watermark_ms: number, follower: string, loading_ms: number | null}} Index */
@@ -68,6 +69,7 @@
  * @property {{route: string, sign: string}[]} anomalies
  * @property {[string, number][]} heavy
  * @property {[string, number][]} refused
+ * @property {{networks: Rankings, asns: Rankings, countries: Rankings, exempt: string[]}} groups
  * @property {Incident[]} incidents
  */
 /** @typedef {{route: string, gate: string, blocks: boolean, shadow: boolean, detail: string, until: string | null}} Observation */
@@ -76,12 +78,14 @@
  * @property {string[]} names
  * @property {string | null} outcome
  * @property {boolean} needs_reset
+ * @property {string[]} limits
+ * @property {{from_network: number, total: number} | null} passing
  * @property {boolean} blocked
  * @property {string | null} until
  * @property {Observation[]} findings
  * @property {string[]} unchecked
  */
-/** @typedef {"unban" | "reset" | {ban: string}} OperatorAction */
+/** @typedef {"unban" | "reset" | {ban: string} | {override: {limit: string, size: number | null, lasts: string | null}}} OperatorAction */
 
 const VIEW_PATIENCE_MS = 10_000;
 const CLIENT_PATIENCE_MS = 60_000;

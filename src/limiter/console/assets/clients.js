@@ -4,7 +4,8 @@ import { element, tag } from "./dom.js";
 import { clock, count, percent, ratio, requests, stopped, words } from "./format.js";
 import { card, clientLink, gateLabel, meter, table, toneOf } from "./parts.js";
 
-/** @import {View} from "./api.js" */
+/** @import {Rankings, View} from "./api.js" */
+/** @import {Content} from "./dom.js" */
 
 const REASONS = new Map([
   ["limit", "Over its limit"],
@@ -21,14 +22,30 @@ const REASONS = new Map([
   ["no_verdict", "The limiter gave no verdict"],
 ]);
 
+const REGIONS = new Intl.DisplayNames("en", { type: "region" });
+
 /** @param {View} view */
-export const clients = (view) => [
-  tag("div.columns",
-    ranking("Heaviest", "Requests", view.heavy, requests(view.totals), "passed"),
-    ranking("Most refused", "Refusals", view.refused, stopped(view.totals), "refused"),
-  ),
-  incidents(view),
-];
+export function clients(view) {
+  const { networks, asns, countries, exempt } = view.groups;
+  /** @type {(address: string) => Content} */
+  const client = (address) =>
+    tag("span.badges", clientLink(address), exempt.includes(address) && tag("span.badge.unknown", "exempt"));
+  /** @type {(noun: string, column: string, ranked: Rankings, label: (name: string) => Content) => Element} */
+  const pair = (noun, column, { heavy, refused }, label) => tag("div.columns",
+    ranking(`Heaviest${noun}`, [column, "Requests"], heavy, requests(view.totals), "passed", label),
+    ranking(`Most refused${noun}`, [column, "Refusals"], refused, stopped(view.totals), "refused", label),
+  );
+  return [
+    pair("", "Address", view, client),
+    pair(" networks", "Network", networks, clientLink),
+    asns.heavy.length > 0 && pair(" autonomous systems", "ASN", asns, (name) => name),
+    countries.heavy.length > 0 && pair(" countries", "Country", countries, country),
+    incidents(view),
+  ];
+}
+
+/** @type {(code: string) => string} */
+const country = (code) => (/^[A-Z]{2}$/.test(code) && REGIONS.of(code)) || code;
 
 /** @param {View} view */
 export function incidents(view) {
@@ -44,15 +61,18 @@ export function incidents(view) {
   return card("Recent refusals", "A sample, with each client’s latest", list);
 }
 
-/** @type {(title: string, unit: string, ranked: [string, number][], total: number, tone: string) => Element} */
-function ranking(title, unit, ranked, total, tone) {
-  const rows = ranked.map(([address, number]) => [
-    clientLink(address),
+/**
+ * @type {(title: string, headings: [string, string], ranked: [string, number][], total: number, tone: string,
+ *   label: (name: string) => Content) => Element}
+ */
+function ranking(title, [subject, unit], ranked, total, tone, label) {
+  const rows = ranked.map(([name, number]) => [
+    label(name),
     meter(number / ranked[0][1], tone),
     count(number),
     percent(ratio(number, total)),
   ]);
-  const columns = ["Address", ".share.wide", `${unit}.number`, "Share.number"];
+  const columns = [subject, ".share.wide", `${unit}.number`, "Share.number"];
   return card(title, "Lower bounds, from a sketch", steady(title, columns, rows, "Nobody yet."));
 }
 

@@ -49,7 +49,7 @@ export const moment = (time) => new Date(time).toLocaleString("en-GB", { dateSty
 
 /** An IPv6 subscriber is known by its /64. @type {(address: string) => string} */
 export function client(address) {
-  if (!address.includes(":")) return address;
+  if (!address.includes(":") || address.includes("/")) return address;
   const [head, tail = []] = address.split("::").map((half) => half.split(":").filter(Boolean));
   const groups = [...head, ...Array(8 - head.length - tail.length).fill("0"), ...tail];
   return `${groups.slice(0, 4).join(":").replace(/(^|:)0(:0)*$/, "")}::/64`;

@@ -13,7 +13,7 @@ const TONES = new Map([
 ]);
 const SHADOW_VERBS = new Map([
   ["refused", "refuse"], ["dropped", "drop"], ["challenged", "challenge"], ["banned", "ban"], ["tagged", "tag"],
-  ["flagged", "flag"], ["warned", "warn"], ["allowed", "allow"], ["cache_only", "keep to cache"],
+  ["flagged", "flag"], ["warned", "warn"], ["allowed", "allow"], ["exempt", "exempt"], ["cache_only", "keep to cache"],
 ]);
 const NOUNS = new Map([["cache_only", "kept to cache"], ["cache_only_miss", "missed the cache"]]);
 const ROUTE_NAMES = new Map([["-", "No route"], ["_other", "Other routes"]]);

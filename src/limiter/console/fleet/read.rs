@@ -92,7 +92,7 @@ impl Stored {
         BTreeMap::from_iter(oldest_first.map(|it| (identity(&it.thing), it))).into_values().collect()
     }
 
-    fn entries(&self) -> impl Iterator<Item = (String, u64)> + use<> {
+    pub fn entries(&self) -> impl Iterator<Item = (String, u64)> + use<> {
         let entries: BTreeMap<String, f64> = self.value().unwrap_or_default();
         entries.into_iter().map(|(label, number)| (label, number.min(MAX_NUMBER) as u64))
     }

@@ -37,6 +37,7 @@ impl Update {
             (Series::Counts, sum(report.tallies.iter().map(|tally| (label(tally), tally.count)))),
             (Series::Heavy, clients(&report.heavy)),
             (Series::Refused, clients(&report.refused)),
+            (Series::Groups, sum(report.groups.iter().map(|(group, count)| (text(group), *count)))),
         ] {
             if entries.is_empty() {
                 continue;

@@ -50,6 +50,7 @@ pub enum Series {
     Counts,
     Heavy,
     Refused,
+    Groups,
 }
 
 /// Things that are listed for as long as they were seen lately.
@@ -89,6 +90,7 @@ impl Table {
             Series::Counts => ("counts", Rule::Count, 1024),
             Series::Heavy => ("heavy", Rule::Rank, 96),
             Series::Refused => ("refused", Rule::Rank, 96),
+            Series::Groups => ("groups", Rule::Rank, 256),
         };
         let (step_ms, steps) = span.shape();
         let key = keys::stats(namespace, &format!("{name}:{}s:{step}", step_ms / 1000));

@@ -24,10 +24,11 @@ local program = ARGV[1]
 local meters = {}
 local meter_count, settlement_count, start = read('>HH', program)
 for i = 1, meter_count do
-  local code, limit, window, burst, refundable, low
-  code, limit, window, burst, refundable, low, start = read('>c2I4I6I4BI4', program, start)
+  local code, limit, window, offset, burst, refundable, low
+  code, limit, window, offset, burst, refundable, low, start = read('>c2I4I6I6I4BI4', program, start)
   meters[i] = {
-    algorithm = require(code), limit = limit, window = window, burst = burst, refundable = refundable == 1, low = low,
+    algorithm = require(code), limit = limit, window = window, offset = offset, burst = burst,
+    refundable = refundable == 1, low = low,
   }
 end
 

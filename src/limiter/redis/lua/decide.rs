@@ -88,6 +88,7 @@ impl<'a> Program<'a> {
             text.extend(keys::kind(meter.algorithm).as_bytes());
             text.extend(meter.limit.to_be_bytes());
             text.extend(six_bytes(meter.window_ms));
+            text.extend(six_bytes(meter.offset_ms));
             text.extend(meter.burst.to_be_bytes());
             text.push(meter.refundable.into());
             text.extend(meter.low.to_be_bytes());

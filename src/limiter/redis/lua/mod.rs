@@ -45,6 +45,7 @@ pub static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(&[LINEAGE, inc
 pub static STREAKS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("streaks.lua")]));
 pub static FEEDS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("feeds.lua")]));
 pub static SEARCH: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("search.lua")]));
+pub static SWEEP: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("sweep.lua")]));
 pub static INDEX: LazyLock<Script> = LazyLock::new(|| Script::new(&[LINEAGE, include_str!("index.lua")]));
 pub static PROBE: LazyLock<Script> = LazyLock::new(|| Script::new(&[LINEAGE, include_str!("probe.lua")]));
 pub static STATS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("stats.lua")]));

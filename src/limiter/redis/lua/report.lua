@@ -12,7 +12,7 @@ local meters = {}
 for i = 1, meter_count do
   local code, limit, window
   code, limit, window, at = read('>c2I4I6', program, at)
-  meters[i] = {algorithm = require(code), limit = limit, window = window}
+  meters[i] = {algorithm = require(code), limit = limit, window = window, offset = 0}
 end
 
 local values = call('MGET', unpack(KEYS))

@@ -17,6 +17,9 @@ pub enum Fact {
     ExactTime,
     /// Times that say their zone.
     Zone,
+    /// These two come from `--geoip`.
+    Country,
+    Asn,
     Header(String),
     Cookie(String),
 }

@@ -81,6 +81,8 @@ impl OutcomeKind {
             }
             Outcome::Allowed
             | Outcome::ShadowAllowed
+            | Outcome::Exempt
+            | Outcome::ShadowExempt
             | Outcome::Empty
             | Outcome::MissingByIp
             | Outcome::MissingSkipped => Self::Noted,

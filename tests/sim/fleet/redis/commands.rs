@@ -72,6 +72,7 @@ impl Keyspace {
                 stream.push_back((entry_id(id), fields.to_vec()));
                 bulk(id.clone())
             }
+            ("XLEN", [key]) => Value::Int(self.streams.get(key).map_or(0, |stream| stream.len() as i64)),
             ("XRANGE", [key, first, last, _, count]) => self.range(key, first, last, false, number(count)),
             ("XREVRANGE", [key, last, first, _, count]) => self.range(key, first, last, true, number(count)),
             ("XTRIM", [key, rule, .., bound]) => {

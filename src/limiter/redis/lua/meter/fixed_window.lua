@@ -3,7 +3,7 @@
 local FORMAT, BYTES, MAX_COUNT = '>I6I4', 10, 4294967295
 
 local function ends(meter, at)
-  return at - at % meter.window + meter.window
+  return at - (at - meter.offset) % meter.window + meter.window
 end
 
 return {
