@@ -75,10 +75,10 @@ async fn a_new_reader_gets_the_newest_first_and_new_entries_before_the_backlog()
     let (Rig { caller, .. }, cursor) = (&Rig::start().await, &mut String::new());
     publish(caller, (0..1000).map(|number| entry(Feed::Bans, number))).await;
     let mut seen = numbers(&page(caller, cursor).await);
-    assert_eq!(seen, Vec::from_iter(872..1000));
+    assert_eq!(seen, Vec::from_iter(898..1000));
     publish(caller, (1000..1200).map(|number| entry(Feed::Bans, number))).await;
     let second = numbers(&page(caller, cursor).await);
-    assert_eq!(second, Vec::from_iter(1000..1128));
+    assert_eq!(second, Vec::from_iter(1000..1102));
     seen.extend(second);
     seen.extend(catch_up(caller, cursor).await.iter().map(|body| body.parse::<u32>().unwrap()));
     seen.sort_unstable();
@@ -92,7 +92,7 @@ async fn a_new_reader_gets_no_ban_before_the_orders_that_came_after_it() {
     publish(caller, (0..1000).map(|number| entry(Feed::Orders, number))).await;
     let bodies = catch_up(caller, &mut String::new()).await;
     let place = bodies.iter().position(|body| body == "ban").unwrap();
-    assert!(bodies.len() == 1001 && place > 1000 - 128, "{place}: it is not in the last page");
+    assert!(bodies.len() == 1001 && place > 1000 - 102, "{place}: it is not in the last page");
 }
 
 #[tokio::test]

@@ -32,6 +32,9 @@ pub(crate) struct List {
     pub entries: usize,
 }
 
+/// A list's name, its entries as they were written, and the list that they make.
+type Reading = (Arc<str>, Vec<IpNet>, List);
+
 impl List {
     pub fn of(entries: &[IpNet]) -> anyhow::Result<Self> {
         let networks = Networks::from_iter(entries.iter().copied());
@@ -98,9 +101,7 @@ pub(crate) fn put_in(file: PolicyFile, path: &Path, output: &dyn Output) -> anyh
     file.edit(|fields| fields["lists"] = document["lists"].take())
 }
 
-fn read_all(
-    sources: impl Iterator<Item = (Arc<str>, Source)>,
-) -> anyhow::Result<Vec<(Arc<str>, Vec<IpNet>, List)>> {
+fn read_all(sources: impl Iterator<Item = (Arc<str>, Source)>) -> anyhow::Result<Vec<Reading>> {
     let mut all = Vec::new();
     let mut total = 0;
     for (name, source) in sources {
