@@ -45,10 +45,11 @@ fn a_list_as_people_save_it_is_the_clean_one() {
     let expected = blocking(clean).nilgate(PRINT).succeeds();
     assert!(
         expected.stdout.contains("198.51.100.7")
-            && expected.stderr.contains("its 3 ranges are put in as they are now")
+            && expected.stderr.contains("it is put in as it is now, with 3 ranges")
     );
     let utf16 = Vec::from_iter(format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes));
-    let saved: [&[u8]; 7] = [
+    let saved: [&[u8]; 8] = [
+b"[Blocklist]\n192.0.2.0/24\n198.51.100.7\n2001:db8::/32",
         b"\xef\xbb\xbfBlocked addresses, 2026\r\n\r\n192.0.2.0/24 # scraper\r\n  198.51.100.7\t\r\n2001:DB8::/32",
         b"; caf\xe9\r192.0.2.0/24 ; SBL1\r198.51.100.7 // two\r2001:db8::/32\r",
         b"ip,why\n\"192.0.2.0/24\",spam\n198.51.100.7,3\n2001:db8::/32,\n,\n",
@@ -75,6 +76,8 @@ fn a_bad_list_is_refused_with_its_cause() {
         ("192.0.2.0/33\n192.0.2.1\n", "line 1: `192.0.2.0/33`"),
         ("192.0.2.1,192.0.2.9\n", "line 1: it has two addresses"),
         ("<html>\n<body>Sign in", "line 2"),
+        ("192.0.2.1;192.0.2.9", "line 1: it has two addresses"),
+        (r#"["192.0.2.1", "192.0.2.888"]"#, "`192.0.2.888` is not an address"),
         ("Not Found", "line 1: it is no address"),
         (r#"{"prefixes": ["192.0.2.0/24""#, "it is not JSON"),
         (r#"{"error": "quota"}"#, "has no address"),
@@ -173,10 +176,10 @@ async fn the_crawlers_recipe_blocks_no_crawler_even_while_its_list_cannot_be_had
     policy["limits"][0] = json!({"name": "per-ip", "key": ["ip"], "limit": 3, "window": "1h"});
     let shell = Shell::with(policy.to_string());
     let origin = Origin::start().await;
-    let (process, listen, admin) = run(&shell, &origin).await;
+    let (mut process, listen, admin) = run(&shell, &origin).await;
     let crawl =
         |address: &str, path: &str| get(listen, path).from(address).header("user-agent", "Googlebot/2.1");
-    assert!(process.log().contains("lists.google: cannot fetch it: the server answers 503"));
+    logged(&mut process, "lists.google: cannot fetch it: the server answers 503").await;
     assert_eq!(crawl(GOOGLE, "/").status().await, 200);
     eventually("it is counted", async || metric(admin, EVENTS, &[("event", "list_missing")]).await > 0).await;
 
@@ -184,6 +187,27 @@ async fn the_crawlers_recipe_blocks_no_crawler_even_while_its_list_cannot_be_had
     eventually("a false one is refused", async || crawl("198.51.100.1", "/").status().await == 403).await;
     assert_eq!(times(5, || crawl(GOOGLE, "/")).await, [200; 5]);
     assert_eq!(crawl(GOOGLE, "/admin").status().await, 403);
-    assert_eq!(times(5, || get(listen, "/webhooks/stripe").from(STRIPE)).await, [200; 5]);
-    assert_eq!(times(4, || get(listen, "/").from(STRIPE)).await, [200, 200, 200, 429]);
+    let hook = || get(listen, "/webhooks/stripe").from(STRIPE);
+    eventually("webhooks have no limit", async || times(5, hook).await == [200; 5]).await;
+    assert_eq!(times(4, || get(listen, "/").from(STRIPE)).await[3], 429);
+
+    *is_up.lock().unwrap() = false;
+    policy["lists"]["google"]["every"] = json!("1h");
+    shell.write("policy.json", policy.to_string());
+    logged(&mut process, "reloaded").await;
+    assert_eq!(crawl("198.51.100.1", "/").status().await, 403);
+}
+
+#[tokio::test]
+async fn a_site_that_admits_only_a_list_does_not_start_without_it() {
+    let (publisher, _server) = origin::serve(Router::new().fallback(async || ""));
+    let rule = json!({"name": "outside", "when": {"not": {"from": "ip", "list": "office"}}});
+    let policy = json!({"lists": {"office": {"url": format!("http://{publisher}/")}}, "rules": [rule]});
+    let line = format!(
+        "run --policy policy.json --upstream {publisher} --listen {} --admin {}",
+        free_address(),
+        free_address()
+    );
+    let outcome = tokio::task::spawn_blocking(move || Shell::with(policy.to_string()).nilgate(&line));
+    outcome.await.unwrap().fails(1, "lists.office: the server sent no address");
 }

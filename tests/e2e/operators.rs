@@ -284,6 +284,7 @@ async fn mistakes_are_named_and_neither_token_does_the_others_job() {
     fails(&site, &["ban", "192.0.2.1"], &[("NILGATE_ADMIN_TOKEN", TOKEN), all[1]], "401").await;
     fails(&site, &["ban", "192.0.0.0/7"], &all, "wider than a /8").await;
     fails(&site, &["ban", "2001:db8::/480"], &all, "not a valid network").await;
+    fails(&site, &["ban", "2001:db8::/96"], &all, "a whole /64").await;
     fails(&site, &["ban", "192.0.2.300"], &all, "not a valid address").await;
     fails(&site, &["ban", "ann@example.com"], &all, "add a lockout").await;
     fails(&site, &["ban", "192.0.2.1", "--for", "10"], &all, "a number and a unit").await;

@@ -67,3 +67,11 @@ fn a_gate_waits_for_its_list_and_an_older_package_never_replaces_a_newer() {
     let error = parse(&policy.to_string().replacen("office", "ofice", 1)).err().unwrap().to_string();
     assert!(error.starts_with("rules[0].when: `lists` has no"), "{error}");
 }
+
+#[test]
+fn a_list_that_has_not_loaded_hides_no_answer_that_does_not_hang_on_it() {
+    let when = json!({"any": [{"from": "ip", "list": "bad"}, {"from": "ip", "cidr": ["192.0.2.9"]}]});
+    let mut sim =
+        Sim::new(&json!({"lists": {"bad": {"file": "a"}}, "rules": [{"name": "bad", "when": when}]}));
+    assert_eq!(sim.send_all([get("/").at("192.0.2.9"), get("/")]), ["rule", "passed"]);
+}

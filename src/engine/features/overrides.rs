@@ -9,11 +9,17 @@ use crate::state::{Horizons, Keep, Store, Table};
 
 /// The feed keeps 250,000 entries, which is 15 to a bucket on average.
 const BUCKET_ENTRIES: u8 = 64;
+/// How many keys a worker remembers as having no override.
+const ABSENT_SLOTS: usize = 1 << 16;
 
 pub struct Overrides {
     table: Table<Override>,
     /// The limits that have any, so that the others cost a request nothing.
     counters: Horizons<Key>,
+    /// Half the bits of keys that have none, which spares their next requests a host call. Empty until it is needed.
+    absent: Vec<u64>,
+    /// [`Horizons::orders`] when those were looked up.
+    absent_as_of: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -28,6 +34,8 @@ impl Overrides {
         Self {
             table: Table::new(store, "overrides", "override_evicted").with_bucket_entries(BUCKET_ENTRIES),
             counters: Horizons::new(store, "overrides"),
+            absent: Vec::new(),
+            absent_as_of: 0,
         }
     }
 
@@ -37,12 +45,25 @@ impl Overrides {
         if !self.counters.has(counter, now) {
             return;
         }
-        let found = self.table.get(charge.key.within(counter), now);
-        if found.until_ms > now.ms() {
+        if self.absent.is_empty() || self.absent_as_of != self.counters.orders() {
+            self.absent_as_of = self.counters.orders();
+            self.absent.clear();
+            self.absent.resize(ABSENT_SLOTS, 0);
+        }
+        let entry = charge.key.within(counter);
+        let mark = (u128::from_le_bytes(entry.0) >> 64) as u64;
+        let slot = &mut self.absent[entry.short() as usize % ABSENT_SLOTS];
+        if *slot == mark {
+            return;
+        }
+        let found = self.table.get(entry, now);
+        if found.until_ms == 0 {
+            *slot = mark;
+        } else if found.until_ms > now.ms() {
             let meter = charge.limit.meter_at(now).unwrap_or(*charge.limit.meter());
             charge.set_meter(meter.resized(found.limit));
             charge.overridden = OverrideStatus::InForce;
-        } else if found.until_ms > 0 && found.until_ms + charge.meter().window_ms + SPREAD_MS > now.ms() {
+        } else if found.until_ms + charge.meter().window_ms + SPREAD_MS > now.ms() {
             charge.overridden = OverrideStatus::Ended;
         }
     }

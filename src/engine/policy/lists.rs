@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::context::CompileContext;
-use crate::base::{Checked, Name, Networks, Span, Within, fault, require, suggestion};
+use super::{PlannedGate, Policy};
+use crate::base::{Checked, Mode, Name, Networks, Span, Within, fault, require, suggestion};
 use crate::request::{Condition, Lists};
 
 const MAX_LISTS: usize = 64;
@@ -71,6 +72,18 @@ impl ListDocument {
             (None, None, Some(_)) => Ok(ListSource::Policy),
             _ => Err(fault("", "give exactly one of `file`, `url` and `cidr`")),
         }
+    }
+}
+
+impl Policy {
+    /// Whether a rule stops all who are not on this list, and so would let everybody in without it.
+    pub fn admits_only(&self, list: &str) -> bool {
+        self.declared_gates().any(|(_, planned)| match planned {
+            PlannedGate::Rule(rule) if rule.gate.mode == Mode::Enforce && rule.gate.action.stops() => {
+                matches!(&rule.when, Condition::Not(listed) if listed.lists().contains(&list))
+            }
+            _ => false,
+        })
     }
 }
 

@@ -55,6 +55,9 @@ pub enum Test {
     Below(f64),
 }
 
+/// `None` where the answer hangs on a list that has yet to load.
+type Truth = Result<Option<bool>, Problem>;
+
 /// One evaluation of a condition.
 struct Trial<'a, 'r> {
     reader: &'r Reader<'a>,
@@ -63,39 +66,37 @@ struct Trial<'a, 'r> {
     /// Whether `method` is the one that the request asks to be taken for.
     obeys_override: bool,
     has_met_override: Cell<bool>,
-    lacks_list: &'r Cell<bool>,
 }
 
 impl Condition {
     /// Whether `gate` applies. For a request with two methods it does if either fits; an `allow`, only if both do.
     /// A value that cannot be read is a problem, never "false": it would be a way around the gate.
-    /// No gate applies whose condition needs a list that has yet to load, as it would catch the wrong clients.
+    /// No gate applies whose answer hangs on a list that has yet to load, as it would catch the wrong clients.
     pub fn holds(&self, gate: &Gate, reader: &Reader<'_>, now: Time) -> Result<bool, Problem> {
         let budget = reader.budget(gate.mode);
-        let lacks_list = &Cell::new(false);
-        let trial = Trial {
-            reader,
-            budget,
-            now,
-            obeys_override: false,
-            has_met_override: Cell::new(false),
-            lacks_list,
-        };
-        let mut holds = self.holds_in(&trial)?;
-        let is_settled = if gate.action.spares() { !holds } else { holds };
-        if !is_settled && trial.has_met_override.get() {
-            holds = self.holds_in(&Trial { obeys_override: true, ..trial })?;
+        let trial = Trial { reader, budget, now, obeys_override: false, has_met_override: Cell::new(false) };
+        let as_sent = self.holds_in(&trial)? == Some(true);
+        let is_settled = if gate.action.spares() { !as_sent } else { as_sent };
+        if is_settled || !trial.has_met_override.get() {
+            return Ok(as_sent);
         }
-        Ok(holds && !lacks_list.get())
+        Ok(self.holds_in(&Trial { obeys_override: true, ..trial })? == Some(true))
     }
 
-    fn holds_in(&self, trial: &Trial<'_, '_>) -> Result<bool, Problem> {
+    fn holds_in(&self, trial: &Trial<'_, '_>) -> Truth {
         match self {
             Self::All(parts) => all(parts, |part| part.holds_in(trial)),
             Self::Any(parts) => any(parts, |part| part.holds_in(trial)),
-            Self::Not(part) => part.holds_in(trial).map(|holds| !holds),
-            Self::Time(schedule) => Ok(schedule.includes(trial.now)),
-            Self::Present(source) => Ok(!trial.reader.copies(source)?.is_empty()),
+            Self::Not(part) => Ok(part.holds_in(trial)?.map(|holds| !holds)),
+            Self::Time(schedule) => Ok(Some(schedule.includes(trial.now))),
+            Self::Present(source) => Ok(Some(!trial.reader.copies(source)?.is_empty())),
+            // The commonest test of all need not write the address as text, and parse it again.
+            Self::Passes(source, tests)
+                if source.is_whole_address()
+                    && let [Test::List(name)] = tests.as_slice() =>
+            {
+                Ok(trial.reader.list(name).map(|list| list.contains(trial.reader.request.peer.address)))
+            }
             Self::Passes(source, tests) => {
                 let passes = |value: &Value<'_>| all(tests, |test| test.passes(value, source, trial));
                 match trial.reader.scalars(source)?.as_slice() {
@@ -137,10 +138,10 @@ impl Condition {
 }
 
 impl Test {
-    fn passes(&self, value: &Value<'_>, source: &Source, trial: &Trial<'_, '_>) -> Result<bool, Problem> {
+    fn passes(&self, value: &Value<'_>, source: &Source, trial: &Trial<'_, '_>) -> Truth {
         let is_in =
             |networks: &Networks| value.text().trim().parse().is_ok_and(|address| networks.contains(address));
-        Ok(match self {
+        Ok(Some(match self {
             Self::In(listed) => listed.contains(&*value.text()),
             Self::Regex(pattern) => {
                 let text = value.short(source)?.text();
@@ -148,37 +149,32 @@ impl Test {
                 pattern.0.is_match(&text)
             }
             Self::Cidr(networks) => is_in(networks),
-            Self::List(name) => match trial.reader.list(name) {
-                Some(networks) => is_in(networks),
-                None => {
-                    trial.lacks_list.set(true);
-                    false
-                }
-            },
+            Self::List(name) => return Ok(trial.reader.list(name).map(is_in)),
             Self::Above(bound) => value.number(source)? > *bound,
             Self::Below(bound) => value.number(source)? < *bound,
-        })
+        }))
     }
 }
 
-/// As [`Iterator::any`], but it also stops at the first problem.
-fn any<T>(items: &[T], holds: impl Fn(&T) -> Result<bool, Problem>) -> Result<bool, Problem> {
-    for item in items {
-        if holds(item)? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+fn any<T>(items: &[T], holds: impl Fn(&T) -> Truth) -> Truth {
+    settle(items, holds, true)
 }
 
-/// As [`Iterator::all`], but it also stops at the first problem.
-fn all<T>(items: &[T], holds: impl Fn(&T) -> Result<bool, Problem>) -> Result<bool, Problem> {
+fn all<T>(items: &[T], holds: impl Fn(&T) -> Truth) -> Truth {
+    settle(items, holds, false)
+}
+
+/// Stops at the first item whose answer is `decisive`, or at the first problem.
+fn settle<T>(items: &[T], holds: impl Fn(&T) -> Truth, decisive: bool) -> Truth {
+    let mut answer = Some(!decisive);
     for item in items {
-        if !holds(item)? {
-            return Ok(false);
+        match holds(item)? {
+            Some(found) if found == decisive => return Ok(Some(decisive)),
+            Some(_) => {}
+            None => answer = None,
         }
     }
-    Ok(true)
+    Ok(answer)
 }
 
 impl TryFrom<ConditionDocument> for Condition {

@@ -18,6 +18,8 @@ pub struct Horizons<K> {
     cell: String,
     /// In the order of the kinds.
     ends_ms: Vec<(K, u64)>,
+    /// How many orders have come.
+    orders: u64,
     read_at: Time,
 }
 
@@ -27,6 +29,7 @@ impl<K: Copy + Ord + Serialize + DeserializeOwned> Horizons<K> {
             store: store.clone(),
             cell: cell_name("horizons", name),
             ends_ms: Vec::new(),
+            orders: 0,
             read_at: Time::default(),
         }
     }
@@ -43,23 +46,30 @@ impl<K: Copy + Ord + Serialize + DeserializeOwned> Horizons<K> {
             .is_ok_and(|at| self.ends_ms[at].1 > now.ms())
     }
 
+    /// It rises whenever an order comes, of any kind.
+    pub fn orders(&self) -> u64 {
+        self.orders
+    }
+
     pub fn extend(&mut self, kind: K, until_ms: u64, now: Time) {
         self.read_at = now;
-        self.ends_ms = self.store.update(&self.cell, |ends_ms: &mut Vec<(K, u64)>| {
-            ends_ms.retain(|(_, end_ms)| *end_ms > now.ms());
-            match ends_ms.binary_search_by_key(&kind, |(kind, _)| *kind) {
-                Ok(at) => ends_ms[at].1 = until_ms.max(ends_ms[at].1),
-                Err(at) if ends_ms.len() < MAX_KINDS => ends_ms.insert(at, (kind, until_ms)),
-                Err(_) => {}
-            }
-            ends_ms.clone()
-        });
+        (self.orders, self.ends_ms) =
+            self.store.update(&self.cell, |(orders, ends_ms): &mut (u64, Vec<(K, u64)>)| {
+                *orders += 1;
+                ends_ms.retain(|(_, end_ms)| *end_ms > now.ms());
+                match ends_ms.binary_search_by_key(&kind, |(kind, _)| *kind) {
+                    Ok(at) => ends_ms[at].1 = until_ms.max(ends_ms[at].1),
+                    Err(at) if ends_ms.len() < MAX_KINDS => ends_ms.insert(at, (kind, until_ms)),
+                    Err(_) => {}
+                }
+                (*orders, ends_ms.clone())
+            });
     }
 
     fn refresh(&mut self, now: Time) {
         if now.distance(self.read_at) >= REFRESH {
             self.read_at = now;
-            self.ends_ms = self.store.read(&self.cell);
+            (self.orders, self.ends_ms) = self.store.read(&self.cell);
         }
     }
 }

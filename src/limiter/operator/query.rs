@@ -92,7 +92,10 @@ fn read_name(name: &str) -> OperatorResult<String> {
         )?;
         let is_mapped = network.addr().to_canonical() != network.addr();
         ensure(!is_mapped, format!("write {name} as an IPv4 network"))?;
-        let is_one_client = network.prefix_len() >= Grouping::CLIENT.prefix_for(network.addr());
+        let client = Grouping::CLIENT.prefix_for(network.addr());
+        let is_part = (client + 1..network.max_prefix_len()).contains(&network.prefix_len());
+        ensure(!is_part, format!("{name} is part of one client, which is a whole /{client}; name that"))?;
+        let is_one_client = network.prefix_len() >= client;
         return Ok(if is_one_client { network.network().to_string() } else { network.trunc().to_string() });
     }
     let is_range = name.split_once('/').is_some_and(|(start, _)| start.parse::<IpAddr>().is_ok());

@@ -11,7 +11,13 @@ use crate::offline::printable;
 pub fn parse(bytes: &[u8]) -> anyhow::Result<Vec<IpNet>> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let text = text.trim_start_matches('\u{feff}');
-    if text.trim_start().starts_with(['{', '[']) { of_json(text) } else { of_lines(text) }
+    // A title may be in brackets too, but no string or object follows those.
+    let start = text.trim_start();
+    let is_json = match start.strip_prefix('[') {
+        Some(rest) => rest.trim_start().starts_with(['{', '[', '"']),
+        None => start.starts_with('{'),
+    };
+    if is_json { of_json(text) } else { of_lines(text) }
 }
 
 fn of_lines(text: &str) -> anyhow::Result<Vec<IpNet>> {
@@ -31,6 +37,8 @@ fn of_lines(text: &str) -> anyhow::Result<Vec<IpNet>> {
             }
             None => bail!("line {number}: `{}` is not an address or a network", printable(first.as_bytes())),
         }
+        let after_semicolon = line.split('#').next().and_then(|line| line.split(';').nth(1));
+        let mut fields = fields.chain(after_semicolon.map(str::trim));
         // It could be a second entry, the end of a range, or a mask.
         ensure!(
             fields.all(|field| parse_network(field).is_none()),
@@ -59,8 +67,10 @@ fn collect(value: &Value, entries: &mut Vec<IpNet>) -> anyhow::Result<()> {
         Value::Object(fields) => fields.values().try_for_each(|field| collect(field, entries)),
         Value::String(text) => {
             let network = parse_network(text.trim());
-            let is_mistyped = network.is_none() && text.contains('/') && is_meant_as_address(text);
-            ensure!(!is_mistyped, "`{}` is not a network", printable(text.as_bytes()));
+            let is_mistyped = network.is_none()
+                && is_meant_as_address(text)
+                && (text.contains('/') || text.matches('.').count() >= 3);
+            ensure!(!is_mistyped, "`{}` is not an address or a network", printable(text.as_bytes()));
             entries.extend(network);
             check_total(entries.len())
         }
@@ -73,7 +83,7 @@ fn is_meant_as_address(text: &str) -> bool {
     let Some(end) = text.find(['.', ':']) else { return false };
     let (start, rest) = text.split_at(end);
     (1..=4).contains(&start.len())
-        && start.starts_with(|letter: char| letter.is_ascii_digit())
+        && (start.starts_with(|letter: char| letter.is_ascii_digit()) || rest.contains("::"))
         && start.bytes().all(|byte| byte.is_ascii_hexdigit())
         && rest.len() > 1
 }

@@ -26,7 +26,7 @@ const MAX_ENTRIES: usize = 1_000_000;
 const FEW_ENTRIES: usize = 10;
 
 /// A list that has been read and found sound.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct List {
     pub networks: Networks,
     pub entries: usize,
@@ -95,7 +95,7 @@ pub(crate) fn put_in(file: PolicyFile, path: &Path, output: &dyn Output) -> anyh
             MAX_POLICY_BYTES >> 20
         );
         output.note(&format!(
-            "note: lists.{name}: its {count} are put in as they are now; run this again to refresh them"
+            "note: lists.{name}: it is put in as it is now, with {count}; run this again to refresh it"
         ));
     }
     file.edit(|fields| fields["lists"] = document["lists"].take())

@@ -58,7 +58,9 @@ impl Source {
             }
             Self::Url { url, .. } => {
                 let body = fetch(&url).await.context("cannot fetch it")?;
-                spawn_blocking(move || format::parse(&body)).await?
+                let entries = spawn_blocking(move || format::parse(&body)).await??;
+                ensure!(!entries.is_empty(), "the server sent no address");
+                Ok(entries)
             }
         }
     }

@@ -4,15 +4,20 @@ use std::collections::BTreeMap;
 use std::future::pending;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use nilgate_engine::features::lists::pack;
 use nilgate_engine::policy::Policy;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
 use crate::lists::{List, Source, check_total};
 use crate::offline::counted;
+
+/// How long a start or a reload waits for its URLs.
+const FIRST_FETCH: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Lists {
@@ -33,31 +38,38 @@ struct Followed {
 
 impl Lists {
     /// Takes on the lists of the policy at `path`. A bad file is a mistake in the policy, and then nothing changes. A URL
-    /// that fails is not, or its server could keep the site from starting.
+    /// that fails is not, or its server could keep the site from starting, unless the site would be open without it.
     pub async fn adopt(&mut self, policy: &Policy, path: &Path) -> anyhow::Result<()> {
         let sources = BTreeMap::from_iter(Source::all(policy, path));
-        let is_kept = |name: &Arc<str>, list: &Followed| sources.get(name) == Some(&list.source);
-        let mut total: usize = self
-            .lists
-            .iter()
-            .filter(|(name, list)| is_kept(name, list))
-            .map(|(_, list)| list.entries())
-            .sum();
+        let mut total = 0;
         let mut new = BTreeMap::new();
         for (name, source) in &sources {
-            if self.lists.get(name).is_some_and(|list| is_kept(name, list)) {
-                continue;
+            match self.lists.get(name) {
+                Some(list) if list.source == *source && list.good.is_some() => total += list.entries(),
+                old => drop(new.insert(
+                    name.clone(),
+                    Followed::start(source.clone(), old.and_then(|it| it.good.clone())),
+                )),
             }
-            let mut list = Followed::start(source.clone());
-            let first = list.next().await;
-            match list.take(first, total).with_context(|| format!("lists.{name}")) {
-                Ok(_) => total += list.entries(),
-                Err(error) if source.is_file() => return Err(error),
-                Err(error) => say!("error: {error:#}; the gates that need it do not apply until it loads"),
-            }
-            new.insert(name.clone(), list);
         }
-        self.lists.retain(|name, list| is_kept(name, list));
+        let deadline = Instant::now() + FIRST_FETCH;
+        for (name, list) in &mut new {
+            let is_needed = list.source.is_file() || (list.good.is_none() && policy.admits_only(name));
+            let first = if is_needed {
+                list.next().await
+            } else {
+                timeout_at(deadline, list.next())
+                    .await
+                    .unwrap_or_else(|_| Err(anyhow!("it has yet to arrive")))
+            };
+            match list.take(first, total).with_context(|| format!("lists.{name}")) {
+                Ok(_) => {}
+                Err(error) if is_needed => return Err(error),
+                Err(error) => say!("error: {error:#}; {}", list.consequence()),
+            }
+            total += list.entries();
+        }
+        self.lists.retain(|name, _| sources.contains_key(name));
         self.lists.append(&mut new);
         Ok(())
     }
@@ -78,10 +90,7 @@ impl Lists {
             match list.take(reading, total - list.entries()) {
                 Ok(true) => return say!("lists.{name}: loaded {}", counted(list.entries() as u64, "range")),
                 Ok(false) => {}
-                Err(error) if list.good.is_some() => {
-                    say!("error: lists.{name}: {error:#}; the last good one stays in force")
-                }
-                Err(error) => say!("error: lists.{name}: {error:#}"),
+                Err(error) => say!("error: lists.{name}: {error:#}; {}", list.consequence()),
             }
             if list.is_stale != was_stale {
                 return;
@@ -102,7 +111,7 @@ impl Lists {
 }
 
 impl Followed {
-    fn start(source: Source) -> Self {
+    fn start(source: Source, good: Option<List>) -> Self {
         let (sender, readings) = mpsc::channel(1);
         let mut task = JoinSet::new();
         let read = source.clone();
@@ -115,7 +124,7 @@ impl Followed {
                 read.due(&mut stamp, has_failed).await;
             }
         });
-        Self { source, good: None, is_stale: false, readings, _task: task }
+        Self { source, good, is_stale: false, readings, _task: task }
     }
 
     async fn next(&mut self) -> anyhow::Result<List> {
@@ -137,6 +146,13 @@ impl Followed {
         let has_changed = self.good.as_ref() != Some(&list);
         self.good = Some(list);
         Ok(has_changed)
+    }
+
+    fn consequence(&self) -> &'static str {
+        match self.good {
+            Some(_) => "the last good one stays in force",
+            None => "the gates that need it do not apply until it loads",
+        }
     }
 
     fn entries(&self) -> usize {

@@ -128,6 +128,10 @@ impl Source {
         }
     }
 
+    pub fn is_whole_address(&self) -> bool {
+        matches!(self.only_kind(), Some(SourceKind::Ip { v4_prefix: None, v6_prefix: None }))
+    }
+
     pub fn can_be_made_up(&self) -> bool {
         !self.kinds().all(|kind| {
             matches!(
