@@ -133,7 +133,11 @@ async fn an_ipv6_client_at_a_limit_has_one_name_and_is_pointed_from_unban_to_res
     browser.shows("Over its limit").await;
     let names = "Array.from(document.querySelectorAll('[data-steady] a[href^=\"#/clients/\"]'), it => it.textContent)";
     browser.shows("Most refused").await;
-    assert_eq!(browser.run(&format!("{names}.join()")).await, [network; 3].join(","));
+    let wider = "2001:db8::/48";
+    assert_eq!(
+        browser.run(&format!("{names}.join()")).await,
+        [network, network, wider, wider, network].join(",")
+    );
 
     browser.fill("[name=who]", network).await;
     browser.press("Enter", 13).await;
