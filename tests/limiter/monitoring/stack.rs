@@ -36,6 +36,7 @@ impl Stack {
         let day = unix_seconds() / 86_400 - 2;
         Desk::new(&policy(), &redis.url()).load(&[id(day, KNOWN), id(day, DELETED)]);
         begin_anomaly(&redis).await;
+        lose_follower(&redis).await;
         let limiter = Limiter::start(&redis.url()).await;
         let envoy = Envoy::builder(&with_limiter(policy()), origin.address)
             .limiter(limiter.address)
@@ -135,6 +136,14 @@ async fn begin_anomaly(redis: &Redis) {
         );
     }
     redis.run::<()>(&[&b"SET"[..], b"ng1:default:series:search", &series.to_bytes()]).await;
+}
+
+/// Leaves the index as a follower that has since stopped would.
+async fn lose_follower(redis: &Redis) {
+    let key = "ng1:default:index:{content}:manifest";
+    let mut manifest: Value = serde_json::from_str(&redis.run::<String>(&["GET", key]).await).unwrap();
+    manifest["following"] = json!({"ids_grow": true});
+    redis.run::<()>(&["SET", key, &manifest.to_string()]).await;
 }
 
 async fn answer(seen: Seen) -> StatusCode {
